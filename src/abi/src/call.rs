@@ -1,0 +1,175 @@
+//! Host calls. Each returns a number or an errno, and some carry data each way.
+
+use alloc::vec::Vec;
+
+use serde::{Deserialize, Serialize};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::file_call::FileCall;
+use crate::page::{PageRange, Perms};
+
+/// A request to the host. Unless it says otherwise, a call has no data and returns 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum HostCall {
+    /// Gives an encoded [`Launch`] and returns its length.
+    Launch,
+    /// Starts a host thread on the background TCS, and the EDMM worker.
+    StartBackground,
+    /// The program's first instruction is next.
+    Started,
+    /// Ends the run and does not return. Takes an encoded [`Report`].
+    Exit {
+        /// The length of the data.
+        len: usize,
+    },
+    /// Ends the run and does not return. Takes the reason, in UTF-8.
+    Abort {
+        /// Who is to blame.
+        cause: AbortCause,
+        /// The length of the data.
+        len: usize,
+    },
+    /// Writes a line to standard error. Takes its text, without the newline.
+    Log {
+        /// The length of the data.
+        len: usize,
+    },
+    /// Gives a [`ClockSample`].
+    Clock,
+    /// Returns the nanoseconds of processor time that the calling thread has used.
+    CpuTime,
+    /// Gives EAX, EBX, ECX and EDX, as four little-endian words.
+    Cpuid {
+        /// EAX.
+        leaf: u32,
+        /// ECX.
+        subleaf: u32,
+    },
+    /// Lets other host threads run.
+    Yield,
+    /// Sleeps while a parking word holds a value. It may return early.
+    Wait {
+        /// The index in [`crate::entry::Shared::parking`].
+        slot: usize,
+        /// The value.
+        seen: u32,
+        /// The longest sleep.
+        timeout_ns: Option<u64>,
+    },
+    /// Wakes every thread that waits on a parking word.
+    Wake {
+        /// The index in [`crate::entry::Shared::parking`].
+        slot: usize,
+    },
+    /// Wakes the EDMM worker.
+    WakeWorker,
+    /// Retires every request on the ring, by serving it if the worker has not.
+    DrainRing,
+    /// Reads each page, so that the driver adds those that are absent.
+    Populate(PageRange),
+    /// EMODPR.
+    Restrict(PageRange, Perms),
+    /// EMODT to TRIM.
+    Trim(PageRange),
+    /// EREMOVE of pages whose trim was accepted. Program threads may touch them meanwhile.
+    Remove(PageRange),
+    /// Makes the host's mapping of pre-added user pages executable, for good.
+    AllowExec(PageRange),
+    /// A call on a host file or a standard stream.
+    File(FileCall),
+}
+
+/// Why the enclave stopped itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum AbortCause {
+    /// The host gave an answer that no honest host could give.
+    Violation,
+    /// The LibOS has a fault of its own.
+    Bug,
+}
+
+/// What to run. All of it is the host's word.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Launch {
+    /// The program's path in the image.
+    pub path: Vec<u8>,
+    /// Its arguments, after `argv[0]`.
+    pub args: Vec<Vec<u8>>,
+    /// `NAME=value` entries, of which the enclave takes those named in `env.untrusted`.
+    pub env: Vec<Vec<u8>>,
+    /// How much to log.
+    pub log_level: LogLevel,
+    /// The processors that the host lets this process use.
+    pub cpus: u16,
+}
+
+/// The values of `OCCLUM_LOG_LEVEL`, from quiet to loud.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum LogLevel {
+    /// Nothing.
+    #[default]
+    Off,
+    /// Failures of the LibOS.
+    Error,
+    /// Unsupported calls.
+    Warn,
+    /// Programs starting and ending.
+    Info,
+    /// Calls that fail, with the reason.
+    Debug,
+    /// Every call.
+    Trace,
+}
+
+/// The host's clocks and the TSC at one moment.
+#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes)]
+#[repr(C)]
+pub struct ClockSample {
+    /// The TSC.
+    pub ticks: u64,
+    /// Its frequency.
+    pub ticks_per_second: u64,
+    /// `CLOCK_MONOTONIC`.
+    pub monotonic_ns: u64,
+    /// `CLOCK_REALTIME`.
+    pub realtime_ns: u64,
+}
+
+/// How the program ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Ending {
+    /// It exited with this code.
+    Exited(u8),
+    /// This signal killed it.
+    Killed(u8),
+    /// It could not be started; a log line has said why.
+    NotStarted,
+}
+
+/// The enclave's last word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Report {
+    /// How the program ended.
+    pub ending: Ending,
+    /// What the LibOS counted.
+    pub counters: Counters,
+}
+
+/// What the LibOS counted. Times run from the program's first instruction.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counters {
+    /// Time of program threads in memory calls and faults, apart from `machine_stall_ns`.
+    pub libos_stall_ns: u64,
+    /// Time of program threads in EDMM leaves and EDMM host calls.
+    pub machine_stall_ns: u64,
+    /// System calls that came through a patched site.
+    pub syscalls_patched: u64,
+    /// System calls that came through the trap.
+    pub syscalls_trapped: u64,
+    /// Page faults that reached the manager.
+    pub page_faults: u64,
+    /// The most EPC held, by the manager's record.
+    pub held_peak_bytes: u64,
+    /// The EPC held at the end, by the manager's record.
+    pub held_final_bytes: u64,
+}

@@ -1,0 +1,76 @@
+//! `Occlum.json` as the enclave sees it: checked, resolved and measured.
+
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use serde::{Deserialize, Serialize};
+
+use crate::image::ImageRoot;
+use crate::layout::Layout;
+use crate::policy::{Policy, Tuning};
+
+/// Everything that the enclave is told at build time. The loader puts its postcard encoding in
+/// measured pages, so the enclave can trust it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Manifest {
+    /// The user's settings.
+    pub config: Config,
+    /// Where everything lies.
+    pub layout: Layout,
+    /// The root of the image's hash tree.
+    pub image: ImageRoot,
+}
+
+/// The user's settings. Sizes are in bytes and are multiples of the page size.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Config {
+    /// The preset behind `tuning`. It decides the layout, and nothing in the enclave.
+    pub policy: Policy,
+    /// The manager's knobs.
+    pub tuning: Tuning,
+    /// `user_space_size`.
+    pub user_size: usize,
+    /// `user_space_max_size`, or else `user_space_size`.
+    pub user_max_size: usize,
+    /// `kernel_space_heap_size`.
+    pub heap_size: usize,
+    /// `kernel_space_heap_max_size`, or else `kernel_space_heap_size`.
+    pub heap_max_size: usize,
+    /// `kernel_space_stack_size`.
+    pub kernel_stack_size: usize,
+    /// `process.default_stack_size`.
+    pub process_stack_size: usize,
+    /// `process.default_heap_size`: the least address space kept for `brk`.
+    pub process_heap_size: usize,
+    /// Absolute paths under which the host may start programs.
+    pub entry_points: Vec<String>,
+    /// `NAME=value` entries that every program gets.
+    pub env_default: Vec<String>,
+    /// Names of the variables that the host may set.
+    pub env_untrusted: Vec<String>,
+    /// Whether the host may ask for log lines beyond errors.
+    pub log_allowed: bool,
+    /// What is mounted over the root, in order.
+    pub mounts: Vec<Mount>,
+}
+
+/// A file system mounted over the root.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mount {
+    /// The absolute path of a directory.
+    pub target: String,
+    /// What appears there.
+    pub kind: MountKind,
+}
+
+/// The kinds of [`Mount`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum MountKind {
+    /// A host directory, unprotected.
+    Host {
+        /// Its path, absolute or relative to the instance.
+        source: String,
+    },
+    /// An empty directory in enclave memory.
+    Ram,
+}

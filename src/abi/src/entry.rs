@@ -1,0 +1,86 @@
+//! How a host thread enters the enclave, and the host memory that the two share.
+//!
+//! A thread first enters with RDI = [`START`], RSI = its [`CallBlock`] and RDX = the [`Shared`]
+//! block. From then on:
+//!
+//! | The thread comes out by | The host |
+//! |---|---|
+//! | EEXIT | serves the call in the block and enters with RDI = [`RETURN`] |
+//! | an exception | enters with RDI = [`EXCEPTION`], and after that entry's EEXIT does ERESUME |
+//!
+//! An exception in the entry that handles one is fatal. Every EEXIT restores RSP and RBP and
+//! clears the other registers, R12 to R15 included.
+
+use core::sync::atomic::{AtomicU32, AtomicU64};
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::ring::Ring;
+
+/// The first entry of a thread.
+pub const START: u64 = 0;
+/// The entry that ends a host call.
+pub const RETURN: u64 = 1;
+/// The entry that follows an exception.
+pub const EXCEPTION: u64 = 2;
+
+/// RDI at an ordinary EEXIT.
+pub const EXIT_OK: u64 = 0;
+/// RDI at an EEXIT that refuses an entry, because the base is not 0, a block lies inside the
+/// enclave or the entry does not fit the thread's state. Nothing was changed.
+pub const EXIT_REFUSED: u64 = 1;
+
+/// The longest encoded [`crate::call::HostCall`].
+pub const REQUEST_SIZE: usize = 120;
+/// The most data that one host call carries each way.
+pub const DATA_SIZE: usize = 1 << 20;
+/// The futex words in [`Shared::parking`].
+pub const PARKING_SLOTS: usize = 64;
+
+/// The start of a thread's data page, written by the loader and measured.
+#[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes)]
+#[repr(C)]
+pub struct ThreadHeader {
+    /// Reserved for the system-call entry, which the enclave fills in; see [`crate::patch`].
+    pub syscall_entry: usize,
+    /// The address of this header, which tells the enclave whether its base is 0.
+    pub this: usize,
+    /// SECS.SIZE.
+    pub enclave_size: usize,
+    /// The top of the LibOS stack.
+    pub stack_top: usize,
+    /// The top of the first-stage handler's stack.
+    pub handler_stack_top: usize,
+    /// The address of SSA frame 0.
+    pub ssa: usize,
+    /// The address of the encoded [`crate::config::Manifest`].
+    pub manifest: usize,
+    /// Its length, or more.
+    pub manifest_len: usize,
+    /// A [`crate::layout::InitialThread`].
+    pub index: usize,
+}
+
+/// One thread's host calls, in host memory.
+#[repr(C, align(64))]
+pub struct CallBlock {
+    /// The postcard encoding of a [`crate::call::HostCall`].
+    pub request: [u8; REQUEST_SIZE],
+    /// What the call returns, or a negated errno.
+    pub result: i64,
+    /// The call's input, then its output.
+    pub data: [u8; DATA_SIZE],
+}
+
+/// Host memory that all threads share.
+#[repr(C, align(64))]
+pub struct Shared {
+    /// Requests for the EDMM worker.
+    pub ring: Ring,
+    /// The futex words of [`crate::call::HostCall::Wait`]. The enclave adds one before it wakes.
+    pub parking: [AtomicU32; PARKING_SLOTS],
+    /// Where the host has mapped the image file.
+    pub image_address: AtomicU64,
+    /// The length of the image file.
+    pub image_len: AtomicU64,
+}

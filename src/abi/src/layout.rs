@@ -1,0 +1,216 @@
+//! The enclave's address space. Its base is 0, so offsets are addresses.
+//!
+//! ```text
+//! 0x10000   user memory: programs linked at a fixed address lie below 4 GiB
+//! >= 4 GiB  LibOS code and data | manifest | threads | the manager's records | LibOS heap
+//! ```
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::Config;
+use crate::page::{PAGE_SIZE, PageRange};
+use crate::policy::Policy;
+
+const MIB: usize = 1 << 20;
+const GIB: usize = 1 << 30;
+
+/// The lowest address that Linux lets a process map, by default.
+pub const LOWEST_ADDRESS: usize = 0x10000;
+/// The largest enclave.
+pub const MAX_ENCLAVE_SIZE: usize = 1024 * GIB;
+/// The largest encoded manifest.
+pub const MAX_MANIFEST_SIZE: usize = MIB;
+/// The smallest LibOS stack.
+pub const MIN_KERNEL_STACK_SIZE: usize = 256 * 1024;
+/// The largest LibOS stack.
+pub const MAX_KERNEL_STACK_SIZE: usize = 256 * MIB;
+/// Pages in an SSA frame: room for every XSAVE feature in [`XFRM_ALLOWED`].
+pub const SSA_FRAME_PAGES: usize = 1;
+/// SSA frames of a thread: one for the interrupted code and one for the first-stage handler.
+pub const SSA_FRAMES: usize = 2;
+/// x87, SSE, AVX and AVX-512.
+pub const XFRM_ALLOWED: u64 = 0xe7;
+
+const MIN_DYNAMIC_SIZE: usize = 64 * GIB;
+const LOW_MEMORY: usize = 4 * GIB;
+const MIN_HEAP_SPACE: usize = 2 * GIB;
+const FIXED_PARTS_SPACE: usize = GIB;
+const RECORDS_SPACE: usize = GIB;
+const HANDLER_STACK_SIZE: usize = 2 * PAGE_SIZE;
+/// Records that a small program needs, plus one page of them for this much pre-added memory.
+const RECORDS_BASE_SIZE: usize = 32 * PAGE_SIZE;
+const BYTES_PER_RECORD_PAGE: usize = 8 * MIB;
+
+/// The threads that exist before start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InitialThread {
+    /// Boots the LibOS and runs the program.
+    Main = 0,
+    /// Runs the executor.
+    Background = 1,
+}
+
+/// Addresses of which some are added, unmeasured, before start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Area {
+    /// All of them.
+    pub span: PageRange,
+    /// Those added before start. They hold whatever the host chose.
+    pub added: PageRange,
+}
+
+/// The pages of one thread. A hole lies below each stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ThreadLayout {
+    /// The LibOS stack; unmeasured.
+    pub stack: PageRange,
+    /// The stack of the first-stage exception handler; unmeasured.
+    pub handler_stack: PageRange,
+    /// The TCS.
+    pub tcs: PageRange,
+    /// The SSA frames; measured zeros.
+    pub ssa: PageRange,
+    /// The page at the FS and GS bases: a measured [`crate::entry::ThreadHeader`], then zeros.
+    pub data: PageRange,
+}
+
+/// Where everything lies.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Layout {
+    /// SECS.SIZE.
+    pub size: usize,
+    /// Programs' memory. Pages are added RWX, since EADD fixes their ceiling for good. The host
+    /// maps the span RWX, but the added pages RW until [`crate::call::HostCall::AllowExec`].
+    pub user: Area,
+    /// The lowest address given to a mapping that asks for none.
+    pub mapping_floor: usize,
+    /// The LibOS's ELF image, relocated and measured. Every page of it is added.
+    pub libos: PageRange,
+    /// The manifest; read-only and measured.
+    pub manifest: PageRange,
+    /// Indexed by [`InitialThread`].
+    pub threads: [ThreadLayout; 2],
+    /// The manager's records; RW.
+    pub records: Area,
+    /// The LibOS heap; RW.
+    pub heap: Area,
+}
+
+/// Why a configuration fits no enclave.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum LayoutError {
+    /// The parts add up to more than [`MAX_ENCLAVE_SIZE`].
+    #[error(
+        "resource_limits.user_space_max_size and kernel_space_heap_max_size need an enclave \
+         larger than the limit of 1024GB, of which the LibOS takes at least 4GB; lower them"
+    )]
+    TooLarge,
+    /// The manifest is longer than [`MAX_MANIFEST_SIZE`].
+    #[error("entry_points, env and mount together exceed the limit of 1MB; shorten them")]
+    ManifestTooLarge,
+}
+
+impl Layout {
+    /// Lays out an enclave around a LibOS image and a manifest of at most the given sizes.
+    pub fn new(
+        config: &Config,
+        libos_size: usize,
+        manifest_size: usize,
+    ) -> Result<Self, LayoutError> {
+        if manifest_size > MAX_MANIFEST_SIZE {
+            return Err(LayoutError::ManifestTooLarge);
+        }
+        if config.user_max_size.max(config.heap_max_size) > MAX_ENCLAVE_SIZE {
+            return Err(LayoutError::TooLarge);
+        }
+        let heap_space = config
+            .heap_max_size
+            .max(MIN_HEAP_SPACE)
+            .next_multiple_of(GIB);
+        let system_space = FIXED_PARTS_SPACE + RECORDS_SPACE + heap_space;
+        let needed = LOW_MEMORY + config.user_max_size + system_space;
+        let is_static = config.policy == Policy::Static;
+        let size = needed
+            .max(if is_static { 0 } else { MIN_DYNAMIC_SIZE })
+            .next_power_of_two();
+        if size > MAX_ENCLAVE_SIZE {
+            return Err(LayoutError::TooLarge);
+        }
+
+        let system = size - system_space;
+        let (user, heap_added) = if is_static {
+            let span = PageRange::sized(LOWEST_ADDRESS, config.user_max_size);
+            (Area { span, added: span }, config.heap_max_size)
+        } else {
+            let span = PageRange::new(LOWEST_ADDRESS, system);
+            let added = PageRange::sized(LOW_MEMORY, config.user_size);
+            (Area { span, added }, config.heap_size)
+        };
+
+        let mut cursor = Cursor(system);
+        let libos = cursor.after_hole(libos_size);
+        let manifest = cursor.next(manifest_size);
+        let threads = [(); 2].map(|()| cursor.thread(config.kernel_stack_size));
+        let record_pages = (user.added.len() + heap_added) / BYTES_PER_RECORD_PAGE;
+        let records_added = RECORDS_BASE_SIZE + record_pages * PAGE_SIZE;
+        Ok(Self {
+            size,
+            user,
+            mapping_floor: user.added.start(),
+            libos,
+            manifest,
+            threads,
+            records: Area::new(system + FIXED_PARTS_SPACE, RECORDS_SPACE, records_added),
+            heap: Area::new(size - heap_space, heap_space, heap_added),
+        })
+    }
+
+    /// The pages held before start that are neither user memory nor heap, the SECS included.
+    #[must_use]
+    pub fn fixed_pages(&self) -> usize {
+        let threads = self.threads.iter();
+        let parts = threads.flat_map(|t| [t.stack, t.handler_stack, t.tcs, t.ssa, t.data]);
+        let parts = parts.chain([self.libos, self.manifest, self.records.added]);
+        1 + parts.map(PageRange::page_count).sum::<usize>()
+    }
+
+    /// The EPC held before start.
+    #[must_use]
+    pub fn initial_bytes(&self) -> usize {
+        self.fixed_pages() * PAGE_SIZE + self.user.added.len() + self.heap.added.len()
+    }
+}
+
+impl Area {
+    fn new(start: usize, len: usize, added: usize) -> Self {
+        Self {
+            span: PageRange::sized(start, len),
+            added: PageRange::sized(start, added),
+        }
+    }
+}
+
+struct Cursor(usize);
+
+impl Cursor {
+    fn next(&mut self, len: usize) -> PageRange {
+        let range = PageRange::sized(self.0, len.next_multiple_of(PAGE_SIZE));
+        self.0 = range.end();
+        range
+    }
+
+    fn after_hole(&mut self, len: usize) -> PageRange {
+        self.0 += 16 * PAGE_SIZE;
+        self.next(len)
+    }
+
+    fn thread(&mut self, stack_size: usize) -> ThreadLayout {
+        ThreadLayout {
+            stack: self.after_hole(stack_size.clamp(MIN_KERNEL_STACK_SIZE, MAX_KERNEL_STACK_SIZE)),
+            handler_stack: self.after_hole(HANDLER_STACK_SIZE),
+            tcs: self.next(PAGE_SIZE),
+            ssa: self.next(SSA_FRAMES * SSA_FRAME_PAGES * PAGE_SIZE),
+            data: self.next(PAGE_SIZE),
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! What crosses the enclave boundary: host calls, rings, the manifest and the image format.
+//!
+//! Both sides compile this crate, and neither trusts the other to have used it.
+
+#![no_std]
+
+extern crate alloc;
+
+pub mod call;
+pub mod config;
+pub mod entry;
+pub mod file_call;
+pub mod image;
+pub mod layout;
+pub mod page;
+pub mod patch;
+pub mod policy;
+pub mod ring;
+
+/// The version of everything in this crate that a signed enclave and its host must agree on.
+pub const VERSION: u32 = 1;

@@ -1,0 +1,1 @@
+//! An emulator of the SGX2 processor and its Linux driver.

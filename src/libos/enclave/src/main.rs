@@ -1,0 +1,2 @@
+//! The enclave image.
+fn main() {}

@@ -1,0 +1,1 @@
+//! Linux on top of the enclave runtime.

@@ -1,0 +1,1 @@
+//! Turns a folder into an authenticated enclave image.
