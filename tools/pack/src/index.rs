@@ -1,0 +1,86 @@
+//! The side file that lets a build skip unchanged files. Losing it costs only time.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use bellows_abi::image::{Blob, HEADER, Hash};
+use serde::{Deserialize, Serialize};
+
+use crate::stamp::Stamp;
+use crate::{PackError, Packed};
+
+/// The index's magic and version. Raise the version when the rewriter's rules change too, since
+/// the index vouches for the patches in the old image.
+const MAGIC: &[u8; 16] = b"BELLOWS-IDX\0\x01\0\0\0";
+
+/// What the last build did.
+#[derive(Serialize, Deserialize)]
+pub struct Index {
+    /// The image file that it wrote.
+    pub image: Stamp,
+    /// The fingerprint of its source.
+    pub source: Hash,
+    pub packed: Packed,
+    pub files: StoredFiles,
+}
+
+pub type StoredFiles = BTreeMap<Stamp, StoredFile>;
+
+/// Where one file of the source is in an image.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct StoredFile {
+    pub content: Blob,
+    pub patches: Option<Blob>,
+    pub sites_patched: u64,
+    pub sites_left: u64,
+}
+
+/// The index on disk. Its lock makes builds of one image take turns, so it is rewritten in place
+/// and a checksum exposes a torn write.
+pub struct IndexFile {
+    file: File,
+    path: PathBuf,
+}
+
+impl IndexFile {
+    pub fn lock(path: PathBuf) -> Result<Self, PackError> {
+        let mut options = File::options();
+        options.read(true).write(true).create(true).truncate(false);
+        let file = options.open(&path).map_err(PackError::writing(&path))?;
+        file.lock().map_err(PackError::writing(&path))?;
+        Ok(Self { file, path })
+    }
+
+    /// The index and the image that it describes, if both are as the last build left them.
+    pub fn load(&mut self, image_file: &Path) -> Option<(Index, File)> {
+        let mut bytes = Vec::new();
+        self.file.read_to_end(&mut bytes).ok()?;
+        let (sum, body) = bytes.strip_prefix(MAGIC)?.split_first_chunk()?;
+        if *sum != checksum(body) {
+            return None;
+        }
+        let index: Index = postcard::from_bytes(body).ok()?;
+        let image = File::open(image_file).ok()?;
+        (Stamp::of(&image.metadata().ok()?) == index.image).then_some((index, image))
+    }
+
+    pub fn save(&self, index: &Index) -> Result<(), PackError> {
+        let body = postcard::to_allocvec(index)?;
+        let bytes = [&MAGIC[..], &checksum(&body), &body].concat();
+        self.file
+            .set_len(0)
+            .and_then(|()| self.file.write_all_at(&bytes, 0))
+            .map_err(PackError::writing(&self.path))
+    }
+}
+
+/// Covers the image's version and the packer's, so that an upgrade packs everything afresh.
+fn checksum(body: &[u8]) -> Hash {
+    let mut hasher = blake3::Hasher::new();
+    hasher.update(HEADER);
+    hasher.update(env!("CARGO_PKG_VERSION").as_bytes());
+    hasher.update(body).finalize().into()
+}
