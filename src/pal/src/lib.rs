@@ -1,1 +1,37 @@
-//! The untrusted runtime.
+//! The untrusted runtime: it signs and loads an enclave, serves its host calls and runs the EDMM
+//! worker.
+//!
+//! [`SignedEnclave::sign`] makes an enclave at build time and [`run`] runs it. Only the `driver`
+//! module knows which [`Machine`] lies beneath.
+
+mod blueprint;
+mod calls;
+mod clock;
+mod cpu;
+mod driver;
+mod elf;
+mod enclave;
+mod error;
+mod files;
+mod futex;
+mod host_memory;
+mod key;
+mod run;
+mod signed;
+mod sigstruct;
+mod stats;
+#[cfg(test)]
+mod testing;
+mod thread;
+mod worker;
+
+pub use bellows_emu::{Costs, HostRead, Options as EmulatorOptions};
+
+pub use crate::driver::Machine;
+pub use crate::error::{Error, Fault};
+pub use crate::files::FilesError;
+pub use crate::key::SigningKey;
+pub use crate::run::{Outcome, run};
+pub use crate::signed::SignedEnclave;
+pub use crate::sigstruct::Identity;
+pub use crate::stats::{MachineCounts, Stats};

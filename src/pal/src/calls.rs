@@ -1,0 +1,196 @@
+//! Serves the enclave's host calls, on the threads that make them.
+//!
+//! No call carries a pointer. Each length, slot and range is checked, and an impossible one ends
+//! the run.
+
+use std::arch::x86_64::__cpuid_count;
+use std::io::{self, Write};
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+use std::{env, thread};
+
+use bellows_abi::call::{HostCall, Report};
+use bellows_abi::layout::InitialThread;
+use bellows_abi::policy::AddPages;
+use bellows_emu::Role;
+use rustix::time::ClockId;
+use zerocopy::IntoBytes;
+
+use crate::clock::{self, Clock};
+use crate::enclave::Enclave;
+use crate::error::Error;
+use crate::files::Files;
+use crate::futex;
+use crate::host_memory::Common;
+use crate::run::Outcome;
+use crate::stats::Recorder;
+use crate::thread::Thread;
+use crate::worker::Worker;
+
+/// Everything that the threads of one run share.
+pub(crate) struct Host {
+    pub(crate) enclave: Enclave,
+    pub(crate) common: Common,
+    pub(crate) files: Files,
+    pub(crate) worker: Worker,
+    pub(crate) clock: Clock,
+    pub(crate) recorder: Recorder,
+    /// The encoded `Launch`, which fits a call block.
+    pub(crate) launch: Vec<u8>,
+    pub(crate) add_pages: AddPages,
+    pub(crate) background_started: AtomicBool,
+    /// The first message ends the run.
+    pub(crate) end: mpsc::Sender<Result<Outcome, Error>>,
+}
+
+/// What follows a host call.
+enum Reply {
+    Return(io::Result<u64>),
+    Exit(Report),
+}
+
+impl Host {
+    /// Starts a host thread on one of the enclave's TCSs.
+    pub(crate) fn start_thread(self: &Arc<Self>, which: InitialThread) -> Result<(), Error> {
+        let (name, role) = match which {
+            InitialThread::Main => ("program", Role::App),
+            InitialThread::Background => ("background", Role::Background),
+        };
+        self.spawn(name, role, move |host| host.serve_thread(which))
+    }
+
+    /// Starts a thread whose end, of whatever kind, is the end of the run.
+    fn spawn(
+        self: &Arc<Self>,
+        name: &'static str,
+        role: Role,
+        body: impl FnOnce(&Arc<Self>) -> Result<Outcome, Error> + Send + 'static,
+    ) -> Result<(), Error> {
+        let host = Arc::clone(self);
+        let spawned = thread::Builder::new().name(name.into()).spawn(move || {
+            let end = panic::catch_unwind(AssertUnwindSafe(|| {
+                host.enclave.driver.set_thread_role(role);
+                body(&host)
+            }));
+            // Nobody listens if another thread has ended the run.
+            let _ = host.end.send(end.unwrap_or(Err(Error::Panicked(name))));
+        });
+        spawned.map(drop).map_err(Error::during("start a thread"))
+    }
+
+    fn serve_thread(self: &Arc<Self>, which: InitialThread) -> Result<Outcome, Error> {
+        let mut thread = Thread::new(&self.enclave, &self.common.shared, which)?;
+        loop {
+            let block = thread.next_call()?;
+            let call = postcard::from_bytes(&block.request).map_err(undecodable)?;
+            self.recorder.count(&call);
+            block.result = match self.serve(call, &mut block.data)? {
+                Reply::Return(Ok(value)) => value.cast_signed(),
+                Reply::Return(Err(error)) => -i64::from(error.raw_os_error().unwrap_or(libc::EIO)),
+                Reply::Exit(Report { ending, counters }) => {
+                    let stats = self.recorder.finish(self.enclave.driver.stats(), counters);
+                    return Ok(Outcome { ending, stats });
+                }
+            };
+        }
+    }
+
+    fn serve(self: &Arc<Self>, call: HostCall, data: &mut [u8]) -> Result<Reply, Error> {
+        let enclave = &self.enclave;
+        let mut result = Ok(());
+        match call {
+            HostCall::Launch => {
+                give(data, &self.launch);
+                return Ok(Reply::Return(Ok(self.launch.len() as u64)));
+            }
+            HostCall::CpuTime => {
+                return Ok(Reply::Return(Ok(clock::nanoseconds(
+                    ClockId::ThreadCPUTime,
+                ))));
+            }
+            HostCall::File(call) => return Ok(Reply::Return(self.files.serve(call, data))),
+            HostCall::Exit { len } => {
+                return postcard::from_bytes(take(data, len)?)
+                    .map(Reply::Exit)
+                    .map_err(undecodable);
+            }
+            HostCall::Abort { cause, len } => {
+                let reason = String::from_utf8_lossy(take(data, len)?).into_owned();
+                return Err(Error::Aborted { cause, reason });
+            }
+            HostCall::StartBackground => self.start_background()?,
+            HostCall::Started => self.recorder.start(enclave.driver.stats().as_ref()),
+            HostCall::Log { len } => {
+                result = io::stderr().write_all(&[take(data, len)?, b"\n"].concat())
+            }
+            HostCall::Clock => give(data, self.clock.sample().as_bytes()),
+            HostCall::Cpuid { leaf, subleaf } => {
+                let words = __cpuid_count(leaf, subleaf);
+                give(
+                    data,
+                    [words.eax, words.ebx, words.ecx, words.edx].as_bytes(),
+                );
+            }
+            HostCall::Yield => thread::yield_now(),
+            HostCall::Wait {
+                slot,
+                seen,
+                timeout_ns,
+            } => {
+                futex::wait(
+                    self.parking(slot)?,
+                    seen,
+                    timeout_ns.map(Duration::from_nanos),
+                );
+            }
+            HostCall::Wake { slot } => futex::wake(self.parking(slot)?),
+            HostCall::WakeWorker => self.worker.wake(),
+            HostCall::DrainRing => self.worker.drain(&self.common.shared.ring, enclave)?,
+            HostCall::Populate(range) => enclave.populate(enclave.dynamic(range)?),
+            HostCall::Restrict(range, perms) => {
+                result = enclave.restrict(enclave.dynamic(range)?, perms)
+            }
+            HostCall::Trim(range) => result = enclave.trim(enclave.dynamic(range)?),
+            HostCall::Remove(range) => result = enclave.remove(enclave.dynamic(range)?),
+            HostCall::AllowExec(range) => result = enclave.allow_exec(enclave.dynamic(range)?),
+        }
+        Ok(Reply::Return(result.map(|()| 0)))
+    }
+
+    fn start_background(self: &Arc<Self>) -> Result<(), Error> {
+        if self.background_started.swap(true, Ordering::Relaxed) {
+            return Err(Error::BadRequest(
+                "the background thread is started twice".into(),
+            ));
+        }
+        // Tests use the variable to show that the enclave needs no worker to finish.
+        let dead = env::var_os("BELLOWS_WORKER").is_some_and(|value| value == "dead");
+        if self.add_pages == AddPages::Worker && !dead {
+            self.spawn("edmm-worker", Role::Worker, |host| {
+                let Err(error) = host.worker.work(&host.common.shared.ring, &host.enclave);
+                Err(error)
+            })?;
+        }
+        self.start_thread(InitialThread::Background)
+    }
+
+    fn parking(&self, slot: usize) -> Result<&AtomicU32, Error> {
+        let word = self.common.shared.parking.get(slot);
+        word.ok_or_else(|| Error::BadRequest(format!("there is no parking slot {slot}")))
+    }
+}
+
+fn take(data: &[u8], len: usize) -> Result<&[u8], Error> {
+    data.get(..len)
+        .ok_or_else(|| Error::BadRequest(format!("{len} bytes exceed a call block")))
+}
+
+fn give(data: &mut [u8], bytes: &[u8]) {
+    data[..bytes.len()].copy_from_slice(bytes);
+}
+
+fn undecodable(error: postcard::Error) -> Error {
+    Error::BadRequest(format!("it cannot be decoded: {error}"))
+}

@@ -1,0 +1,59 @@
+//! The line between the runtime and the machine. Everything above it is the same on both.
+
+mod emulator;
+mod hardware;
+mod probe;
+mod request;
+mod reservation;
+mod vdso;
+
+use std::ffi::c_void;
+use std::io;
+
+use bellows_abi::page::{PageRange, Perms};
+use bellows_emu::Role;
+
+pub(crate) use self::request::{Measure, Request};
+use self::reservation::Reservation;
+use crate::error::Error;
+
+/// What an enclave runs on.
+pub enum Machine {
+    /// The processor, through Linux's driver.
+    Hardware,
+    /// The emulator, which protects no secrets.
+    Emulator(bellows_emu::Options),
+}
+
+/// One enclave's device. A range or address outside the enclave is a bug, and panics.
+pub(crate) trait Driver: Send + Sync {
+    /// One ioctl, which may do part of its work or none.
+    fn ioctl(&self, request: &mut Request<'_>) -> io::Result<()>;
+    /// Maps the device over a range.
+    fn mmap(&self, range: PageRange, perms: Perms) -> io::Result<()>;
+    /// Changes what the host's mapping allows.
+    fn mprotect(&self, range: PageRange, perms: Perms) -> io::Result<()>;
+    /// Reads a byte from outside, which adds an absent page whether or not the read faults.
+    fn host_read(&self, address: usize);
+    /// A function with the contract of `__vdso_sgx_enter_enclave`.
+    fn enter_function(&self) -> *const c_void;
+    /// Says what the calling thread is for, to a machine that counts.
+    fn set_thread_role(&self, _role: Role) {}
+    /// What the machine has counted, if it counts.
+    fn stats(&self) -> Option<bellows_emu::Stats> {
+        None
+    }
+}
+
+impl Machine {
+    /// Takes the addresses of an enclave of `size` bytes, and opens the device.
+    pub(crate) fn open(self, size: usize) -> Result<Box<dyn Driver>, Error> {
+        Ok(match self {
+            Self::Hardware => Box::new(hardware::Hardware::open(size)?),
+            Self::Emulator(options) => Box::new(emulator::Emulator::open(size, options)?),
+        })
+    }
+}
+
+/// The flags of every mapping of the device.
+const MAP_FLAGS: i32 = libc::MAP_SHARED | libc::MAP_FIXED;

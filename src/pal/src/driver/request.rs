@@ -1,0 +1,117 @@
+//! The ioctls of Linux's `uapi/asm/sgx.h`.
+
+use std::ffi::c_void;
+use std::marker::PhantomData;
+use std::ptr;
+
+use bellows_abi::page::{PageRange, Perms};
+use sgx_isa::{PageType, Secinfo, Secs, Sigstruct};
+
+use crate::elf::Page;
+
+const CREATE: u64 = 0x4008_a400;
+const ADD_PAGES: u64 = 0xc030_a401;
+const INIT: u64 = 0x4008_a402;
+const RESTRICT_PERMISSIONS: u64 = 0xc028_a405;
+const MODIFY_TYPES: u64 = 0xc028_a406;
+const REMOVE_PAGES: u64 = 0xc018_a407;
+
+/// Whether added pages go into MRENCLAVE.
+#[derive(Clone, Copy)]
+pub(crate) enum Measure {
+    No = 0,
+    Yes = 1,
+}
+
+/// An ioctl's number and argument. Every pointer in the argument is valid for `'a`.
+pub(crate) struct Request<'a> {
+    number: u64,
+    fields: [usize; 6],
+    sources: PhantomData<&'a ()>,
+}
+
+impl<'a> Request<'a> {
+    /// The fields after `inputs` are outputs, which the driver wants zeroed.
+    fn new(number: u64, inputs: &[usize]) -> Self {
+        let mut fields = [0; 6];
+        fields[..inputs.len()].copy_from_slice(inputs);
+        Self {
+            number,
+            fields,
+            sources: PhantomData,
+        }
+    }
+
+    pub(crate) fn create(secs: &'a Secs) -> Self {
+        Self::new(CREATE, &[address_of(secs)])
+    }
+
+    pub(crate) fn add(
+        pages: &'a [Page],
+        offset: usize,
+        secinfo: &'a Secinfo,
+        measure: Measure,
+    ) -> Self {
+        let len = size_of_val(pages);
+        Self::new(
+            ADD_PAGES,
+            &[
+                address_of(pages),
+                offset,
+                len,
+                address_of(secinfo),
+                measure as usize,
+            ],
+        )
+    }
+
+    pub(crate) fn init(sigstruct: &'a Sigstruct) -> Self {
+        Self::new(INIT, &[address_of(sigstruct)])
+    }
+
+    pub(crate) fn restrict(range: PageRange, perms: Perms) -> Self {
+        Self::new(
+            RESTRICT_PERMISSIONS,
+            &[range.start(), range.len(), perms.bits().into()],
+        )
+    }
+
+    pub(crate) fn trim(range: PageRange) -> Self {
+        Self::new(
+            MODIFY_TYPES,
+            &[range.start(), range.len(), PageType::Trim as usize],
+        )
+    }
+
+    pub(crate) fn remove(range: PageRange) -> Self {
+        Self::new(REMOVE_PAGES, &[range.start(), range.len()])
+    }
+
+    /// The bytes that the driver has finished, if this ioctl works page by page.
+    pub(crate) fn count(&self) -> Option<usize> {
+        match self.number {
+            ADD_PAGES => Some(self.fields[5]),
+            RESTRICT_PERMISSIONS | MODIFY_TYPES => Some(self.fields[4]),
+            REMOVE_PAGES => Some(self.fields[2]),
+            _ => None,
+        }
+    }
+
+    pub(super) fn raw(&mut self) -> (u64, *mut c_void) {
+        (self.number, self.fields.as_mut_ptr().cast())
+    }
+
+    /// The name and argument, for a fake driver to read and answer.
+    #[cfg(test)]
+    pub(crate) fn opened(&mut self) -> (&'static str, &mut [usize]) {
+        let names = [
+            "create", "add", "init", "", "", "restrict", "trim", "remove",
+        ];
+        let [index, _, size, ..] = self.number.to_le_bytes().map(usize::from);
+        (names[index], &mut self.fields[..size / size_of::<usize>()])
+    }
+}
+
+fn address_of<T: ?Sized>(value: &T) -> usize {
+    ptr::from_ref(value).cast::<u8>().expose_provenance()
+}

@@ -1,0 +1,224 @@
+//! A loaded enclave's pages: adding them before start, and changing them after.
+//!
+//! Lock order: `ioctl`, then `removing`.
+
+use std::time::Duration;
+use std::{io, thread};
+
+use bellows_abi::layout::{Layout, XFRM_ALLOWED};
+use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
+use memmap2::MmapMut;
+use parking_lot::{Mutex, MutexGuard, RwLock};
+use sgx_isa::{Attributes, Secs};
+use zerocopy::FromBytes;
+
+use crate::blueprint::{Part, SSA_FRAME_SIZE, areas};
+use crate::cpu;
+use crate::driver::{Driver, Measure, Request};
+use crate::elf::Page;
+use crate::error::Error;
+use crate::signed::SignedEnclave;
+
+/// The source of unmeasured pages is one buffer of this many, used again and again.
+const ZERO_PAGES: usize = 256;
+/// Ioctls in a row that may finish nothing for no passing reason. EBUSY also means that a page
+/// exists, which no retry changes.
+const MAX_STALLS: u32 = 100;
+/// The pause that lets the kernel finish an eviction or another ioctl.
+const RETRY_PAUSE: Duration = Duration::from_micros(50);
+
+/// An initialised enclave.
+pub(crate) struct Enclave {
+    pub(crate) driver: Box<dyn Driver>,
+    pub(crate) layout: Layout,
+    /// The driver takes one ioctl at a time.
+    ioctl: Mutex<()>,
+    /// The pages being removed. Each host read holds this lock shared.
+    removing: RwLock<PageRange>,
+}
+
+/// The right to make ioctls.
+struct Turn<'a> {
+    driver: &'a dyn Driver,
+    _guard: MutexGuard<'a, ()>,
+}
+
+/// A range that lies in one of the areas that grow and shrink.
+#[derive(Clone, Copy)]
+pub(crate) struct Dynamic {
+    range: PageRange,
+    /// What the host's mapping of that area allows.
+    mapped: Perms,
+}
+
+impl Enclave {
+    /// Creates, fills, initialises and maps an enclave.
+    pub(crate) fn load(driver: Box<dyn Driver>, signed: &SignedEnclave) -> Result<Self, Error> {
+        let enclave = Self {
+            driver,
+            layout: signed.manifest().layout.clone(),
+            ioctl: Mutex::default(),
+            removing: RwLock::default(),
+        };
+        let turn = enclave.turn();
+        let secs = Secs {
+            size: enclave.layout.size as u64,
+            ssaframesize: SSA_FRAME_SIZE,
+            miscselect: signed.sigstruct.miscselect,
+            attributes: Attributes {
+                flags: signed.sigstruct.attributes.flags,
+                xfrm: cpu::xcr0() & XFRM_ALLOWED,
+            },
+            ..Secs::default()
+        };
+        turn.complete(1, |_| Request::create(&secs))
+            .map_err(Error::during("create the enclave"))?;
+        turn.add(&signed.blueprint.parts())
+            .map_err(Error::during("add the enclave's pages"))?;
+        turn.complete(1, |_| Request::init(&signed.sigstruct))
+            .map_err(|error| match error.raw_os_error() {
+                Some(libc::EPERM) => Error::Signature,
+                _ => Error::during("initialise the enclave")(error),
+            })?;
+        drop(turn);
+        for (range, perms) in signed.blueprint.mappings() {
+            enclave
+                .driver
+                .mmap(range, perms)
+                .map_err(Error::during("map the enclave"))?;
+        }
+        Ok(enclave)
+    }
+
+    fn turn(&self) -> Turn<'_> {
+        Turn {
+            driver: &*self.driver,
+            _guard: self.ioctl.lock(),
+        }
+    }
+
+    /// Checks a range that the enclave has named.
+    pub(crate) fn dynamic(&self, range: PageRange) -> Result<Dynamic, Error> {
+        let area = areas(&self.layout)
+            .into_iter()
+            .find(|(area, _)| area.span.covers(range));
+        area.map(|(_, mapped)| Dynamic { range, mapped })
+            .ok_or_else(|| Error::BadRequest(format!("{range:?} is not in its dynamic memory")))
+    }
+
+    /// Reads each page, so that the driver adds those that are absent. A read waits only for a
+    /// removal of its own page.
+    pub(crate) fn populate(&self, pages: Dynamic) {
+        for page in pages.range.pages() {
+            let mut removing = self.removing.read();
+            while removing.contains(page) {
+                drop(removing);
+                drop(self.turn());
+                removing = self.removing.read();
+            }
+            self.driver.host_read(page);
+        }
+    }
+
+    pub(crate) fn restrict(&self, pages: Dynamic, perms: Perms) -> io::Result<()> {
+        self.turn()
+            .change(pages.range, |rest| Request::restrict(rest, perms))
+    }
+
+    pub(crate) fn trim(&self, pages: Dynamic) -> io::Result<()> {
+        self.turn().change(pages.range, Request::trim)
+    }
+
+    /// Removes trimmed pages. They are inaccessible meanwhile, because a fault while the driver
+    /// has dropped its lock leaves a stale page-table entry.
+    pub(crate) fn remove(&self, Dynamic { range, mapped }: Dynamic) -> io::Result<()> {
+        let turn = self.turn();
+        *self.removing.write() = range;
+        let removed = turn
+            .protect(range, Perms::empty())
+            .and_then(|()| turn.change(range, Request::remove));
+        let restored = turn.protect(range, mapped);
+        *self.removing.write() = PageRange::default();
+        removed.and(restored)
+    }
+
+    /// Gives pre-added pages the mapping that the rest of their area has.
+    pub(crate) fn allow_exec(&self, pages: Dynamic) -> io::Result<()> {
+        self.turn().protect(pages.range, pages.mapped)
+    }
+}
+
+impl Turn<'_> {
+    /// A change of protection takes a turn too, so that none lands inside a removal.
+    fn protect(&self, range: PageRange, perms: Perms) -> io::Result<()> {
+        if range.is_empty() {
+            return Ok(());
+        }
+        self.driver.mprotect(range, perms)
+    }
+
+    fn add(&self, parts: &[Part<'_>]) -> io::Result<()> {
+        let zeros = MmapMut::map_anon(ZERO_PAGES * PAGE_SIZE)?;
+        let zeros = <[Page]>::ref_from_bytes(&zeros).expect("a mapping is whole pages");
+        for part in parts {
+            let secinfo = part.kind.secinfo();
+            self.change(part.range, |rest| {
+                let count = rest.page_count();
+                let (pages, measure) = match &part.measured {
+                    Some(pages) => (&pages[pages.len() - count..], Measure::Yes),
+                    None => (&zeros[..count.min(ZERO_PAGES)], Measure::No),
+                };
+                Request::add(pages, rest.start(), &secinfo, measure)
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Works through a range, asking each time for the pages that are left.
+    fn change<'a>(
+        &self,
+        range: PageRange,
+        request: impl Fn(PageRange) -> Request<'a>,
+    ) -> io::Result<()> {
+        self.complete(range.len(), |done| {
+            request(PageRange::new(range.start() + done, range.end()))
+        })
+    }
+
+    /// Makes ioctls until `total` is done, through short counts and passing failures. One that
+    /// has no count is done when it succeeds.
+    fn complete<'a>(
+        &self,
+        total: usize,
+        request_from: impl Fn(usize) -> Request<'a>,
+    ) -> io::Result<()> {
+        let (mut done, mut stalls) = (0, 0);
+        while done < total {
+            let mut request = request_from(done);
+            let result = self.driver.ioctl(&mut request);
+            let count = request
+                .count()
+                .unwrap_or(if result.is_ok() { total } else { 0 });
+            done += count;
+            if count > 0 {
+                stalls = 0;
+            }
+            let error = match result {
+                Ok(()) if count > 0 => continue,
+                Ok(()) => io::Error::from_raw_os_error(libc::EBUSY),
+                Err(error) => error,
+            };
+            match error.raw_os_error() {
+                Some(libc::EINTR) => continue,
+                Some(libc::EAGAIN) => {}
+                Some(libc::EBUSY) if stalls < MAX_STALLS => stalls += 1,
+                _ => return Err(error),
+            }
+            thread::sleep(RETRY_PAUSE);
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,155 @@
+//! What can go wrong. Each message holds its cause, and its remedy where there is one.
+
+use std::path::PathBuf;
+use std::{fmt, io};
+
+use bellows_abi::call::AbortCause;
+use bellows_abi::layout::LayoutError;
+
+use crate::files::FilesError;
+
+/// Why an enclave could not be signed, loaded or run to its end.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The key is not one that SGX accepts.
+    #[error(
+        "the signing key {0}; SGX needs an RSA key of 3072 bits with exponent 3: make one with \
+         `openssl genrsa -3 3072`"
+    )]
+    Key(String),
+    /// The LibOS is not an ELF file that can be loaded.
+    #[error("cannot load the LibOS: {0}")]
+    Elf(String),
+    /// A size in the configuration is impossible.
+    #[error("{0} must be a multiple of 4KB, and no more than its maximum")]
+    Size(&'static str),
+    /// The configuration fits no enclave.
+    #[error(transparent)]
+    Layout(#[from] LayoutError),
+    /// The commit limit leaves no room for a program.
+    #[error(
+        "resource_limits.edmm.commit_limit is {limit} bytes, but the least allowed is {}KB \
+         ({least} bytes): what is added before start, and 2MB to grow in",
+        least / 1024
+    )]
+    CommitLimit {
+        /// The limit, in bytes.
+        limit: usize,
+        /// The least limit allowed, in bytes.
+        least: usize,
+    },
+    /// The signed enclave's file is not as it was written.
+    #[error("the signed enclave is damaged; run `occlum build`")]
+    Damaged,
+    /// The signed enclave's file has another version.
+    #[error(
+        "the signed enclave has version {0}, and this runtime reads version {ours}; run \
+         `occlum build`",
+        ours = bellows_abi::VERSION
+    )]
+    Version(u32),
+    /// The image file cannot be mapped.
+    #[error("cannot read the image {}: {error}; run `occlum build`", path.display())]
+    Image {
+        /// The file.
+        path: PathBuf,
+        /// The failure.
+        error: io::Error,
+    },
+    /// A mount cannot be served.
+    #[error(transparent)]
+    Files(#[from] FilesError),
+    /// The arguments do not fit a host call.
+    #[error("the program's arguments and environment exceed the limit of 1MB; shorten them")]
+    LaunchTooLarge,
+    /// This machine offers no SGX.
+    #[error(
+        "SGX is not available. Tried:\n  {}\nTo run on the emulator, rebuild with \
+         `SGX_MODE=SIM occlum build`. To use SGX in a container, start it with \
+         `--device /dev/sgx_enclave`",
+        .0.join("\n  ")
+    )]
+    NoSgx(Vec<String>),
+    /// The enclave's addresses are not free.
+    #[error("cannot reserve the lowest {}GB of addresses for the enclave: {reason}", size >> 30)]
+    Reserve {
+        /// The enclave's size, in bytes.
+        size: usize,
+        /// The cause and its remedy.
+        reason: String,
+    },
+    /// EINIT failed.
+    #[error("the enclave does not match its signature; run `occlum build`")]
+    Signature,
+    /// The driver or the host's kernel refused a step.
+    #[error("cannot {step}: {error}")]
+    Host {
+        /// What was tried.
+        step: &'static str,
+        /// The failure.
+        error: io::Error,
+    },
+    /// EENTER itself faulted.
+    #[error("cannot enter the enclave: {0}")]
+    Enter(Fault),
+    /// The enclave's exception handler took an exception.
+    #[error("the enclave's exception handler failed with {second}, while it handled {first}")]
+    DoubleFault {
+        /// The exception being handled.
+        first: Fault,
+        /// The exception in the handler.
+        second: Fault,
+    },
+    /// The enclave refused an entry.
+    #[error("the enclave refused the entry {0}")]
+    Refused(String),
+    /// The enclave asked for something that no correct LibOS asks for.
+    #[error("the enclave made an invalid request: {0}")]
+    BadRequest(String),
+    /// The enclave stopped itself.
+    #[error("the enclave stopped on {}: {reason}", blame(*cause))]
+    Aborted {
+        /// Who is to blame.
+        cause: AbortCause,
+        /// The enclave's own words.
+        reason: String,
+    },
+    /// A thread of the runtime panicked.
+    #[error("the runtime's {0} thread panicked")]
+    Panicked(&'static str),
+}
+
+impl Error {
+    /// For `map_err`: the failure of a step on the host.
+    pub(crate) fn during(step: &'static str) -> impl Fn(io::Error) -> Self {
+        move |error| Self::Host { step, error }
+    }
+}
+
+fn blame(cause: AbortCause) -> &'static str {
+    match cause {
+        AbortCause::Violation => "a violation by the host",
+        AbortCause::Bug => "a bug in the LibOS",
+    }
+}
+
+/// An exception, as the host sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fault {
+    /// Its vector.
+    pub vector: u16,
+    /// Its error code.
+    pub code: u16,
+    /// The page of a page fault.
+    pub address: u64,
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "exception {} (code {:#x}, address {:#x})",
+            self.vector, self.code, self.address
+        )
+    }
+}

@@ -1,0 +1,82 @@
+//! One run of an enclave, from loading to its last word.
+
+use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, mpsc};
+use std::thread::available_parallelism;
+
+use bellows_abi::call::{Ending, Launch};
+use bellows_abi::config::Manifest;
+use bellows_abi::entry::DATA_SIZE;
+use bellows_abi::layout::InitialThread;
+
+use crate::blueprint::encode;
+use crate::calls::Host;
+use crate::clock::Clock;
+use crate::driver::Machine;
+use crate::enclave::Enclave;
+use crate::error::Error;
+use crate::files::Files;
+use crate::host_memory::Common;
+use crate::signed::SignedEnclave;
+use crate::stats::{Recorder, Stats};
+use crate::thread::ignore_sigpipe;
+use crate::worker::Worker;
+
+/// The end of a run that the enclave completed.
+#[derive(Clone, Debug)]
+pub struct Outcome {
+    /// How the program ended.
+    pub ending: Ending,
+    /// What the run cost.
+    pub stats: Stats,
+}
+
+/// Loads an enclave and runs one program in it. `launch.cpus` is filled in here.
+///
+/// It returns as soon as any thread of the enclave exits or fails. The enclave and its other
+/// threads stay until the process ends, so a process calls this once.
+pub fn run(
+    enclave: &SignedEnclave,
+    machine: Machine,
+    instance: &Path,
+    image_file: &Path,
+    launch: Launch,
+) -> Result<Outcome, Error> {
+    let Manifest { config, layout, .. } = enclave.manifest();
+    let clock = Clock::start();
+    let recorder = Recorder::new(config.policy, &machine);
+    let cpus =
+        available_parallelism().map_or(1, |cpus| u16::try_from(cpus.get()).unwrap_or(u16::MAX));
+    let launch = encode(&Launch { cpus, ..launch });
+    if launch.len() > DATA_SIZE {
+        return Err(Error::LaunchTooLarge);
+    }
+    ignore_sigpipe();
+
+    let driver = machine.open(layout.size)?;
+    let (end, ended) = mpsc::channel();
+    let host = Arc::new(Host {
+        files: Files::new(instance, &config.mounts)?,
+        common: Common::new(image_file).map_err(|error| Error::Image {
+            path: image_file.into(),
+            error,
+        })?,
+        enclave: Enclave::load(driver, enclave)?,
+        worker: Worker::new(cpus),
+        clock,
+        recorder,
+        launch,
+        add_pages: config.tuning.add_pages,
+        background_started: AtomicBool::new(false),
+        end,
+    });
+    host.start_thread(InitialThread::Main)?;
+    let outcome = ended.recv().expect("`host` holds a sender");
+    // Ending the process frees the enclave sooner than dropping it would.
+    std::mem::forget(host);
+    outcome
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,211 @@
+//! A signed enclave and its file.
+//!
+//! The file is a magic string, [`VERSION`] in four little-endian bytes, the BLAKE3 hash of the
+//! rest, and a postcard encoding of [`Stored`]. The hash finds accidents; EINIT finds attacks.
+
+use std::borrow::Cow;
+
+use bellows_abi::VERSION;
+use bellows_abi::config::{Config, Manifest};
+use bellows_abi::image::ImageRoot;
+use bellows_abi::page::{PAGE_SIZE, Perms};
+use serde::{Deserialize, Serialize};
+use sgx_isa::Sigstruct;
+use sha2::{Digest, Sha256};
+use zerocopy::IntoBytes;
+
+use crate::blueprint::{Blueprint, encode, lay_out};
+use crate::elf::{Libos, Page, Unplaced};
+use crate::error::Error;
+use crate::key::SigningKey;
+use crate::sigstruct::{self, Identity};
+
+const MAGIC: &[u8; 16] = b"BELLOWS ENCLAVE\n";
+/// The room that a commit limit must leave above what is added before start.
+const MIN_GROWTH: usize = 2 << 20;
+
+/// An enclave that is ready to load.
+pub struct SignedEnclave {
+    pub(crate) blueprint: Blueprint,
+    pub(crate) sigstruct: Box<Sigstruct>,
+}
+
+/// The layout is left out, because it follows from the rest.
+#[derive(Serialize, Deserialize)]
+struct Stored<'a> {
+    config: Cow<'a, Config>,
+    image: Cow<'a, ImageRoot>,
+    sigstruct: &'a [u8],
+    entry: usize,
+    perms: Cow<'a, [Perms]>,
+    pages: &'a [u8],
+}
+
+impl SignedEnclave {
+    /// Lays out, measures and signs an enclave. The same input gives the same bytes.
+    pub fn sign(
+        libos_elf: &[u8],
+        config: Config,
+        image: ImageRoot,
+        identity: Identity,
+        key: &SigningKey,
+    ) -> Result<Self, Error> {
+        let libos = Unplaced::parse(libos_elf)?;
+        let manifest = lay_out(config, image, libos.size())?;
+        let least = manifest.layout.initial_bytes() + MIN_GROWTH;
+        if let Some(limit) = manifest
+            .config
+            .tuning
+            .commit_limit
+            .filter(|&limit| limit < least)
+        {
+            return Err(Error::CommitLimit { limit, least });
+        }
+        let libos = libos.place(manifest.layout.libos.start())?;
+        let blueprint = Blueprint { manifest, libos };
+        let sigstruct = Box::new(sigstruct::sign(&blueprint, identity, key)?);
+        Ok(Self {
+            blueprint,
+            sigstruct,
+        })
+    }
+
+    /// The content of the enclave's file.
+    #[must_use]
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let Blueprint { manifest, libos } = &self.blueprint;
+        let body = encode(&Stored {
+            config: Cow::Borrowed(&manifest.config),
+            image: Cow::Borrowed(&manifest.image),
+            sigstruct: (*self.sigstruct).as_ref(),
+            entry: libos.entry,
+            perms: Cow::Borrowed(&libos.perms),
+            pages: libos.pages.as_bytes(),
+        });
+        [
+            MAGIC,
+            &VERSION.to_le_bytes()[..],
+            blake3::hash(&body).as_bytes(),
+            &body,
+        ]
+        .concat()
+    }
+
+    /// Reads what [`SignedEnclave::to_bytes`] wrote.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
+        let rest = bytes
+            .strip_prefix(MAGIC)
+            .and_then(<[u8]>::split_first_chunk);
+        let (version, rest) = rest.ok_or(Error::Damaged)?;
+        match u32::from_le_bytes(*version) {
+            VERSION => Self::decode(rest).ok_or(Error::Damaged),
+            other => Err(Error::Version(other)),
+        }
+    }
+
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        let (hash, body) = bytes.split_first_chunk::<{ blake3::OUT_LEN }>()?;
+        if blake3::hash(body) != *hash {
+            return None;
+        }
+        let stored: Stored = postcard::from_bytes(body).ok()?;
+        let size = stored.pages.len();
+        if size != stored.perms.len() * PAGE_SIZE || stored.entry >= size {
+            return None;
+        }
+        let manifest = lay_out(stored.config.into_owned(), stored.image.into_owned(), size).ok()?;
+        let libos = Libos {
+            pages: Page::padded(stored.pages, stored.perms.len()),
+            perms: stored.perms.into_owned(),
+            entry: stored.entry,
+        };
+        Some(Self {
+            blueprint: Blueprint { manifest, libos },
+            sigstruct: Box::new(Sigstruct::try_copy_from(stored.sigstruct)?),
+        })
+    }
+
+    /// The measurement of the enclave's content.
+    #[must_use]
+    pub fn mrenclave(&self) -> [u8; 32] {
+        self.sigstruct.enclavehash
+    }
+
+    /// The hash of the signer's public key.
+    #[must_use]
+    pub fn mrsigner(&self) -> [u8; 32] {
+        Sha256::digest(self.sigstruct.modulus).into()
+    }
+
+    /// What the enclave is told at build time.
+    #[must_use]
+    pub fn manifest(&self) -> &Manifest {
+        &self.blueprint.manifest
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bellows_abi::policy::Policy;
+
+    use super::*;
+    use crate::testing::{config, sign};
+
+    fn refusal(bytes: &[u8]) -> String {
+        SignedEnclave::from_bytes(bytes).err().unwrap().to_string()
+    }
+
+    #[test]
+    fn signing_is_deterministic_and_the_file_reads_back() {
+        let [first, second] = [(); 2].map(|()| sign(config(Policy::Adaptive)).unwrap());
+        let read = SignedEnclave::from_bytes(&first.to_bytes()).unwrap();
+        assert_eq!(read.to_bytes(), second.to_bytes());
+        assert_eq!(read.manifest(), first.manifest());
+        assert_ne!(
+            read.mrenclave(),
+            sign(config(Policy::Eager)).unwrap().mrenclave()
+        );
+    }
+
+    #[test]
+    fn damage_anywhere_says_to_build() {
+        let bytes = sign(config(Policy::Adaptive)).unwrap().to_bytes();
+        for at in (0..64).chain((64..bytes.len()).step_by(97)) {
+            let mut flipped = bytes.clone();
+            flipped[at] ^= 1;
+            assert!(refusal(&flipped).contains("run `occlum build`"));
+            assert!(refusal(&bytes[..at]).contains("damaged; run `occlum build`"));
+        }
+    }
+
+    #[test]
+    fn another_version_is_named() {
+        let mut bytes = sign(config(Policy::Adaptive)).unwrap().to_bytes();
+        bytes[MAGIC.len()] = 99;
+        assert!(refusal(&bytes).contains("has version 99"));
+    }
+
+    #[test]
+    fn the_least_commit_limit_is_named_and_accepted() {
+        let limited = |limit| {
+            let mut config = config(Policy::Adaptive);
+            config.tuning.commit_limit = limit;
+            sign(config)
+        };
+        let least = limited(None).unwrap().manifest().layout.initial_bytes() + (2 << 20);
+        assert!(limited(Some(least)).is_ok());
+        let message = limited(Some(least - PAGE_SIZE)).err().unwrap().to_string();
+        assert!(message.starts_with("resource_limits.edmm.commit_limit"));
+        assert!(message.contains(&format!("{}KB", least / 1024)));
+    }
+
+    #[test]
+    fn a_manifest_of_any_length_fits_its_pages() {
+        for len in (3500..4200).step_by(50) {
+            let mut config = config(Policy::Adaptive);
+            config.env_default = vec!["x".repeat(len)];
+            let manifest = lay_out(config, ImageRoot::default(), PAGE_SIZE).unwrap();
+            assert!(encode(&manifest).len() <= manifest.layout.manifest.len());
+        }
+    }
+}
