@@ -246,6 +246,9 @@ impl Flow<'_> {
                 return self.marks.has(callee, Mark::ENTRY);
             } else if instruction.is_jmp_short_or_near() {
                 address = instruction.near_branch_target();
+                if instruction.is_jmp_near() && self.marks.has(address, Mark::ENTRY) {
+                    return true;
+                }
             } else if falls_through(&instruction) {
                 address = instruction.next_ip();
             } else {
