@@ -1,2 +1,60 @@
-//! The occlum command.
-fn main() {}
+//! The `occlum` command.
+
+mod add;
+mod build;
+mod cli;
+mod config;
+mod files;
+mod instance;
+mod key;
+mod mode;
+mod output;
+mod run;
+mod terminal;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Result, anyhow};
+use clap::Parser;
+
+use crate::cli::{Cli, Command, Digest};
+use crate::instance::Instance;
+
+fn main() -> ExitCode {
+    let outcome = match Cli::try_parse() {
+        Ok(cli) => execute(cli.command),
+        Err(error) => explain_usage(&error),
+    };
+    outcome.unwrap_or_else(|error| {
+        terminal::complain(format_args!("{error:#}"));
+        ExitCode::FAILURE
+    })
+}
+
+fn execute(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::New { dir } => Instance::create(&dir)?,
+        Command::Init => Instance::initialize(Path::new("."))?,
+        Command::Add { paths } => add::add(&paths)?,
+        Command::Build(args) => build::build(args)?,
+        Command::Run(args) => return run::run(args),
+        Command::Print { identity } => {
+            let enclave = Instance::current()?.output()?.enclave()?;
+            terminal::say(hex::encode(match identity {
+                Digest::Mrenclave => enclave.mrenclave(),
+                Digest::Mrsigner => enclave.mrsigner(),
+            }))?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Wrong usage exits 1, as in Occlum; `--help` and `--version` exit 0.
+fn explain_usage(error: &clap::Error) -> Result<ExitCode> {
+    if let Some(refusal) = cli::unsupported(error) {
+        return Err(anyhow!(refusal));
+    }
+    error.print()?;
+    Ok(ExitCode::from(u8::from(error.use_stderr())))
+}

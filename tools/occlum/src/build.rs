@@ -1,0 +1,172 @@
+//! `occlum build`: checks the configuration, packs the image and signs the enclave.
+
+use std::path::Path;
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+use bellows_abi::config::Config;
+use bellows_abi::image::ImageRoot;
+use bellows_pack::{Packed, Progress, Rebuild};
+use bellows_pal::{Identity, SignedEnclave, SigningKey};
+use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::cli::BuildArgs;
+use crate::config::{self, Edmm, Settings};
+use crate::instance::Instance;
+use crate::mode::SgxMode;
+use crate::output::Output;
+use crate::terminal::{say, warn};
+use crate::{files, key};
+
+static LIBOS: &[u8] = include_bytes!(env!("BELLOWS_ENCLAVE"));
+
+/// Builds the instance in the current folder.
+pub fn build(args: BuildArgs) -> Result<()> {
+    let instance = Instance::current()?;
+    let _lock = instance.lock()?;
+    let mode = match args.sgx_mode {
+        Some(mode) => mode,
+        None => SgxMode::from_env()?.unwrap_or(SgxMode::Hardware),
+    };
+    let edmm = requested_edmm(args.enable_edmm)?;
+    let (config, identity) = Settings::read(instance.root())?
+        .resolve(instance.root(), edmm)
+        .context(config::FILE_NAME)?;
+    let key_file = args.sign_key.map_or_else(key::ensure_default, Ok)?;
+    let key = key::load(&key_file)?;
+    if config.tuning.commit_limit.is_some() {
+        // Only signing shows whether the LibOS fits the limit, and packing may take long.
+        SignedEnclave::sign(LIBOS, config.clone(), ImageRoot::default(), identity, &key)
+            .context(config::FILE_NAME)?;
+    }
+    key::warn_if_mounted(&key_file, instance.root(), &config.mounts);
+
+    let rebuild = if args.force {
+        Rebuild::Everything
+    } else {
+        Rebuild::Incremental
+    };
+    let (output, root, contents) = prepare_image(&instance, rebuild)?;
+    let inputs = Inputs {
+        config,
+        root,
+        identity,
+        key,
+    };
+    let is_current = !args.force && inputs.are_signed_in(&output)?;
+    if !is_current {
+        inputs.sign_into(&output)?;
+    }
+    output.publish()?;
+    let last_mode = instance.mode().ok();
+    instance.mark_built(mode)?;
+
+    if last_mode == Some(SgxMode::Emulator) && mode == SgxMode::Hardware {
+        warn(
+            "the last build was for the emulator, but this one is for hardware; SGX_MODE=SIM selects the emulator",
+        );
+    }
+    if is_current && last_mode == Some(mode) {
+        say(format_args!(
+            "Up to date (SGX mode {mode}): nothing has changed since the last build"
+        ))
+    } else {
+        say(format_args!("Built for SGX mode {mode}: {contents}"))
+    }
+}
+
+fn requested_edmm(flag: Option<Edmm>) -> Result<Edmm> {
+    let variable = env::var_os("ENABLE_EDMM").filter(|value| !value.is_empty());
+    match (flag, variable) {
+        (Some(Edmm::On), _) => Ok(Edmm::On),
+        (_, Some(value)) => value.to_string_lossy().parse().context("ENABLE_EDMM"),
+        (_, None) => Ok(Edmm::Off),
+    }
+}
+
+/// The folder that holds the image to sign, the image's root, and a few words on it.
+fn prepare_image(instance: &Instance, rebuild: Rebuild) -> Result<(Output, ImageRoot, String)> {
+    let last = Output::current(&instance.build_folder());
+    if !instance.image_folder().exists() {
+        let last = last.filter(|last| last.image_file().exists()).context(
+            "there is no image/ and no earlier image to reuse; make one with `occlum add PATH`",
+        )?;
+        let root = last.enclave()?.manifest().image;
+        return Ok((last, root, "the last build's image".to_owned()));
+    }
+    let next = Output::stage(&instance.build_folder(), last.as_ref())?;
+    let packed = pack(&instance.image_folder(), &next.image_file(), rebuild)?;
+    let contents = format!(
+        "{} files ({}, {} read), {} of {} syscall sites patched",
+        packed.files,
+        HumanBytes(packed.bytes),
+        packed.files_read,
+        packed.sites_patched,
+        packed.sites_patched + packed.sites_left
+    );
+    let output = last.filter(|_| next.borrows_image()).unwrap_or(next);
+    Ok((output, packed.root, contents))
+}
+
+fn pack(source: &Path, image_file: &Path, rebuild: Rebuild) -> Result<Packed> {
+    // The bar hides itself unless standard error is a terminal.
+    let bar = ProgressBar::no_length()
+        .with_style(ProgressStyle::with_template(
+            "Packing {wide_bar} {bytes}/{total_bytes}",
+        )?)
+        .with_finish(ProgressFinish::AndClear);
+    let mut show = |progress: Progress| {
+        bar.set_length(progress.total_bytes);
+        bar.set_position(progress.done_bytes);
+    };
+    Ok(bellows_pack::pack(source, image_file, rebuild, &mut show)?)
+}
+
+/// All that goes into a signed enclave, apart from the LibOS.
+struct Inputs {
+    config: Config,
+    root: ImageRoot,
+    identity: Identity,
+    key: SigningKey,
+}
+
+impl Inputs {
+    fn are_signed_in(&self, output: &Output) -> Result<bool> {
+        match (
+            fs::read(output.stamp_file()),
+            fs::read(output.enclave_file()),
+        ) {
+            (Ok(saved), Ok(enclave)) => Ok(saved == self.stamp(&enclave)?.as_bytes()),
+            _ => Ok(false),
+        }
+    }
+
+    fn sign_into(&self, output: &Output) -> Result<()> {
+        let (config, key) = (self.config.clone(), &self.key);
+        let bytes = SignedEnclave::sign(LIBOS, config, self.root, self.identity, key)?.to_bytes();
+        files::replace(&output.stamp_file(), self.stamp(&bytes)?.as_bytes())?;
+        files::replace(&output.enclave_file(), &bytes)
+    }
+
+    fn stamp(&self, enclave: &[u8]) -> Result<blake3::Hash> {
+        let Identity {
+            product_id,
+            version,
+            debuggable,
+        } = self.identity;
+        let settings = (
+            bellows_abi::VERSION,
+            &self.config,
+            self.root,
+            product_id,
+            version,
+            debuggable,
+        );
+        Ok(blake3::Hasher::new()
+            .update(&postcard::to_allocvec(&settings)?)
+            .update(self.key.to_pem().as_bytes())
+            .update(LIBOS)
+            .update(enclave)
+            .finalize())
+    }
+}

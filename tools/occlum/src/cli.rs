@@ -1,0 +1,139 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::error::{ContextKind, ContextValue};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::config::Edmm;
+use crate::mode::SgxMode;
+
+/// Occlum's subcommands and flags that Bellows lacks, and what to do without them.
+const UNSUPPORTED: [(&[&str], &str); 9] = [
+    (&["start", "exec", "stop"], "use `occlum run`"),
+    (&["status"], "read the file .__occlum_status"),
+    (
+        &["package"],
+        "copy the instance's folder, leaving out image/",
+    ),
+    (&["gdb"], "set OCCLUM_LOG_LEVEL=trace to follow a run"),
+    (
+        &["mount"],
+        "look in image/, since nothing else outlives a run",
+    ),
+    (
+        &["gen-image-key", "--image-key", "--buildin-image-key"],
+        "the image is authenticated, but not encrypted",
+    ),
+    (&["--init-ra"], "there is no remote attestation"),
+    (
+        &["--sign-tool"],
+        "it signs enclaves itself, with --sign-key if given",
+    ),
+    (
+        &["--config-id", "--config-svn"],
+        "there is no key separation and sharing",
+    ),
+];
+
+/// Runs Linux programs in an Intel SGX2 enclave, on the Bellows library OS.
+///
+/// Every command but `new` acts on the instance in the current folder.
+#[derive(Parser)]
+#[command(name = "occlum", version = concat!(env!("CARGO_PKG_VERSION"), " (Bellows)"))]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Make a folder and initialise it as an instance
+    New {
+        /// A path that does not exist yet
+        dir: PathBuf,
+    },
+    /// Initialise the current folder as an instance
+    Init,
+    /// Copy host files or folders into image/, with their links, loader and libraries
+    Add {
+        /// Each lands at the same absolute path in the image
+        #[arg(required = true, value_name = "PATH")]
+        paths: Vec<PathBuf>,
+    },
+    /// Check Occlum.json, pack image/ and sign the enclave
+    Build(BuildArgs),
+    /// Run a program in the enclave and exit with its status
+    Run(RunArgs),
+    /// Print an identity of the built enclave, in hex
+    Print {
+        /// Which one
+        identity: Digest,
+    },
+}
+
+#[derive(Args)]
+pub struct BuildArgs {
+    /// Read every file and sign again, even if nothing seems to have changed
+    #[arg(short, long)]
+    pub force: bool,
+    /// An RSA-3072 key with exponent 3, in PEM form [default: one made at the first build]
+    #[arg(long, value_name = "FILE")]
+    pub sign_key: Option<PathBuf>,
+    /// HW for SGX hardware, SIM for the emulator [default: $SGX_MODE, or else HW]
+    #[arg(long, value_name = "MODE")]
+    pub sgx_mode: Option<SgxMode>,
+    /// Y turns EDMM on, whatever Occlum.json says
+    #[arg(long, value_name = "Y|N")]
+    pub enable_edmm: Option<Edmm>,
+}
+
+#[derive(Args)]
+pub struct RunArgs {
+    /// Pad each SGX event to its cost on hardware (emulator only)
+    #[arg(long)]
+    pub timed: bool,
+    /// Write times, exits and EPC use to FILE, as JSON
+    #[arg(long, value_name = "FILE")]
+    pub stats: Option<PathBuf>,
+    /// Take the costs of SGX events from a JSON file (emulator only)
+    #[arg(long, value_name = "FILE")]
+    pub costs: Option<PathBuf>,
+    /// What the host's read of an absent enclave page does (emulator only)
+    #[arg(long, value_name = "OUTCOME")]
+    pub host_read: Option<ReadOutcome>,
+    /// The program's absolute path in the image, then its arguments
+    #[arg(required = true, trailing_var_arg = true, value_names = ["PATH", "ARGS"], num_args = 1..)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum ReadOutcome {
+    Returns,
+    Faults,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Digest {
+    /// The enclave's measurement
+    Mrenclave,
+    /// The hash of the signer's public key
+    Mrsigner,
+}
+
+/// The refusal, if parsing failed on something that only Occlum has.
+pub fn unsupported(error: &clap::Error) -> Option<String> {
+    let word = error
+        .get(ContextKind::InvalidSubcommand)
+        .or(error.get(ContextKind::InvalidArg));
+    let Some(ContextValue::String(word)) = word else {
+        return None;
+    };
+    let (_, advice) = UNSUPPORTED
+        .iter()
+        .find(|(words, _)| words.contains(&word.as_str()))?;
+    Some(format!(
+        "Bellows does not support Occlum's `{word}`; {advice}"
+    ))
+}

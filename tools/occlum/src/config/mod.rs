@@ -1,0 +1,169 @@
+//! Reads `Occlum.json` and resolves it to what the enclave is told. Every refusal names its key.
+
+mod memory;
+mod mounts;
+mod schema;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use std::path::Path;
+use std::str::FromStr;
+
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
+use bellows_abi::config::Config;
+use bellows_abi::layout::Layout;
+use bellows_pal::Identity;
+
+pub use self::schema::Settings;
+use crate::files::read_text;
+
+/// The file's name in an instance.
+pub const FILE_NAME: &str = "Occlum.json";
+/// The file that a new instance gets.
+pub const TEMPLATE: &str = include_str!("../../../../Occlum.json.template");
+
+/// Whether the enclave may add and remove pages as it runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Edmm {
+    On,
+    Off,
+}
+
+impl FromStr for Edmm {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.to_ascii_lowercase().as_str() {
+            "y" | "yes" | "true" | "1" => Ok(Self::On),
+            "n" | "no" | "false" | "0" => Ok(Self::Off),
+            _ => bail!("{text:?} is neither Y nor N"),
+        }
+    }
+}
+
+impl Settings {
+    /// Reads an instance's file and checks each value by itself.
+    pub fn read(instance: &Path) -> Result<Self> {
+        Self::parse(&read_text(&instance.join(FILE_NAME))?).context(FILE_NAME)
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        let mut json = serde_json::Deserializer::from_str(text);
+        let settings =
+            serde_path_to_error::deserialize(&mut json).map_err(|error| {
+                match error.path().iter().next() {
+                    Some(_) => anyhow!("{error}"),
+                    None => error.into_inner().into(),
+                }
+            })?;
+        json.end()?;
+        Ok(settings)
+    }
+
+    /// The value that `env.default` gives a variable.
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        let mut entries = self.env.default.iter();
+        entries.find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='))
+    }
+
+    /// Checks the values against each other. `edmm` is what the command line and the environment
+    /// ask for; the file may turn it on as well.
+    pub fn resolve(self, instance: &Path, edmm: Edmm) -> Result<(Config, Identity)> {
+        self.check_features()?;
+        self.check_env()?;
+        let edmm = if self.feature.enable_edmm {
+            Edmm::On
+        } else {
+            edmm
+        };
+        let limits = &self.resource_limits;
+        let memory = memory::resolve(limits, &self.process, edmm)?;
+        let metadata = &self.metadata;
+        let config = Config {
+            policy: memory.policy,
+            tuning: memory.tuning,
+            user_size: limits.user_space_size.0,
+            user_max_size: memory.user_max_size,
+            heap_size: limits.kernel_space_heap_size.0,
+            heap_max_size: memory.heap_max_size,
+            kernel_stack_size: limits.kernel_space_stack_size.0,
+            process_stack_size: self.process.default_stack_size.0,
+            process_heap_size: self.process.default_heap_size.0,
+            entry_points: self.entry_points()?,
+            env_default: self.env.default,
+            env_untrusted: self.env.untrusted,
+            log_allowed: !metadata.disable_log.unwrap_or(!metadata.debuggable),
+            mounts: mounts::resolve(&self.mount, instance)?,
+        };
+        // What does not fit without the LibOS will not fit with it.
+        Layout::new(&config, 0, 0)?;
+        let identity = Identity {
+            product_id: metadata.product_id.0.try_into()?,
+            version: metadata.version_number.0.try_into()?,
+            debuggable: metadata.debuggable,
+        };
+        Ok((config, identity))
+    }
+
+    fn check_features(&self) -> Result<()> {
+        ensure!(
+            !self.metadata.enable_kss,
+            "metadata.enable_kss: Bellows does not support key separation and sharing; set it to \
+             false"
+        );
+        for (key, value) in [
+            ("feature.amx", self.feature.amx),
+            ("feature.pkru", self.feature.pkru),
+            ("metadata.amx", self.metadata.amx),
+            ("metadata.pkru", self.metadata.pkru),
+        ] {
+            ensure!(
+                value.is_none_or(|value| value.0 != 1),
+                "{key} is 1 (required), but Bellows does not support that feature; set it to 0 \
+                 (off) or 2 (if available)"
+            );
+        }
+        Ok(())
+    }
+
+    fn check_env(&self) -> Result<()> {
+        for (index, entry) in self.env.default.iter().enumerate() {
+            ensure!(
+                entry.find('=').is_some_and(|at| at > 0) && !entry.contains('\0'),
+                "env.default[{index}] is {entry:?}; it must be NAME=value, with no NUL"
+            );
+        }
+        for (index, name) in self.env.untrusted.iter().enumerate() {
+            ensure!(
+                !name.is_empty() && !name.contains(['=', '\0']),
+                "env.untrusted[{index}] is {name:?}; it must be a variable's name, with no value"
+            );
+        }
+        Ok(())
+    }
+
+    fn entry_points(&self) -> Result<Vec<String>> {
+        ensure!(
+            !self.entry_points.is_empty(),
+            "entry_points is empty, so nothing could run; list a folder such as \"/bin\""
+        );
+        let paths = self.entry_points.iter().enumerate();
+        paths
+            .map(|(index, path)| enclave_path(&format!("entry_points[{index}]"), path))
+            .collect()
+    }
+}
+
+/// Checks a path in the enclave, and drops its `.` parts and spare slashes.
+fn enclave_path(key: &str, path: &str) -> Result<String> {
+    let parts: Vec<_> = path
+        .split('/')
+        .filter(|part| !matches!(*part, "" | "."))
+        .collect();
+    ensure!(
+        path.starts_with('/') && !parts.contains(&"..") && !path.contains('\0'),
+        "{key} is {path:?}; it must be an absolute path with no \"..\" and no NUL"
+    );
+    Ok(format!("/{}", parts.join("/")))
+}

@@ -1,0 +1,149 @@
+//! The keys of `Occlum.json` and their types. Fields that start with `_` are checked, so that a
+//! file which Occlum refuses is refused here too, but have no effect.
+
+use bellows_abi::policy::{AddPages, Policy, Zeroing};
+use serde::Deserialize;
+
+use super::value::{Limit, Number, Size};
+
+/// 0 for off, 1 for required and 2 for "if available".
+pub type CpuFeature = Number<0, 2>;
+
+/// `Occlum.json` as it is written.
+#[derive(Deserialize)]
+#[serde(expecting = "an object")]
+pub struct Settings {
+    pub(super) resource_limits: ResourceLimits,
+    pub(super) process: Process,
+    pub(super) entry_points: Vec<String>,
+    pub(super) env: Env,
+    pub(super) metadata: Metadata,
+    #[serde(default)]
+    pub(super) feature: Feature,
+    pub(super) mount: Vec<MountEntry>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "an object")]
+pub struct ResourceLimits {
+    pub user_space_size: Size,
+    pub user_space_max_size: Option<Size>,
+    pub kernel_space_heap_size: Size,
+    pub kernel_space_heap_max_size: Option<Size>,
+    pub kernel_space_stack_size: Size,
+    pub max_num_of_threads: Number<1>,
+    pub init_num_of_threads: Option<Number>,
+    #[serde(default)]
+    pub edmm: Edmm,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object")]
+pub struct Edmm {
+    pub policy: Option<Policy>,
+    pub commit_limit: Option<Limit>,
+    pub strict_unmap: Option<bool>,
+    pub commit_at_map: Option<bool>,
+    pub add_pages: Option<AddPages>,
+    pub fault_around_min: Option<Size>,
+    pub fault_around_max: Option<Size>,
+    pub whole_mapping_fault: Option<Number>,
+    pub commit_ahead: Option<Size>,
+    pub cache_limit: Option<Limit>,
+    pub zeroing: Option<Zeroing>,
+    pub background_trim: Option<bool>,
+    pub cache_keep: Option<Size>,
+    pub cache_decay_ms: Option<Number>,
+    pub trim_budget_permille: Option<Number<0, 1000>>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "an object")]
+pub struct Process {
+    pub default_stack_size: Size,
+    pub default_heap_size: Size,
+    #[serde(rename = "default_mmap_size")]
+    _default_mmap_size: Size,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object")]
+pub struct Env {
+    pub default: Vec<String>,
+    pub untrusted: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "an object")]
+pub struct Metadata {
+    pub product_id: Number<0, 0xffff>,
+    pub version_number: Number<0, 0xffff>,
+    pub debuggable: bool,
+    pub enable_kss: bool,
+    pub disable_log: Option<bool>,
+    #[serde(rename = "family_id")]
+    _family_id: KssId,
+    #[serde(rename = "ext_prod_id")]
+    _ext_prod_id: KssId,
+    /// Files that have no `feature` keep this key and the next one here.
+    pub pkru: Option<CpuFeature>,
+    pub amx: Option<CpuFeature>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "an object with the strings `high` and `low`")]
+struct KssId {
+    #[serde(rename = "high")]
+    _high: String,
+    #[serde(rename = "low")]
+    _low: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, expecting = "an object")]
+pub struct Feature {
+    pub amx: Option<CpuFeature>,
+    pub pkru: Option<CpuFeature>,
+    #[serde(rename = "io_uring")]
+    _io_uring: Option<Number<0, 16>>,
+    pub enable_edmm: bool,
+    #[serde(rename = "enable_posix_shm")]
+    _enable_posix_shm: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "an object with `type` and `target`")]
+pub struct MountEntry {
+    #[serde(rename = "type")]
+    pub kind: FileSystem,
+    pub target: String,
+    pub source: Option<String>,
+    #[serde(default)]
+    pub options: MountOptions,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FileSystem {
+    Unionfs,
+    Sefs,
+    Hostfs,
+    Ramfs,
+    Ext2,
+    Procfs,
+    Devfs,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, expecting = "an object")]
+pub struct MountOptions {
+    pub layers: Vec<MountEntry>,
+    #[serde(rename = "MAC")]
+    _mac: Option<String>,
+    #[serde(rename = "temporary")]
+    _temporary: bool,
+    #[serde(rename = "cache_size")]
+    _cache_size: Option<Size>,
+    #[serde(rename = "disk_size")]
+    _disk_size: Option<Size>,
+}

@@ -1,0 +1,128 @@
+//! The folder that holds one enclave's configuration, image and build.
+
+use std::env;
+use std::fs::{self, File};
+use std::path::{self, Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::config;
+use crate::files;
+use crate::mode::SgxMode;
+use crate::output::Output;
+use crate::terminal::say;
+
+const STATUS_FILE: &str = ".__occlum_status";
+const MODE_FILE: &str = ".sgx_mode";
+const IMAGE_FOLDERS: [&str; 11] = [
+    "bin", "sbin", "lib", "lib64", "etc", "root", "host", "tmp", "dev", "proc", "ext2",
+];
+
+/// An initialised instance.
+pub struct Instance {
+    root: PathBuf,
+}
+
+impl Instance {
+    /// `occlum new`.
+    pub fn create(folder: &Path) -> Result<()> {
+        ensure!(
+            folder.symlink_metadata().is_err(),
+            "{} already exists; choose another name, or run `occlum init` in it",
+            folder.display()
+        );
+        Self::initialize(folder)
+    }
+
+    /// `occlum init`. An `Occlum.json` or an image that is already there is kept.
+    pub fn initialize(folder: &Path) -> Result<()> {
+        let instance = Self {
+            root: path::absolute(folder)?,
+        };
+        let root = instance.root();
+        ensure!(
+            !root.join(STATUS_FILE).exists(),
+            "{} is already initialised as an instance",
+            root.display()
+        );
+        for name in IMAGE_FOLDERS {
+            let folder = instance.image_folder().join(name);
+            if folder.symlink_metadata().is_err() {
+                fs::create_dir_all(&folder)
+                    .with_context(|| format!("cannot make {}", folder.display()))?;
+            }
+        }
+        let settings = root.join(config::FILE_NAME);
+        if settings.symlink_metadata().is_err() {
+            files::replace(&settings, config::TEMPLATE.as_bytes())?;
+        }
+        files::replace(&root.join(STATUS_FILE), b"initialized\n")?;
+        say(format_args!("Initialised the instance {}", root.display()))
+    }
+
+    /// The instance in the current folder.
+    pub fn current() -> Result<Self> {
+        let root = env::current_dir().context("cannot find the current folder")?;
+        ensure!(
+            root.join(STATUS_FILE).exists(),
+            "{} is not an instance; run `occlum init` here, or `occlum new DIR` and enter DIR",
+            root.display()
+        );
+        Ok(Self { root })
+    }
+
+    /// Waits for any other `add` or `build`, and keeps them out until the result is dropped.
+    pub fn lock(&self) -> Result<File> {
+        let lock = || {
+            let folder = File::open(&self.root)?;
+            folder.lock().map(|()| folder)
+        };
+        lock().with_context(|| format!("cannot lock {}", self.root.display()))
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn image_folder(&self) -> PathBuf {
+        self.root.join("image")
+    }
+
+    pub fn build_folder(&self) -> PathBuf {
+        self.root.join("build")
+    }
+
+    pub fn ledger_file(&self) -> PathBuf {
+        self.root.join(".__occlum_added")
+    }
+
+    /// Everything that the commands write after `init`.
+    pub fn generated(&self) -> [PathBuf; 5] {
+        [
+            self.image_folder(),
+            self.build_folder(),
+            self.ledger_file(),
+            self.root.join(STATUS_FILE),
+            self.root.join(MODE_FILE),
+        ]
+    }
+
+    /// What the last good build made.
+    pub fn output(&self) -> Result<Output> {
+        Output::current(&self.build_folder())
+            .context("this instance is not built; run `occlum build` first")
+    }
+
+    /// The last build's mode.
+    pub fn mode(&self) -> Result<SgxMode> {
+        files::read_text(&self.root.join(MODE_FILE))
+            .and_then(|text| text.parse())
+            .with_context(|| format!("{MODE_FILE} is unusable, so run `occlum build` again"))
+    }
+
+    /// Ends a build.
+    pub fn mark_built(&self, mode: SgxMode) -> Result<()> {
+        files::replace(&self.root.join(MODE_FILE), format!("{mode}\n").as_bytes())?;
+        files::replace(&self.root.join(STATUS_FILE), b"built\n")
+    }
+}

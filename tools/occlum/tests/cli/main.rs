@@ -1,0 +1,7 @@
+//! Tests of the `occlum` command that need no running enclave.
+
+mod add;
+mod build;
+mod libraries;
+mod sandbox;
+mod usage;
