@@ -72,6 +72,13 @@ pub struct MachineCounts {
     pub emulator_overhead_seconds: f64,
     /// The same, before that instruction.
     pub load_emulator_overhead_seconds: f64,
+    /// Real time that the running program waited for the emulated driver's mutex. It is in
+    /// neither the stall nor the overhead.
+    pub app_driver_wait_seconds: f64,
+    /// Faults of the emulator's own, which the enclave does not see.
+    pub silent_refaults: u64,
+    /// Whether `cpuid` raised #UD in the enclave, as it does on hardware.
+    pub cpuid_traps: bool,
 }
 
 /// Gathers the figures while the enclave runs.
@@ -89,6 +96,7 @@ struct Mark {
     elapsed: f64,
     stall: f64,
     overhead: f64,
+    driver_wait: f64,
 }
 
 impl Recorder {
@@ -143,6 +151,9 @@ impl Recorder {
                 epc_final_bytes: machine.epc_bytes,
                 emulator_overhead_seconds: end.overhead - start.overhead,
                 load_emulator_overhead_seconds: start.overhead,
+                app_driver_wait_seconds: end.driver_wait - start.driver_wait,
+                silent_refaults: machine.silent_refaults,
+                cpuid_traps: machine.cpuid_traps,
             }),
             host_calls: self.host_calls.lock().clone(),
             libos,
@@ -154,6 +165,7 @@ impl Recorder {
             elapsed: self.origin.elapsed().as_secs_f64(),
             stall: machine.map_or(0.0, |machine| machine.app_stall_seconds),
             overhead: machine.map_or(0.0, |machine| machine.emulator_overhead_seconds),
+            driver_wait: machine.map_or(0.0, |machine| machine.app_driver_wait_seconds),
         }
     }
 }
