@@ -1,0 +1,68 @@
+//! The end of the run, and the counts that go to the host with it.
+
+use core::sync::atomic::{AtomicU64, Ordering};
+
+use bellows_abi::call::{Counters, Ending, HostCall, Report};
+use bellows_abi::page::PAGE_SIZE;
+use bellows_rt::{host, logging, memory, stall};
+
+use crate::signal::Signal;
+use crate::task::Task;
+
+/// Room for a [`Report`] whose every number takes postcard's longest form.
+const REPORT_SIZE: usize = 2 * size_of::<Report>();
+
+pub static SYSCALLS_PATCHED: Count = Count::new();
+pub static SYSCALLS_TRAPPED: Count = Count::new();
+pub static PAGE_FAULTS: Count = Count::new();
+
+/// How often something has happened.
+pub struct Count(AtomicU64);
+
+impl Count {
+    const fn new() -> Self {
+        Self(AtomicU64::new(0))
+    }
+
+    pub fn add_one(&self) {
+        self.0.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// Ends the last process. Its memory stays mapped, so that the host reads the final EPC as the
+/// program left it.
+pub fn exit(task: &Task, ending: Ending) -> ! {
+    task.memory().write_back_all();
+    log::info!("process {} ends: {ending:?}", task.process.pid);
+    report(ending)
+}
+
+/// Ends the run because the LibOS heap cannot grow. It neither allocates nor locks.
+pub fn out_of_memory() -> ! {
+    logging::tell_user(format_args!("{}", memory::LimitReached));
+    report(Signal::KILL.ending())
+}
+
+/// Gives the host the enclave's last word.
+pub fn report(ending: Ending) -> ! {
+    let (libos_stall_ns, machine_stall_ns) = stall::take_totals();
+    let usage = memory::manager().usage();
+    let counters = Counters {
+        libos_stall_ns,
+        machine_stall_ns,
+        syscalls_patched: SYSCALLS_PATCHED.get(),
+        syscalls_trapped: SYSCALLS_TRAPPED.get(),
+        page_faults: PAGE_FAULTS.get(),
+        held_peak_bytes: (usage.peak * PAGE_SIZE) as u64,
+        held_final_bytes: (usage.held * PAGE_SIZE) as u64,
+    };
+    let mut buffer = [0; REPORT_SIZE];
+    let encoded = postcard::to_slice(&Report { ending, counters }, &mut buffer)
+        .expect("every report fits the buffer");
+    _ = host::call(HostCall::Exit { len: encoded.len() }, encoded);
+    bellows_rt::halt()
+}

@@ -1,0 +1,164 @@
+//! Starting the program that the host asks for.
+
+use alloc::format;
+use alloc::string::String;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::iter;
+
+use bellows_abi::call::{Ending, HostCall, Launch};
+use bellows_abi::config::Config;
+use bellows_abi::policy::Policy;
+use bellows_rt::user::Context;
+use bellows_rt::{Boot, host, logging, stall};
+use linux_raw_sys::errno::{E2BIG, EACCES, ENOENT, ENOEXEC, ENOMEM, ENOTDIR};
+
+use crate::exec::{self, Cause, Command, LoadError, Role};
+use crate::fs::Files;
+use crate::mm::AddressSpace;
+use crate::process::Process;
+use crate::task::Task;
+use crate::{ending, trap};
+
+/// Runs the program and ends the run.
+pub fn main(boot: Boot) -> ! {
+    let path = text(&boot.launch.path);
+    match start(boot) {
+        Ok((task, context)) => {
+            log::info!("process {} starts: {path}", task.process.pid);
+            stall::take_totals();
+            host::require(HostCall::Started);
+            trap::run(&task, context)
+        }
+        Err(why) => {
+            logging::tell_user(format_args!("cannot run {path}: {why}"));
+            ending::report(Ending::NotStarted)
+        }
+    }
+}
+
+fn start(Boot { manifest, launch }: Boot) -> Result<(Task, Context), String> {
+    check(&launch, &manifest.config)?;
+    let files = Files::boot(&manifest).map_err(|error| {
+        let reason = error.reason;
+        format!("mounting failed ({reason}); check `mount` in Occlum.json and run `occlum build`")
+    })?;
+    let config = manifest.config;
+    let name = components(&launch.path).last().unwrap_or_default();
+    let command = Command {
+        path: &launch.path,
+        args: iter::once(name.to_vec()).chain(launch.args).collect(),
+        env: environment(&config, &launch.env),
+    };
+    let memory = AddressSpace::new();
+    let program =
+        exec::load(&files, &memory, &config, command).map_err(|error| explain(&error, &config))?;
+    let process = Process::first(Arc::new(config), memory, files, program.path);
+    Ok((Task::first(process, name, launch.cpus), program.context))
+}
+
+fn check(launch: &Launch, config: &Config) -> Result<(), String> {
+    let path = &launch.path;
+    let mut strings = iter::once(path).chain(&launch.args).chain(&launch.env);
+    if strings.any(|string| string.contains(&0)) {
+        return Err("its path, arguments or environment hold a NUL byte; remove it".into());
+    }
+    if !path.starts_with(b"/") || components(path).any(|name| name == b"..") {
+        return Err("give its absolute path in the image, without `..`".into());
+    }
+    let is_under = |entry: &String| {
+        let mut names = components(path);
+        components(entry.as_bytes()).all(|name| names.next() == Some(name))
+    };
+    if !config.entry_points.iter().any(is_under) {
+        return Err(format!(
+            "it is not under entry_points ({}); add its directory to them in Occlum.json and run \
+             `occlum build`",
+            config.entry_points.join(", ")
+        ));
+    }
+    Ok(())
+}
+
+fn components(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    path.split(|&byte| byte == b'/')
+        .filter(|name| !matches!(*name, b"" | b"."))
+}
+
+/// `env.default`, overridden by those of the host's variables that `env.untrusted` names.
+fn environment(config: &Config, from_host: &[Vec<u8>]) -> Vec<Vec<u8>> {
+    let mut env: Vec<Vec<u8>> = config
+        .env_default
+        .iter()
+        .map(|e| e.as_bytes().into())
+        .collect();
+    for name in &config.env_untrusted {
+        let prefix = [name.as_bytes(), b"="].concat();
+        if let Some(entry) = from_host.iter().find(|entry| entry.starts_with(&prefix)) {
+            env.retain(|default| !default.starts_with(&prefix));
+            env.push(entry.clone());
+        }
+    }
+    env
+}
+
+/// The cause of a failure to load, and its remedy.
+fn explain(error: &LoadError, config: &Config) -> String {
+    let path = text(&error.path);
+    let file = match error.role {
+        Role::Program => "it".into(),
+        Role::Interpreter => format!("its interpreter {path}"),
+        Role::Loader => format!("its loader {path}"),
+    };
+    let failure = match error.cause {
+        Cause::Failed(failure) => failure,
+        Cause::Foreign => {
+            return format!("{file} is built for another architecture; use a build for x86-64");
+        }
+        Cause::OnHost => {
+            return format!(
+                "{file} is on a host mount, which is not trusted; use one in the image"
+            );
+        }
+        Cause::FixedAddress(range) => {
+            return format!(
+                "{file} is linked at {range:?}, and that fixed address is not available; link it \
+                 as a PIE (-pie)"
+            );
+        }
+    };
+    let reason = failure.reason;
+    let raise = |key| format!("raise {key} in Occlum.json and run `occlum build`");
+    match failure.errno {
+        ENOENT | ENOTDIR => {
+            format!("{file} is not in the image; run `occlum add {path}` and then `occlum build`")
+        }
+        EACCES => format!(
+            "{file} is not executable ({reason}); name a regular file, `chmod +x` it under image/ \
+             and run `occlum build`"
+        ),
+        ENOEXEC => format!(
+            "{file} is not a valid executable ({reason}); use an x86-64 ELF program or a `#!` script"
+        ),
+        ENOMEM if config.policy == Policy::Static => {
+            format!(
+                "{file} does not fit; {}",
+                raise("resource_limits.user_space_max_size")
+            )
+        }
+        ENOMEM => format!(
+            "{file} does not fit ({reason}); {}",
+            raise("resource_limits.edmm.commit_limit or user_space_max_size")
+        ),
+        E2BIG => format!(
+            "{reason}; shorten them, or {}",
+            raise("process.default_stack_size")
+        ),
+        errno => format!("{file} cannot be loaded: {reason} (errno {errno})"),
+    }
+}
+
+/// A path as it can stand in one line.
+fn text(path: &[u8]) -> String {
+    String::from_utf8_lossy(path).escape_debug().collect()
+}

@@ -1,0 +1,88 @@
+//! The loop that runs a thread: program code, then whatever stopped it.
+
+use bellows_abi::page::Perms;
+use bellows_rt::user::{Context, Exception, Registers, Trap, Vector};
+
+use crate::ending::{self, PAGE_FAULTS, SYSCALLS_PATCHED, SYSCALLS_TRAPPED};
+use crate::mm::{Fault, UserAddr};
+use crate::signal::{self, Signal};
+use crate::task::{Task, address_in, low_half};
+use crate::{cpuid, syscall};
+
+const TWO_BYTE_OPCODE: u8 = 0x0f;
+const SYSCALL: u8 = 0x05;
+const CPUID: u8 = 0xa2;
+const INT3: u8 = 0xcc;
+/// The processor sets it in the flags that it saves for a fault. `syscall` leaves it clear.
+const RESUME_FLAG: u64 = 1 << 16;
+
+/// Runs the thread until the process ends.
+pub fn run(task: &Task, mut context: Context) -> ! {
+    loop {
+        match context.run() {
+            Trap::Syscall => {
+                SYSCALLS_PATCHED.add_one();
+                syscall::serve(task, &mut context);
+            }
+            Trap::Exception(exception) => match exception.vector {
+                Vector::PAGE_FAULT => page_fault(task, exception),
+                Vector::INVALID_OPCODE => invalid_opcode(task, &mut context, exception),
+                _ => signal::raise_exception(task, &context, exception),
+            },
+        }
+        if task.signals.need_attention() {
+            signal::deliver(task, &mut context);
+        }
+        if task.memory().is_out_of_memory() {
+            ending::exit(task, Signal::KILL.ending());
+        }
+    }
+}
+
+fn page_fault(task: &Task, exception: Exception) {
+    PAGE_FAULTS.add_one();
+    let address = exception.address;
+    let miss = match task.memory().fault(address, exception.access()) {
+        Ok(()) => return,
+        Err(Fault::OutOfMemory) => ending::exit(task, Signal::KILL.ending()),
+        Err(Fault::Unmapped) => signal::Miss::Unmapped,
+        Err(Fault::Unreadable) => signal::Miss::Unreadable,
+        Err(Fault::Forbidden) => {
+            match task.memory().accessible(UserAddr(address), 1, Perms::READ) {
+                0 => signal::Miss::Inaccessible,
+                _ => signal::Miss::Protected,
+            }
+        }
+    };
+    signal::raise_page_fault(task, exception, miss);
+}
+
+/// Emulates the instructions that are invalid only because they are in an enclave.
+fn invalid_opcode(task: &Task, context: &mut Context, mut exception: Exception) {
+    let registers = &mut context.registers;
+    let rip = address_in(registers.rip);
+    let byte = |index| task.memory().read_value::<u8>(rip.add(index)).ok();
+    match (byte(0), byte(1)) {
+        (Some(TWO_BYTE_OPCODE), Some(SYSCALL)) => {
+            SYSCALLS_TRAPPED.add_one();
+            registers.rip += 2;
+            registers.rflags &= !RESUME_FLAG;
+            (registers.rcx, registers.r11) = (registers.rip, registers.rflags);
+            return syscall::serve(task, context);
+        }
+        (Some(TWO_BYTE_OPCODE), Some(CPUID)) => return emulate_cpuid(registers),
+        // It is invalid in a thread that no debugger has opted in.
+        (Some(INT3), _) => {
+            registers.rip += 1;
+            exception.vector = Vector::BREAKPOINT;
+        }
+        _ => {}
+    }
+    signal::raise_exception(task, context, exception);
+}
+
+fn emulate_cpuid(registers: &mut Registers) {
+    [registers.rax, registers.rbx, registers.rcx, registers.rdx] =
+        cpuid::answer(low_half(registers.rax), low_half(registers.rcx)).map(u64::from);
+    registers.rip += 2;
+}
