@@ -32,3 +32,28 @@ pub fn parse(file: &[u8]) -> Option<HashMap<OsString, PathBuf>> {
     }
     Some(libraries)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::OsStr;
+    use std::fs;
+    use std::path::Path;
+
+    use super::{PATH, parse};
+    use crate::add::libraries::Libraries;
+
+    #[test]
+    fn the_hosts_cache_has_libc_and_a_cut_one_is_unusable() {
+        let cache = fs::read(PATH).unwrap();
+        assert!(parse(&cache).unwrap()[OsStr::new("libc.so.6")].is_file());
+        assert!(parse(&cache[..100]).is_none());
+    }
+
+    #[test]
+    fn the_cache_is_left_out_when_the_loader_can_do_without() {
+        let mut libraries = Libraries::new("", &fs::read(PATH).unwrap());
+        let files = libraries.needs(Path::new("/bin/sh")).files;
+        assert!(files.iter().any(|file| file.ends_with("libc.so.6")));
+        assert!(!files.contains(&PATH.into()));
+    }
+}

@@ -22,7 +22,7 @@ pub struct Memory {
 }
 
 pub fn resolve(limits: &ResourceLimits, process: &Process, edmm: Edmm) -> Result<Memory> {
-    let policy = match (edmm, limits.edmm.policy) {
+    let policy = match (edmm, limits.edmm.policy.map(|name| name.0)) {
         (Edmm::On, policy) => policy.unwrap_or_default(),
         (Edmm::Off, None | Some(Policy::Static)) => Policy::Static,
         (Edmm::Off, Some(_)) => bail!(
@@ -115,7 +115,7 @@ fn tune(keys: &schema::Edmm, preset: Tuning) -> Result<Tuning> {
         commit_limit: keys.commit_limit.map_or(preset.commit_limit, |key| key.0),
         strict_unmap: keys.strict_unmap.unwrap_or(preset.strict_unmap),
         commit_at_map: keys.commit_at_map.unwrap_or(preset.commit_at_map),
-        add_pages: keys.add_pages.unwrap_or(preset.add_pages),
+        add_pages: keys.add_pages.map_or(preset.add_pages, |key| key.0),
         fault_around_min: keys
             .fault_around_min
             .map_or(preset.fault_around_min, |key| key.0),
@@ -127,7 +127,7 @@ fn tune(keys: &schema::Edmm, preset: Tuning) -> Result<Tuning> {
             .map_or(preset.whole_mapping_fault, |key| key.0),
         commit_ahead: keys.commit_ahead.map_or(preset.commit_ahead, |key| key.0),
         cache_limit: keys.cache_limit.map_or(preset.cache_limit, |key| key.0),
-        zeroing: keys.zeroing.unwrap_or(preset.zeroing),
+        zeroing: keys.zeroing.map_or(preset.zeroing, |key| key.0),
         background_trim: keys.background_trim.unwrap_or(preset.background_trim),
         cache_keep: keys.cache_keep.map_or(preset.cache_keep, |key| key.0),
         cache_decay_ms: keys

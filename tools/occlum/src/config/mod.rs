@@ -14,6 +14,7 @@ use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use bellows_abi::config::Config;
 use bellows_abi::layout::Layout;
 use bellows_pal::Identity;
+use serde::de::IgnoredAny;
 
 pub use self::schema::Settings;
 use crate::files::read_text;
@@ -49,16 +50,9 @@ impl Settings {
     }
 
     fn parse(text: &str) -> Result<Self> {
+        serde_json::from_str::<IgnoredAny>(text).context("not valid JSON")?;
         let mut json = serde_json::Deserializer::from_str(text);
-        let settings =
-            serde_path_to_error::deserialize(&mut json).map_err(|error| {
-                match error.path().iter().next() {
-                    Some(_) => anyhow!("{error}"),
-                    None => error.into_inner().into(),
-                }
-            })?;
-        json.end()?;
-        Ok(settings)
+        serde_path_to_error::deserialize(&mut json).map_err(|error| anyhow!("{error}"))
     }
 
     /// The value that `env.default` gives a variable.

@@ -34,9 +34,9 @@ pub fn resolve(entries: &[MountEntry], instance: &Path) -> Result<Vec<Mount>> {
 
 /// `None` for the file systems that the kernel mounts unasked.
 fn kind(key: &str, entry: &MountEntry, target: &str, instance: &Path) -> Result<Option<MountKind>> {
-    let unsupported = match (entry.kind, target) {
+    let unsupported = match (entry.kind.0, target) {
         (FileSystem::Unionfs, "/") => {
-            let layers = entry.options.layers.iter().map(|layer| layer.kind);
+            let layers = entry.options.layers.iter().map(|layer| layer.kind.0);
             ensure!(
                 layers.eq([FileSystem::Sefs; 2]),
                 "{key}.options.layers must be two \"sefs\" entries: the image, then the writable \

@@ -4,7 +4,7 @@
 use bellows_abi::policy::{AddPages, Policy, Zeroing};
 use serde::Deserialize;
 
-use super::value::{Limit, Number, Size};
+use super::value::{Limit, Name, Number, Size};
 
 /// 0 for off, 1 for required and 2 for "if available".
 pub type CpuFeature = Number<0, 2>;
@@ -40,17 +40,17 @@ pub struct ResourceLimits {
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object")]
 pub struct Edmm {
-    pub policy: Option<Policy>,
+    pub policy: Option<Name<Policy>>,
     pub commit_limit: Option<Limit>,
     pub strict_unmap: Option<bool>,
     pub commit_at_map: Option<bool>,
-    pub add_pages: Option<AddPages>,
+    pub add_pages: Option<Name<AddPages>>,
     pub fault_around_min: Option<Size>,
     pub fault_around_max: Option<Size>,
     pub whole_mapping_fault: Option<Number>,
     pub commit_ahead: Option<Size>,
     pub cache_limit: Option<Limit>,
-    pub zeroing: Option<Zeroing>,
+    pub zeroing: Option<Name<Zeroing>>,
     pub background_trim: Option<bool>,
     pub cache_keep: Option<Size>,
     pub cache_decay_ms: Option<Number>,
@@ -115,7 +115,7 @@ pub struct Feature {
 #[serde(expecting = "an object with `type` and `target`")]
 pub struct MountEntry {
     #[serde(rename = "type")]
-    pub kind: FileSystem,
+    pub kind: Name<FileSystem>,
     pub target: String,
     pub source: Option<String>,
     #[serde(default)]

@@ -113,6 +113,7 @@ fn a_bad_value_is_refused_with_its_key_and_what_is_allowed() {
             "max_num_of_threads",
         ),
         ("resource_limits.edmm.policy", r#""fast""#, "`batched`"),
+        ("resource_limits.edmm.zeroing", "true", "`reuse`"),
         ("resource_limits.edmm.polcy", "1", "`cache_decay_ms`"),
         (
             "resource_limits.edmm.commit_limit",

@@ -4,8 +4,9 @@ use std::fmt;
 
 use bellows_abi::layout::MAX_ENCLAVE_SIZE;
 use bellows_abi::page::PAGE_SIZE;
-use serde::de::{Error, Unexpected, Visitor};
+use serde::de::{Error, IntoDeserializer, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer};
+use serde_json::Value;
 
 /// Longer names come first, since each ends in the last.
 const UNITS: [(&str, u32); 5] = [("TB", 40), ("GB", 30), ("MB", 20), ("KB", 10), ("B", 0)];
@@ -67,6 +68,20 @@ impl<T> Visitor<'_> for Text<T> {
 
     fn visit_str<E: Error>(self, text: &str) -> Result<T, E> {
         self.0(text).ok_or_else(|| E::invalid_value(Unexpected::Str(text), &self))
+    }
+}
+
+/// A variant's name. Whatever is given instead, even a number, the refusal lists the names.
+#[derive(Clone, Copy)]
+pub struct Name<T>(pub T);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Name<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let name = match Value::deserialize(deserializer)? {
+            Value::String(name) => name,
+            other => other.to_string(),
+        };
+        T::deserialize(name.into_deserializer()).map(Self)
     }
 }
 

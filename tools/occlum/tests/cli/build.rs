@@ -126,7 +126,7 @@ fn the_configuration_is_checked_before_anything_is_written() {
         ),
         (format!("{template}}}"), "trailing characters"),
         (template.clone() + &" ".repeat(1 << 20), "limit of 1MB"),
-        (String::new(), "line 1"),
+        (String::new(), "not valid JSON"),
     ] {
         sandbox.write("app/Occlum.json", content);
         refuses(&mut sandbox.occlum(["build"]), words);
