@@ -1,1 +1,22 @@
-//! End-to-end tests, with Linux as the oracle.
+//! Drives the built `occlum` command as a user does, with Linux as the oracle.
+//!
+//! | Variable | Meaning |
+//! |---|---|
+//! | `OCCLUM` | The command under test; by default `occlum` in cargo's release folder |
+//! | `SGX_MODE` | `SIM` by default. With `HW`, the emulator's counts and flags are left out |
+//!
+//! The C programs in `programs/` check themselves; `programs/check.h` says how to run one case.
+//! Every function here panics on failure, which fails the test.
+
+mod artefacts;
+mod instance;
+mod outcome;
+mod run;
+
+pub use self::artefacts::{Linking, Program, source};
+pub use self::instance::{Instance, on_emulator};
+pub use self::outcome::{Outcome, Stats, native};
+pub use self::run::Run;
+
+/// The policies that add pages at run time.
+pub const DYNAMIC_POLICIES: [&str; 5] = ["adaptive", "eager", "demand", "retain", "batched"];

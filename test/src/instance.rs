@@ -1,0 +1,107 @@
+//! An instance in a folder of its own.
+
+use std::env;
+use std::fs;
+use std::path::PathBuf;
+
+use assert_cmd::Command;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::artefacts::{Program, occlum, signing_key, work_folder};
+use crate::outcome::Outcome;
+use crate::run::Run;
+
+fn sgx_mode() -> String {
+    env::var("SGX_MODE").unwrap_or_else(|_| "SIM".to_owned())
+}
+
+/// Whether enclaves run on the emulator, which alone counts events.
+pub fn on_emulator() -> bool {
+    sgx_mode() != "HW"
+}
+
+/// An instance made by `occlum new`. Dropping it deletes it and the folder around it.
+pub struct Instance {
+    parent: TempDir,
+}
+
+impl Instance {
+    /// Makes an instance with the default template and these programs. It is not built.
+    pub fn new<'a>(programs: impl IntoIterator<Item = &'a Program>) -> Self {
+        let parent = TempDir::new_in(work_folder()).unwrap();
+        let instance = Self { parent };
+        Outcome::of(Command::new(occlum()).arg("new").arg(instance.path(""))).success();
+        for program in programs {
+            // This brings the loader and libraries, but leaves the program outside entry_points.
+            instance.add(&[program.host_path.to_str().unwrap()]);
+            let target = instance.path(&format!("image{}", program.path));
+            fs::copy(&program.host_path, target).unwrap();
+        }
+        instance
+    }
+
+    /// The host path of a file of the instance, which programs see under `/host`.
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.parent.path().join("app").join(relative)
+    }
+
+    /// Writes a file of the instance, and makes its folders.
+    pub fn write(&self, relative: &str, contents: &str) {
+        let path = self.path(relative);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, contents).unwrap();
+    }
+
+    /// Runs `occlum add`.
+    pub fn add(&self, paths: &[&str]) {
+        Outcome::of(self.command("add").args(paths)).success();
+    }
+
+    /// Sets a dotted key of `Occlum.json`.
+    pub fn set(&self, key: &str, value: impl Into<Value>) -> &Self {
+        let text = fs::read(self.path("Occlum.json")).unwrap();
+        let mut config: Value = serde_json::from_slice(&text).unwrap();
+        *key.split('.').fold(&mut config, |at, name| &mut at[name]) = value.into();
+        self.write("Occlum.json", &config.to_string());
+        self
+    }
+
+    /// Sets a key of `resource_limits.edmm`.
+    pub fn tune(&self, key: &str, value: impl Into<Value>) -> &Self {
+        self.set(&format!("resource_limits.edmm.{key}"), value)
+    }
+
+    /// Runs `occlum build`.
+    pub fn build(&self) -> &Self {
+        let mut build = self.command("build");
+        build.env("SGX_MODE", sgx_mode());
+        Outcome::of(build.arg("--sign-key").arg(signing_key())).success();
+        self
+    }
+
+    /// Builds with this policy, and names it in the output of a failing test.
+    pub fn build_with(&self, policy: &str) -> &Self {
+        println!("policy: {policy}");
+        self.tune("policy", policy).build()
+    }
+
+    /// What `occlum print` gives.
+    pub fn print(&self, what: &str) -> String {
+        Outcome::of(self.command("print").arg(what))
+            .success()
+            .stdout
+    }
+
+    /// Prepares `occlum run`.
+    pub fn run(&self) -> Run<'_> {
+        Run::new(self)
+    }
+
+    pub(crate) fn command(&self, subcommand: &str) -> Command {
+        let mut command = Command::new(occlum());
+        command.current_dir(self.path("")).arg(subcommand);
+        command.env_remove("OCCLUM_LOG_LEVEL").env_remove("EXAMPLE");
+        command
+    }
+}

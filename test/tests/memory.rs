@@ -1,0 +1,94 @@
+//! Memory calls behave as on Linux under every policy.
+
+use std::fs;
+
+use bellows_test::{DYNAMIC_POLICIES, Instance, Program, Run};
+
+const PROGRAMS: [&str; 8] = [
+    "mmap",
+    "mprotect",
+    "mremap",
+    "advice",
+    "brk",
+    "user_copy",
+    "random_memory",
+    "file_map",
+];
+
+/// Runs every memory program with one key of `resource_limits.edmm` set.
+fn check_all(key: &str, value: impl Into<serde_json::Value>, prepare: fn(Run) -> Run) {
+    let programs = PROGRAMS.map(Program::compile);
+    let instance = Instance::new(&programs);
+    instance.tune(key, value).build();
+    for program in &programs {
+        prepare(instance.run()).check(program, "/tmp");
+    }
+
+    let [.., file_map] = &programs;
+    prepare(instance.run()).check(file_map, "/host");
+    let written = fs::read_to_string(instance.path("shared_writes_are_left_for_exit/f"));
+    assert_eq!(written.unwrap(), "kept");
+}
+
+fn check_policy(policy: &str) {
+    check_all("policy", policy, |run| run);
+}
+
+#[test]
+fn adaptive() {
+    check_policy("adaptive");
+}
+
+#[test]
+fn static_policy() {
+    check_policy("static");
+}
+
+#[test]
+fn eager() {
+    check_policy("eager");
+}
+
+#[test]
+fn demand() {
+    check_policy("demand");
+}
+
+#[test]
+fn retain() {
+    check_policy("retain");
+}
+
+#[test]
+fn batched() {
+    check_policy("batched");
+}
+
+#[test]
+fn adaptive_with_strict_unmap() {
+    check_all("strict_unmap", true, |run| run);
+}
+
+#[test]
+fn adaptive_when_the_workers_reads_fault() {
+    check_all("policy", "adaptive", |run| {
+        run.emulator_flags(&["--host-read", "faults"])
+    });
+}
+
+#[test]
+fn adaptive_with_a_dead_worker() {
+    check_all("policy", "adaptive", |run| {
+        run.env("BELLOWS_WORKER", "dead")
+    });
+}
+
+#[test]
+fn strict_unmap_makes_stale_accesses_fault() {
+    let program = Program::compile("stale_access");
+    let instance = Instance::new([&program]);
+    instance.tune("strict_unmap", true);
+    for policy in DYNAMIC_POLICIES.into_iter().chain(["static"]) {
+        instance.build_with(policy).run().check(&program, "/tmp");
+    }
+}
