@@ -1,1 +1,65 @@
 //! An emulator of the SGX2 processor and its Linux driver.
+//!
+//! [`Device`] stands for `/dev/sgx_enclave` and [`enter_enclave`] for the vDSO. Enclave code runs
+//! natively, under page protections that mirror the EPCM. `docs/emulator.md` says what is modelled
+//! and where the model departs from hardware.
+//!
+//! Lock order:
+//!
+//! ```text
+//! Device::ioctl_state        one ioctl at a time; never waited for
+//!   DriverLock               the driver's mutex; held across padded ENCLS leaves
+//!     Protections            the host's page protections
+//!     Backing::removed       memory that waits to be given back
+//!     the list of mailboxes
+//! ```
+
+mod arch;
+mod costs;
+mod cpu;
+mod driver;
+mod enclave;
+mod meter;
+mod stats;
+mod sys;
+
+pub use costs::{Costs, CostsError};
+pub use cpu::enter_enclave;
+pub use driver::Device;
+pub use stats::Stats;
+
+/// How an emulated machine behaves.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// Pad every event to its cost by spinning.
+    pub timed: bool,
+    /// What each event costs.
+    pub costs: Costs,
+    /// What the host's read of an EPC page does; processors differ.
+    pub host_read: HostRead,
+    /// Make enclave memory inaccessible whenever no thread is inside, so that host code which
+    /// follows an enclave pointer crashes. It is slow, and meant for single-threaded tests.
+    pub revoke_host_access: bool,
+}
+
+/// The outcome of a read of enclave memory by host code.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum HostRead {
+    /// The read completes, with all ones.
+    #[default]
+    Returns,
+    /// The read raises SIGSEGV or SIGBUS.
+    Faults,
+}
+
+/// Whose account a thread's exits and stall go to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Role {
+    /// A thread of the program in the enclave.
+    #[default]
+    App,
+    /// An enclave thread of the library OS itself.
+    Background,
+    /// A host thread that reads pages to have them added.
+    Worker,
+}

@@ -1,0 +1,30 @@
+//! The processor.
+//!
+//! Enclave code runs natively. A thread comes to the emulator through a thunk or a signal, both of
+//! which store its state in a [`state::Cpu`]. [`step`] then advances that state in safe code, and
+//! one stub loads it back into the real registers.
+
+mod accepts;
+mod interrupts;
+mod leaves;
+mod signals;
+mod state;
+mod step;
+mod stubs;
+mod thread;
+pub mod thunk;
+mod transitions;
+pub mod xsave;
+
+use std::io;
+
+pub use interrupts::interrupt_threads;
+pub use signals::signals_handled;
+pub use stubs::enter_enclave;
+pub use thread::cpuid_traps;
+
+/// Checks that the host can run the emulator, and installs its signal handlers.
+pub fn prepare_process() -> io::Result<()> {
+    thread::check_host()?;
+    signals::install()
+}

@@ -1,0 +1,324 @@
+//! The emulator's signal handler, which stands in front of the host's.
+//!
+//! The pointers here come from the kernel, through the stub that has already restored the host's
+//! FS. The thread's `Cpu` is borrowed only where `dispatch` cannot be what was interrupted: in
+//! enclave mode, at an ENCLU, or at the stub that raises signals.
+#![allow(unsafe_code)]
+
+use std::arch::x86_64::__cpuid_count;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::{io, mem, ptr, slice};
+
+use libc::{
+    REG_CR2, REG_EFL, REG_ERR, REG_R8, REG_R9, REG_R10, REG_R11, REG_R12, REG_R13, REG_R14,
+    REG_R15, REG_RAX, REG_RBP, REG_RBX, REG_RCX, REG_RDI, REG_RDX, REG_RIP, REG_RSI, REG_RSP,
+    REG_TRAPNO, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP, siginfo_t, ucontext_t,
+};
+use parking_lot::Mutex;
+
+use super::interrupts::SIGNAL as INTERRUPT;
+use super::step::Stop;
+use super::thread::{self, Block, Cpuid};
+use super::{stubs, xsave};
+use crate::arch::{Access, ENCLU, Exception, field, pf, vector};
+use crate::driver::fault;
+use crate::enclave::Enclave;
+use crate::meter::Meter;
+use crate::sys;
+
+/// The signals that the emulator needs, whether or not the host handles them.
+pub const OWN: [i32; 7] = [SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS, INTERRUPT];
+
+/// Where a signal frame keeps the registers, in the order of GPRSGX.
+const FRAME_ORDER: [i32; 18] = [
+    REG_RAX, REG_RCX, REG_RDX, REG_RBX, REG_RSP, REG_RBP, REG_RSI, REG_RDI, REG_R8, REG_R9,
+    REG_R10, REG_R11, REG_R12, REG_R13, REG_R14, REG_R15, REG_EFL, REG_RIP,
+];
+
+const SYS_USER_DISPATCH: i32 = 2;
+const SEGV_MAPERR: i32 = 1;
+const SEGV_ACCERR: i32 = 2;
+const SYSCALL_BYTES: usize = 2;
+const CPUID: [u8; 2] = [0x0f, 0xa2];
+
+/// The handler that the host had for each signal.
+static HOST_HANDLERS: [AtomicUsize; 65] = [const { AtomicUsize::new(libc::SIG_DFL) }; 65];
+
+thread_local! {
+    static HANDLED: AtomicU64 = const { AtomicU64::new(0) };
+}
+
+/// How many times one of the host's handlers has run on this thread.
+pub fn signals_handled() -> u64 {
+    HANDLED.with(|count| count.load(SeqCst))
+}
+
+/// Takes over the emulator's own signals, and every other that has a handler by now: that handler
+/// could not run with the enclave's FS and stack.
+pub fn install() -> io::Result<()> {
+    static INSTALLING: Mutex<()> = Mutex::new(());
+    let _one_at_a_time = INSTALLING.lock();
+    for (signal, host_handler) in (0..).zip(&HOST_HANDLERS) {
+        // SAFETY: zero bytes are a valid action, with an empty mask.
+        let [mut action, mut own]: [libc::sigaction; 2] = unsafe { mem::zeroed() };
+        // SAFETY: the call only writes to `action`. It fails for numbers that libc keeps.
+        let known = unsafe { libc::sigaction(signal, ptr::null(), &mut action) } == 0;
+        let handler = action.sa_sigaction;
+        let has_handler = !matches!(handler, libc::SIG_DFL | libc::SIG_IGN);
+        if !known || handler == stubs::signal_entry() || !(has_handler || OWN.contains(&signal)) {
+            continue;
+        }
+        host_handler.store(handler, SeqCst);
+        if OWN.contains(&signal) {
+            // The mask must not change, because the handler often leaves without sigreturn.
+            own.sa_flags = libc::SA_NODEFER | libc::SA_RESTART;
+            action = own;
+        }
+        action.sa_sigaction = stubs::signal_entry();
+        action.sa_flags |= libc::SA_SIGINFO | libc::SA_ONSTACK;
+        // SAFETY: the stub is a handler of three arguments, and the old one is on record.
+        sys::check(unsafe { libc::sigaction(signal, &action, ptr::null_mut()) })?;
+    }
+    Ok(())
+}
+
+/// What the stub found, before it switched to the host's FS and allowed system calls.
+#[repr(C)]
+pub struct Interrupted {
+    fs: usize,
+    gs: usize,
+    selector: usize,
+}
+
+struct Signal<'a> {
+    number: i32,
+    info: &'a mut siginfo_t,
+    context: &'a mut ucontext_t,
+    interrupted: &'a Interrupted,
+}
+
+/// Handles any signal. It returns the thread's block to send it to `dispatch`, abandoning the
+/// signal frame, or null to resume what was interrupted.
+pub extern "C" fn handle<'a>(
+    number: i32,
+    info: &'a mut siginfo_t,
+    context: &'a mut ucontext_t,
+    block: Option<&'a Block>,
+    interrupted: &'a Interrupted,
+) -> Option<&'a Block> {
+    // SAFETY: errno is this thread's, and stays at one address.
+    let (errno, saved) = unsafe { (libc::__errno_location(), *libc::__errno_location()) };
+    let mut signal = Signal {
+        number,
+        info,
+        context,
+        interrupted,
+    };
+    let next = match block {
+        _ if !signal.is_synchronous() => signal.asynchronous(block),
+        Some(block) if interrupted.selector != 0 => signal.in_enclave_mode(block),
+        _ => signal.in_host_code(block),
+    };
+    // SAFETY: as above.
+    unsafe { *errno = saved };
+    next
+}
+
+impl<'a> Signal<'a> {
+    fn get(&self, register: i32) -> usize {
+        let value = self.context.uc_mcontext.gregs[register.unsigned_abs() as usize];
+        usize::from_ne_bytes(value.to_ne_bytes())
+    }
+
+    fn set(&mut self, register: i32, value: usize) {
+        self.context.uc_mcontext.gregs[register.unsigned_abs() as usize] = value as i64;
+    }
+
+    /// Whether the interrupted instruction caused the signal.
+    fn is_synchronous(&self) -> bool {
+        self.number != INTERRUPT && OWN.contains(&self.number) && self.info.si_code > 0
+    }
+
+    fn exception(&self) -> Exception {
+        let vector = self.get(REG_TRAPNO).to_le_bytes()[0];
+        let code = u16::from_le_bytes(field(&self.get(REG_ERR).to_le_bytes(), 0));
+        Exception {
+            vector,
+            code,
+            address: if vector == vector::PF {
+                self.get(REG_CR2)
+            } else {
+                0
+            },
+        }
+    }
+
+    fn asynchronous(&mut self, block: Option<&'a Block>) -> Option<&'a Block> {
+        match block {
+            Some(block) if self.number == INTERRUPT => block.mailbox.signal_arrived(),
+            _ => {
+                self.pass_to_host();
+                block?.mailbox.post_host_signal();
+            }
+        }
+        let block = block.filter(|_| self.interrupted.selector != 0)?;
+        let rip = self.get(REG_RIP);
+        if !stubs::system_call_range().contains(&rip) {
+            self.capture(block, Stop::Interrupt);
+        } else if !stubs::restore_range().contains(&rip) {
+            // The thread is on its way to `dispatch`, and will see what it owes.
+            return None;
+        }
+        if self.number != INTERRUPT {
+            // SAFETY: this restores the mask as the skipped sigreturn would have.
+            unsafe {
+                libc::pthread_sigmask(libc::SIG_SETMASK, &self.context.uc_sigmask, ptr::null_mut())
+            };
+        }
+        Some(block)
+    }
+
+    fn in_enclave_mode(&mut self, block: &'a Block) -> Option<&'a Block> {
+        let rip = self.get(REG_RIP);
+        let exception = self.exception();
+        if self.number == SIGSYS && self.info.si_code == SYS_USER_DISPATCH {
+            self.set(REG_RIP, rip - SYSCALL_BYTES);
+            self.capture(block, Stop::Syscall);
+        } else if stubs::system_call_range().contains(&rip) {
+            // The stub has touched the enclave's stack just as its protection was dropped.
+            // SAFETY: the stubs do not run within `dispatch` in enclave mode.
+            let visit = unsafe { &(*block.cpu.get()).visit }.as_ref();
+            let access = Access::from_error_code(exception.code);
+            if visit.is_none_or(|visit| visit.enclave.refault(exception.address, access).is_err()) {
+                self.pass_to_host();
+            }
+            return None;
+        } else {
+            self.capture(block, Stop::Trap(exception));
+        }
+        Some(block)
+    }
+
+    fn in_host_code(&mut self, block: Option<&'a Block>) -> Option<&'a Block> {
+        let rip = self.get(REG_RIP);
+        let exception = self.exception();
+        let mut code = [0; ENCLU.len()];
+        if let Some(block) = block.filter(|_| rip == stubs::raise_signal()) {
+            // SAFETY: `dispatch` has returned, to send the thread here.
+            if let Some((exception, rip)) = unsafe { (*block.cpu.get()).signal_due.take() } {
+                self.disguise_as(exception, rip);
+            }
+        } else if self.number != SIGSYS && matches!(exception.vector, vector::UD | vector::GP) {
+            sys::read_some(rip, &mut code);
+        } else if self.number == SIGSEGV
+            && exception.vector == vector::PF
+            && let Some(enclave) = Enclave::at(exception.address)
+            && enclave.epcm.page(exception.address).is_none()
+        {
+            let access = Access::from_error_code(exception.code);
+            let meter = &mut Meter::for_driver(&enclave.machine);
+            fault::handle_for_host(&enclave, exception.address, access, meter);
+        }
+
+        if code == ENCLU {
+            // SAFETY: the block lives as long as the thread.
+            let block = unsafe { &*thread::current() };
+            self.capture(block, Stop::Enclu);
+            return Some(block);
+        }
+        if !(code.starts_with(&CPUID) && self.run_cpuid().is_ok()) {
+            self.pass_to_host();
+        }
+        None
+    }
+
+    /// Runs a `cpuid` of the host's, which traps only because the enclave's must.
+    fn run_cpuid(&mut self) -> io::Result<()> {
+        let [leaf, subleaf] = [REG_RAX, REG_RCX]
+            .map(|name| u32::from_le_bytes(field(&self.get(name).to_le_bytes(), 0)));
+        thread::set_cpuid(Cpuid::Runs)?;
+        let out = __cpuid_count(leaf, subleaf);
+        for (name, value) in [
+            (REG_RAX, out.eax),
+            (REG_RBX, out.ebx),
+            (REG_RCX, out.ecx),
+            (REG_RDX, out.edx),
+        ] {
+            self.set(name, value as usize);
+        }
+        self.set(REG_RIP, self.get(REG_RIP) + CPUID.len());
+        thread::set_cpuid(Cpuid::Faults)
+    }
+
+    /// Stores the interrupted state in the block.
+    fn capture(&self, block: &Block, stop: Stop) {
+        let features = xsave::supported();
+        let image = self.context.uc_mcontext.fpregs.cast::<u8>();
+        // SAFETY: `dispatch` is not what was interrupted. The kernel has saved every feature of
+        // XCR0 at `fpregs`, in the standard format.
+        let (cpu, image) = unsafe {
+            (
+                &mut *block.cpu.get(),
+                slice::from_raw_parts(image, xsave::size(features)),
+            )
+        };
+        for (register, name) in cpu.registers.in_order().into_iter().zip(FRAME_ORDER) {
+            *register = self.get(name);
+        }
+        cpu.registers.fs = self.interrupted.fs;
+        cpu.registers.gs = self.interrupted.gs;
+        cpu.xsave.load(image, features);
+        block.stop.set(stop);
+    }
+
+    /// Turns this signal into the one that Linux sends for `exception` at `rip`.
+    fn disguise_as(&mut self, exception: Exception, rip: usize) {
+        let (number, code, address) = match exception.vector {
+            vector::PF if exception.code & pf::PRESENT == 0 => {
+                (SIGSEGV, SEGV_MAPERR, exception.address)
+            }
+            vector::PF => (SIGSEGV, SEGV_ACCERR, exception.address),
+            // ILL_ILLOPN, FPE_INTDIV and FPE_FLTINV.
+            vector::UD => (SIGILL, 2, rip),
+            vector::DE => (SIGFPE, 1, rip),
+            vector::MF | vector::XM => (SIGFPE, 7, rip),
+            vector::AC => (SIGBUS, libc::BUS_ADRALN, 0),
+            vector::DB | vector::BP => (SIGTRAP, libc::SI_KERNEL, 0),
+            _ => (SIGSEGV, libc::SI_KERNEL, 0),
+        };
+        self.number = number;
+        self.info.si_signo = number;
+        self.info.si_code = code;
+        // SAFETY: `si_addr` is the third 64-bit word of a `siginfo_t`.
+        unsafe {
+            ptr::from_mut(self.info)
+                .cast::<usize>()
+                .add(2)
+                .write(address)
+        };
+        self.set(REG_RIP, rip);
+        self.set(REG_TRAPNO, exception.vector.into());
+        self.set(REG_ERR, exception.code.into());
+        self.set(REG_CR2, exception.address);
+    }
+
+    /// Does what would have happened to the signal without the emulator.
+    fn pass_to_host(&mut self) {
+        type Handler = extern "C" fn(i32, *mut siginfo_t, *mut ucontext_t);
+        HANDLED.with(|count| count.fetch_add(1, SeqCst));
+        match HOST_HANDLERS[self.number.unsigned_abs() as usize].load(SeqCst) {
+            libc::SIG_IGN if !self.is_synchronous() => {}
+            // SAFETY: the default action of each signal that can get here ends the process.
+            libc::SIG_DFL | libc::SIG_IGN => unsafe {
+                libc::signal(self.number, libc::SIG_DFL);
+                libc::raise(self.number);
+            },
+            // SAFETY: the host installed this handler. One that takes a single argument ignores
+            // the others, as it does when the kernel calls it.
+            handler => unsafe {
+                mem::transmute::<usize, Handler>(handler)(self.number, self.info, self.context);
+            },
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! Runs the machine from the moment that a thread stops until it has native code to run again.
+
+use std::sync::Arc;
+
+use super::interrupts::Interrupt;
+use super::state::{Cpu, Visit};
+use super::{leaves, stubs, transitions};
+use crate::arch::{
+    Access, ENCLU, Exception, PAGE, is_canonical, leaf, page_of, pf, require, rflags, vector,
+};
+use crate::costs::Event;
+use crate::driver::fault::{self, Outcome};
+use crate::enclave::Enclave;
+use crate::meter::{Meter, Purpose};
+use crate::stats::Cause;
+
+/// Why a thread has come to the emulator.
+#[derive(Clone, Copy)]
+pub enum Stop {
+    /// RIP is at an ENCLU.
+    Enclu,
+    /// The real processor raised this in enclave mode.
+    Trap(Exception),
+    /// RIP is at a system call in enclave mode.
+    Syscall,
+    /// Nothing is to be done, except perhaps an interrupt.
+    Interrupt,
+}
+
+/// What the machine does next.
+#[derive(Clone, Copy)]
+enum Step {
+    Enclu,
+    Raise(Exception),
+    /// Go on at RIP, after any interrupts that are owed.
+    Continue,
+}
+
+pub fn run(cpu: &mut Cpu, stop: Stop) {
+    let enclave = match &cpu.visit {
+        Some(visit) => Some(visit.enclave.clone()),
+        None => Enclave::at(cpu.registers.rbx),
+    };
+    match enclave {
+        Some(enclave) => run_in(cpu, &enclave, stop),
+        None => {
+            let no_tcs = Access::Write.fault(cpu.registers.rbx, 0);
+            report(cpu, check_entry(cpu).err().unwrap_or(no_tcs));
+        }
+    }
+}
+
+fn run_in(cpu: &mut Cpu, enclave: &Arc<Enclave>, stop: Stop) {
+    let meter = &mut Meter::for_processor(&enclave.machine);
+    let mut step = if cpu.visit.is_some() {
+        interpret(cpu, enclave, stop)
+    } else {
+        Step::Enclu
+    };
+    loop {
+        step = match step {
+            Step::Enclu => enclu(cpu, enclave, meter).map_or_else(Step::Raise, |()| Step::Continue),
+            Step::Raise(exception) => raise(cpu, enclave, exception, meter),
+            Step::Continue if cpu.visit.is_none() => break,
+            Step::Continue => {
+                let Some(interrupt) = cpu.mailbox.take() else {
+                    return;
+                };
+                take_interrupt(cpu, interrupt, meter)
+            }
+        };
+    }
+    cpu.mailbox.stop_running();
+    cpu.accepts.end_run(enclave);
+    cpu.mailbox.await_signal();
+}
+
+/// Works out what an SGX processor would have done where the real one stopped in enclave mode.
+fn interpret(cpu: &mut Cpu, enclave: &Enclave, stop: Stop) -> Step {
+    let registers = &mut cpu.registers;
+    let in_thunk = enclave
+        .thunks
+        .get()
+        .is_some_and(|thunks| thunks.rewind(registers));
+    let trap = match stop {
+        Stop::Interrupt => return Step::Continue,
+        _ if !enclave.contains(registers.rip) => return Step::Raise(Exception::GP),
+        Stop::Enclu => return Step::Enclu,
+        Stop::Syscall => return Step::Raise(Exception::UD),
+        Stop::Trap(trap) => trap,
+    };
+    match trap.vector {
+        // Single-stepping is suppressed in an enclave.
+        vector::DB if registers.rflags & rflags::TF != 0 => {
+            registers.rflags &= !rflags::TF;
+            Step::Continue
+        }
+        // The added code could not use the stack, which the instruction does not need.
+        _ if in_thunk => Step::Enclu,
+        vector::PF if enclave.contains(trap.address) => {
+            cpu.accepts.end_run(enclave);
+            let refault = enclave.refault(trap.address, Access::from_error_code(trap.code));
+            refault.map_or_else(Step::Raise, |()| Step::Continue)
+        }
+        vector::UD | vector::GP => {
+            let mut code = [0; 15];
+            let len = code.len().min(enclave.secs.range.end - registers.rip);
+            enclave.memory.read_into(registers.rip, &mut code[..len]);
+            if code.starts_with(&ENCLU) {
+                Step::Enclu
+            } else {
+                Step::Raise(if is_forbidden(&code) {
+                    Exception::UD
+                } else {
+                    trap
+                })
+            }
+        }
+        _ => Step::Raise(trap),
+    }
+}
+
+/// Whether an instruction that raised #GP on the real processor is a #UD in an enclave.
+fn is_forbidden(code: &[u8]) -> bool {
+    match code {
+        // Operand-size, repeat and REX prefixes.
+        [0x66 | 0xf2 | 0xf3 | 0x40..=0x4f, rest @ ..] => is_forbidden(rest),
+        // CPUID, RDPMC, SYSENTER and GETSEC.
+        [0x0f, 0xa2 | 0x33 | 0x34 | 0x37, ..] => true,
+        // Port I/O, segment loads, far returns, INT n and IRET.
+        [
+            0x6c..=0x6f | 0xe4..=0xe7 | 0xec..=0xef | 0x8e | 0xca | 0xcb | 0xcd | 0xcf,
+            ..,
+        ] => true,
+        _ => false,
+    }
+}
+
+fn check_entry(cpu: &Cpu) -> Result<(), Exception> {
+    require(matches!(cpu.registers.leaf(), leaf::EENTER | leaf::ERESUME))?;
+    require(cpu.registers.rbx.is_multiple_of(PAGE))
+}
+
+fn enclu(cpu: &mut Cpu, enclave: &Arc<Enclave>, meter: &mut Meter) -> Result<(), Exception> {
+    if cpu.visit.is_none() {
+        check_entry(cpu)?;
+        return transitions::enter(cpu, enclave, meter);
+    }
+    let run_leaf = match cpu.registers.leaf() {
+        leaf::EACCEPT => leaves::eaccept,
+        leaf::EACCEPTCOPY => leaves::eacceptcopy,
+        leaf::EMODPE => leaves::emodpe,
+        leaf::EEXIT => {
+            require(is_canonical(cpu.registers.rbx))?;
+            // An interrupt that is owed comes first, and the instruction then runs again.
+            if let Some(visit) = cpu.visit.take_if(|_| cpu.mailbox.try_stop_running()) {
+                meter.count_exit(Cause::Eexit);
+                transitions::eexit(cpu, visit, meter);
+            }
+            return Ok(());
+        }
+        _ => return Err(Exception::GP),
+    };
+    meter.purpose = Purpose::Memory;
+    run_leaf(cpu, enclave, meter)?;
+    cpu.registers.rip += ENCLU.len();
+    cpu.registers.rflags &= !rflags::RF;
+    Ok(())
+}
+
+fn take_interrupt(cpu: &mut Cpu, interrupt: Interrupt, meter: &mut Meter) -> Step {
+    meter.purpose = match interrupt {
+        Interrupt::Ipi => Purpose::Memory,
+        Interrupt::HostSignal => {
+            meter.count_exit(Cause::Signal);
+            Purpose::Other
+        }
+    };
+    match cpu.visit.take() {
+        Some(visit) => {
+            transitions::aex(cpu, visit, None, meter);
+            retry(cpu)
+        }
+        None => Step::Continue,
+    }
+}
+
+/// Takes an exception through the AEX, if the thread is inside, and then through the kernel.
+fn raise(cpu: &mut Cpu, enclave: &Enclave, mut exception: Exception, meter: &mut Meter) -> Step {
+    let is_page_fault = exception.vector == vector::PF;
+    meter.purpose = if is_page_fault {
+        Purpose::Memory
+    } else {
+        Purpose::Other
+    };
+    cpu.mailbox.stop_running();
+    let visit: Option<Visit> = cpu.visit.take();
+    let was_inside = visit.is_some();
+    if let Some(visit) = visit {
+        transitions::aex(cpu, visit, Some(exception), meter);
+        exception.address = page_of(exception.address);
+    }
+
+    meter.spend(Event::KernelFault);
+    let access = Access::from_error_code(exception.code);
+    let repaired = is_page_fault
+        && exception.code & pf::PRESENT == 0
+        && fault::handle(enclave, exception.address, access, meter) == Outcome::Added;
+    if was_inside {
+        meter.count_exit(match exception.vector {
+            _ if repaired => Cause::Eaug,
+            vector::PF => Cause::PageFault,
+            vector::UD => Cause::InvalidOpcode,
+            _ => Cause::OtherException,
+        });
+    }
+    if repaired {
+        return retry(cpu);
+    }
+    report(cpu, exception);
+    Step::Continue
+}
+
+/// Returns to the host at RIP, unless that is the vDSO's ENCLU, which would only come back here.
+fn retry(cpu: &Cpu) -> Step {
+    if cpu.registers.rip == stubs::vdso_enclu() {
+        Step::Enclu
+    } else {
+        Step::Continue
+    }
+}
+
+/// Hands the host an exception, through the vDSO if it happened there and else as a signal.
+fn report(cpu: &mut Cpu, exception: Exception) {
+    let registers = &mut cpu.registers;
+    if registers.rip == stubs::vdso_enclu() && !exception.is_trap() {
+        registers.rdi = exception.vector.into();
+        registers.rsi = exception.code.into();
+        registers.rdx = exception.address;
+        registers.rip = stubs::vdso_exception();
+    } else {
+        cpu.signal_due = Some((exception, registers.rip));
+        registers.rip = stubs::raise_signal();
+    }
+}

@@ -1,0 +1,164 @@
+//! What the machine has counted.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::arch::PAGE;
+use crate::costs::{EVENTS, Event, Kind};
+use crate::{Role, cpu};
+
+/// A snapshot of one enclave's counters.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Stats {
+    /// AEXs and EEXITs on [`Role::App`] threads.
+    pub app_exits: u64,
+    /// AEXs and EEXITs on all other threads.
+    pub background_exits: u64,
+    /// `app_exits` by cause.
+    pub app_exits_by_cause: BTreeMap<&'static str, u64>,
+    /// `background_exits` by cause.
+    pub background_exits_by_cause: BTreeMap<&'static str, u64>,
+    /// Leaves that ran without faulting, and `aex`, by lower-case name.
+    pub leaves: BTreeMap<&'static str, u64>,
+    /// EAUGs caused by a host read on a [`Role::Worker`] thread.
+    pub worker_pages: u64,
+    /// All valid pages, pending ones and the SECS included.
+    pub epc_bytes: u64,
+    /// The highest that `epc_bytes` has been.
+    pub epc_peak_bytes: u64,
+    /// The modelled cost of memory events on App threads.
+    pub app_stall_seconds: f64,
+    /// Real time that App threads waited for the driver's mutex. It is in neither the stall nor
+    /// the overhead.
+    pub app_driver_wait_seconds: f64,
+    /// Real time that the emulator took on App threads beyond the modelled costs.
+    pub emulator_overhead_seconds: f64,
+    /// Faults that only restored a host protection. The enclave does not see them.
+    pub silent_refaults: u64,
+    /// Whether `cpuid` raises #UD inside the enclave; that takes CPUID faulting.
+    pub cpuid_traps: bool,
+}
+
+/// Why a thread left the enclave.
+#[derive(Clone, Copy, Debug)]
+pub enum Cause {
+    Eexit,
+    /// A page fault that the kernel repaired with EAUG.
+    Eaug,
+    PageFault,
+    InvalidOpcode,
+    OtherException,
+    Etrack,
+    Shootdown,
+    Signal,
+}
+
+/// Indexed by [`Cause`].
+const CAUSES: [&str; 8] = [
+    "eexit",
+    "eaug_fault",
+    "page_fault",
+    "invalid_opcode",
+    "other_exception",
+    "etrack",
+    "shootdown",
+    "signal",
+];
+
+#[derive(Default)]
+pub struct Count(AtomicU64);
+
+impl Count {
+    pub fn add(&self, amount: u64) {
+        self.0.fetch_add(amount, Relaxed);
+    }
+
+    fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+#[derive(Default)]
+pub struct Time(Count);
+
+impl Time {
+    pub fn add(&self, time: Duration) {
+        self.0
+            .add(u64::try_from(time.as_nanos()).unwrap_or(u64::MAX));
+    }
+
+    fn seconds(&self) -> f64 {
+        Duration::from_nanos(self.0.get()).as_secs_f64()
+    }
+}
+
+#[derive(Default)]
+pub struct Counters {
+    events: [Count; EVENTS.len()],
+    app_exits: [Count; CAUSES.len()],
+    background_exits: [Count; CAUSES.len()],
+    epc_pages: AtomicU64,
+    epc_peak_pages: AtomicU64,
+    pub worker_pages: Count,
+    pub silent_refaults: Count,
+    pub stall: Time,
+    pub driver_wait: Time,
+    pub overhead: Time,
+}
+
+impl Counters {
+    pub fn event(&self, event: Event, times: u32) {
+        self.events[event as usize].add(times.into());
+    }
+
+    pub fn exit(&self, role: Role, cause: Cause) {
+        let exits = if role == Role::App {
+            &self.app_exits
+        } else {
+            &self.background_exits
+        };
+        exits[cause as usize].add(1);
+    }
+
+    pub fn page_added(&self) {
+        self.epc_peak_pages
+            .fetch_max(self.epc_pages.fetch_add(1, Relaxed) + 1, Relaxed);
+    }
+
+    pub fn page_removed(&self) {
+        self.epc_pages.fetch_sub(1, Relaxed);
+    }
+
+    pub fn snapshot(&self) -> Stats {
+        let by_cause = |exits: &[Count]| -> BTreeMap<_, _> {
+            CAUSES
+                .into_iter()
+                .zip(exits.iter().map(Count::get))
+                .collect()
+        };
+        let app_exits_by_cause = by_cause(&self.app_exits);
+        let background_exits_by_cause = by_cause(&self.background_exits);
+        Stats {
+            app_exits: app_exits_by_cause.values().sum(),
+            background_exits: background_exits_by_cause.values().sum(),
+            app_exits_by_cause,
+            background_exits_by_cause,
+            leaves: (EVENTS.iter().zip(&self.events))
+                .filter(|((_, kind), _)| *kind == Kind::Processor)
+                .map(|((name, _), count)| (*name, count.get()))
+                .collect(),
+            worker_pages: self.worker_pages.get(),
+            epc_bytes: self.epc_pages.load(Relaxed) * PAGE as u64,
+            epc_peak_bytes: self.epc_peak_pages.load(Relaxed) * PAGE as u64,
+            app_stall_seconds: self.stall.seconds(),
+            app_driver_wait_seconds: self.driver_wait.seconds(),
+            emulator_overhead_seconds: self.overhead.seconds(),
+            silent_refaults: self.silent_refaults.get(),
+            cpuid_traps: cpu::cpuid_traps(),
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! The host's system calls.
+//!
+//! The kernel checks every address given here, so a bad one is an error. The functions that can
+//! damage memory at a good address are `unsafe`.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::ops::Range;
+use std::os::fd::RawFd;
+use std::ptr;
+
+pub fn errno(number: i32) -> io::Error {
+    io::Error::from_raw_os_error(number)
+}
+
+pub fn check(result: impl Into<i64>) -> io::Result<()> {
+    if result.into() == -1 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(())
+    }
+}
+
+pub fn pointer(address: usize) -> *mut libc::c_void {
+    ptr::with_exposed_provenance_mut(address)
+}
+
+/// # Safety
+/// With `MAP_FIXED`, nothing may rely on what the range holds.
+pub unsafe fn mmap(
+    address: usize,
+    len: usize,
+    prot: i32,
+    flags: i32,
+    file: Option<(RawFd, usize)>,
+) -> io::Result<usize> {
+    let (fd, offset) = file.unwrap_or((-1, 0));
+    let offset = offset as libc::off_t;
+    // SAFETY: only a fixed mapping replaces memory, and the caller has given that up.
+    let mapped = unsafe { libc::mmap(pointer(address), len, prot, flags, fd, offset) };
+    if mapped == libc::MAP_FAILED {
+        return Err(io::Error::last_os_error());
+    }
+    Ok(mapped.expose_provenance())
+}
+
+/// # Safety
+/// Nothing may use the range again.
+pub unsafe fn munmap(address: usize, len: usize) -> io::Result<()> {
+    // SAFETY: the caller has given the range up.
+    check(unsafe { libc::munmap(pointer(address), len) })
+}
+
+/// Readable and writable memory at an address of the kernel's choice, unmapped on drop.
+pub struct Region(pub Range<usize>);
+
+impl Region {
+    /// Maps the start of `file`, or anonymous memory.
+    pub fn new(len: usize, file: Option<RawFd>) -> io::Result<Self> {
+        let flags = match file {
+            Some(_) => libc::MAP_SHARED,
+            None => libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE,
+        };
+        let prot = libc::PROT_READ | libc::PROT_WRITE;
+        // SAFETY: the mapping is not fixed.
+        let start = unsafe { mmap(0, len, prot, flags, file.map(|fd| (fd, 0))) }?;
+        Ok(Self(start..start + len))
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        // SAFETY: the region owns the range. Should this fail, the range is merely leaked.
+        let _ = unsafe { munmap(self.0.start, self.0.len()) };
+    }
+}
+
+/// Gives advice that changes no content. It is only ever a hint, so failure is ignored.
+fn advise(range: &Range<usize>, advice: i32) {
+    // SAFETY: the two callers below give advice that leaves the memory's content alone.
+    unsafe { libc::madvise(pointer(range.start), range.len(), advice) };
+}
+
+/// Fills the page tables for `range`, so that its first access takes no fault.
+pub fn populate(range: &Range<usize>) {
+    advise(range, libc::MADV_POPULATE_READ);
+}
+
+/// Keeps `range` out of core dumps, which would otherwise walk a terabyte of holes.
+pub fn exclude_from_dumps(range: &Range<usize>) {
+    advise(range, libc::MADV_DONTDUMP);
+}
+
+/// Copies from the process's memory, as far as it is readable, and returns how far that is.
+pub fn read_some(address: usize, buffer: &mut [u8]) -> usize {
+    let local = libc::iovec {
+        iov_base: buffer.as_mut_ptr().cast(),
+        iov_len: buffer.len(),
+    };
+    let remote = libc::iovec {
+        iov_base: pointer(address),
+        iov_len: buffer.len(),
+    };
+    // SAFETY: the kernel writes only to `buffer`.
+    let copied = unsafe { libc::process_vm_readv(libc::getpid(), &local, 1, &remote, 1, 0) };
+    usize::try_from(copied).unwrap_or(0)
+}
+
+/// The kernel's `copy_from_user`.
+pub fn copy_from_user<const N: usize>(address: usize) -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    if read_some(address, &mut bytes) == N {
+        Ok(bytes)
+    } else {
+        Err(errno(libc::EFAULT))
+    }
+}
+
+/// The kernel's `copy_to_user`.
+///
+/// # Safety
+/// If the destination is writable, it must be the caller's to write.
+pub unsafe fn copy_to_user(address: usize, bytes: &[u8]) -> io::Result<()> {
+    let local = libc::iovec {
+        iov_base: bytes.as_ptr().cast_mut().cast(),
+        iov_len: bytes.len(),
+    };
+    let remote = libc::iovec {
+        iov_base: pointer(address),
+        iov_len: bytes.len(),
+    };
+    // SAFETY: the kernel only reads `bytes`, and the caller vouches for the destination.
+    let copied = unsafe { libc::process_vm_writev(libc::getpid(), &local, 1, &remote, 1, 0) };
+    if usize::try_from(copied) == Ok(bytes.len()) {
+        Ok(())
+    } else {
+        Err(errno(libc::EFAULT))
+    }
+}
+
+pub fn read_implies_exec() -> bool {
+    // SAFETY: this argument only queries.
+    unsafe { libc::personality(0xffff_ffff) & libc::READ_IMPLIES_EXEC != 0 }
+}
+
+pub fn thread_id() -> i32 {
+    // SAFETY: the call has no effect.
+    unsafe { libc::gettid() }
+}
+
+pub fn signal_thread(thread: i32, signal: i32) -> io::Result<()> {
+    // SAFETY: the call touches no memory.
+    check(unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), thread, signal) })
+}
+
+/// Unblocks `signals` on this thread, which takes any that are pending before it returns.
+pub fn unblock(signals: &[i32]) {
+    // SAFETY: zero bytes are an empty set, and the calls write to nothing but that set.
+    unsafe {
+        let mut set = std::mem::zeroed();
+        for &signal in signals {
+            libc::sigaddset(&mut set, signal);
+        }
+        libc::pthread_sigmask(libc::SIG_UNBLOCK, &set, ptr::null_mut());
+    }
+}
