@@ -1,26 +1,286 @@
-//! Host files and the standard streams.
+//! The host's side of file calls: mounted directories and the standard streams.
+//!
+//! A handle starts as an `O_PATH` descriptor, which pins a file without opening it. Calls that
+//! such a descriptor cannot serve go through its link in `/proc/self/fd`, which leads to the same
+//! file whatever has happened to its names.
 
+mod attributes;
+mod names;
+mod streams;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
 use std::io;
-use std::path::Path;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use bellows_abi::config::Mount;
-use bellows_abi::file_call::FileCall;
+use bellows_abi::config::{Mount, MountKind};
+use bellows_abi::file_call::{Access, Allocation, FileCall, Handle, Seek};
+use parking_lot::Mutex;
+use rustix::fs::{self, FallocateFlags, FileType, Mode, OFlags, SeekFrom};
+use rustix::io::{Errno, ReadWriteFlags, retry_on_intr};
+use zerocopy::IntoBytes;
 
-/// The host's side of every [`FileCall`].
-pub struct Files;
-
-/// Why a mount cannot be served.
+/// A mount's source cannot be opened.
 #[derive(Debug, thiserror::Error)]
-pub enum FilesError {}
+#[error(
+    "cannot open {} to mount it at {target}: {cause}; create that directory or change `mount` in Occlum.json",
+    path.display()
+)]
+pub struct FilesError {
+    path: PathBuf,
+    target: String,
+    cause: io::Error,
+}
+
+/// What the host holds open for an enclave.
+#[derive(Debug)]
+pub struct Files {
+    /// The source of each mount that has one.
+    roots: Vec<Option<Arc<OwnedFd>>>,
+    handles: Mutex<HashMap<Handle, Arc<OwnedFd>>>,
+}
 
 impl Files {
-    /// Opens the host directories that `mounts` name.
-    pub fn new(_instance: &Path, _mounts: &[Mount]) -> Result<Files, FilesError> {
-        Ok(Files)
+    /// Opens the sources of `mounts`, which may be relative to `instance`, and takes copies of
+    /// this process's standard streams.
+    pub fn new(instance: &Path, mounts: &[Mount]) -> Result<Self, FilesError> {
+        let streams = [
+            io::stdin().as_fd(),
+            io::stdout().as_fd(),
+            io::stderr().as_fd(),
+        ]
+        .map(|stream| stream.try_clone_to_owned().ok().map(Arc::new));
+        let handles = (0..)
+            .zip(streams)
+            .filter_map(|(handle, fd)| Some((handle, fd?)))
+            .collect();
+        let roots = mounts
+            .iter()
+            .map(|mount| open_source(instance, mount))
+            .collect::<Result<_, _>>()?;
+        Ok(Self {
+            roots,
+            handles: Mutex::new(handles),
+        })
     }
 
-    /// Serves one call.
-    pub fn serve(&self, _call: FileCall, _data: &mut [u8]) -> io::Result<u64> {
-        Err(io::Error::from_raw_os_error(libc::ENOSYS))
+    /// Serves a call, whose input and output are at the start of `data`. It may block, and holds
+    /// no lock while it does.
+    pub fn serve(&self, call: FileCall, data: &mut [u8]) -> io::Result<u64> {
+        Ok(retry_on_intr(|| self.attempt(call, data))?)
     }
+
+    fn attempt(&self, call: FileCall, data: &mut [u8]) -> Result<u64, Errno> {
+        match call {
+            FileCall::Root { mount, new } => {
+                let root = self.roots.get(mount).cloned().flatten();
+                self.hold(new, root.ok_or(Errno::INVAL)?, data)?;
+            }
+            FileCall::Lookup {
+                directory,
+                new,
+                len,
+            } => {
+                let fd = names::lookup(&*self.get(directory)?, part(data, len)?)?;
+                self.hold(new, fd.into(), data)?;
+            }
+            FileCall::Create {
+                directory,
+                new,
+                kind,
+                mode,
+                len,
+            } => {
+                let fd = names::create(&*self.get(directory)?, kind, mode, part(data, len)?)?;
+                self.hold(new, fd.into(), data)?;
+            }
+            FileCall::Open { handle, access } => {
+                let fd = reopen(&*self.get(handle)?, access)?;
+                self.handles.lock().insert(handle, fd.into());
+            }
+            FileCall::Close(handle) => {
+                let fd = self.handles.lock().remove(&handle);
+                fd.ok_or(Errno::BADF)?;
+            }
+            FileCall::Status(handle) => {
+                give(data, attributes::status(&*self.get(handle)?)?.as_bytes())?
+            }
+            FileCall::Usage(handle) => {
+                give(data, attributes::usage(&*self.get(handle)?)?.as_bytes())?
+            }
+            FileCall::Change { handle, change } => attributes::change(&*self.get(handle)?, change)?,
+            FileCall::ReadLink(handle) => {
+                return fs::readlinkat_raw(self.get(handle)?, c"", data).map(count);
+            }
+            FileCall::List { directory, cursor } => {
+                return names::list(&*self.get(directory)?, cursor, data).map(count);
+            }
+            FileCall::Link {
+                handle,
+                directory,
+                len,
+            } => names::link(
+                &*self.get(handle)?,
+                &*self.get(directory)?,
+                part(data, len)?,
+            )?,
+            FileCall::Remove {
+                directory,
+                removal,
+                len,
+            } => names::remove(&*self.get(directory)?, removal, part(data, len)?)?,
+            FileCall::Rename {
+                from,
+                to,
+                mode,
+                len,
+            } => names::rename(&*self.get(from)?, &*self.get(to)?, mode, part(data, len)?)?,
+            FileCall::Read {
+                handle,
+                offset,
+                len,
+            } => {
+                let (fd, into) = (self.get(handle)?, part(data, len)?);
+                return match offset {
+                    Some(offset) => rustix::io::pread(fd, into, offset),
+                    None => rustix::io::read(fd, into),
+                }
+                .map(count);
+            }
+            FileCall::Write {
+                handle,
+                offset,
+                len,
+            } => {
+                let (fd, bytes) = (self.get(handle)?, part(data, len)?);
+                return match offset {
+                    Some(offset) => rustix::io::pwrite(fd, bytes, offset),
+                    None => rustix::io::write(fd, bytes),
+                }
+                .map(count);
+            }
+            FileCall::Append { handle, len } => {
+                const AT_POSITION: u64 = u64::MAX;
+                let bytes = [io::IoSlice::new(part(data, len)?)];
+                return rustix::io::pwritev2(
+                    self.get(handle)?,
+                    &bytes,
+                    AT_POSITION,
+                    ReadWriteFlags::APPEND,
+                )
+                .map(count);
+            }
+            FileCall::Seek { handle, to } => return fs::seek(self.get(handle)?, seek_from(to)),
+            FileCall::Resize { handle, size } => fs::ftruncate(self.get(handle)?, size)?,
+            FileCall::Allocate {
+                handle,
+                mode,
+                offset,
+                len,
+            } => fs::fallocate(self.get(handle)?, allocation_flags(mode), offset, len)?,
+            FileCall::Sync(handle) => sync(&*self.get(handle)?)?,
+            FileCall::Flags(handle) => {
+                return Ok(fs::fcntl_getfl(self.get(handle)?)?.bits().into());
+            }
+            FileCall::SetFlags { handle, flags } => streams::set_flags(&*self.get(handle)?, flags)?,
+            FileCall::Control { handle, request } => {
+                streams::control(&*self.get(handle)?, request, data)?
+            }
+            FileCall::Poll { count, timeout_ns } => streams::poll(self, count, timeout_ns, data)?,
+        }
+        Ok(0)
+    }
+
+    fn get(&self, handle: Handle) -> Result<Arc<OwnedFd>, Errno> {
+        self.handles.lock().get(&handle).cloned().ok_or(Errno::BADF)
+    }
+
+    /// Keeps `fd` as `handle`, and gives its status.
+    fn hold(&self, handle: Handle, fd: Arc<OwnedFd>, data: &mut [u8]) -> Result<(), Errno> {
+        give(data, attributes::status(&fd)?.as_bytes())?;
+        self.handles.lock().insert(handle, fd);
+        Ok(())
+    }
+}
+
+fn open_source(instance: &Path, mount: &Mount) -> Result<Option<Arc<OwnedFd>>, FilesError> {
+    let MountKind::Host { source } = &mount.kind else {
+        return Ok(None);
+    };
+    let path = instance.join(source);
+    match fs::open(
+        &path,
+        OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC,
+        Mode::empty(),
+    ) {
+        Ok(fd) => Ok(Some(fd.into())),
+        Err(cause) => Err(FilesError {
+            path,
+            target: mount.target.clone(),
+            cause: cause.into(),
+        }),
+    }
+}
+
+/// A path that leads to the very file that `fd` holds, even if that is a link.
+fn pinned_path(fd: &OwnedFd) -> String {
+    format!("/proc/self/fd/{}", fd.as_raw_fd())
+}
+
+fn file_type(fd: &OwnedFd) -> Result<FileType, Errno> {
+    Ok(FileType::from_raw_mode(fs::fstat(fd)?.st_mode))
+}
+
+fn reopen(fd: &OwnedFd, access: Access) -> Result<OwnedFd, Errno> {
+    if file_type(fd)? != FileType::RegularFile {
+        return Err(Errno::ACCESS);
+    }
+    let flags = match access {
+        Access::Read => OFlags::RDONLY,
+        Access::Write => OFlags::WRONLY,
+        Access::Both => OFlags::RDWR,
+    };
+    fs::open(pinned_path(fd), flags | OFlags::CLOEXEC, Mode::empty())
+}
+
+fn sync(fd: &OwnedFd) -> Result<(), Errno> {
+    match file_type(fd)? {
+        FileType::Directory => fs::fsync(names::open_directory(fd)?),
+        _ => fs::fsync(fd),
+    }
+}
+
+/// A negative offset reaches the kernel as it came, to be refused there.
+fn seek_from(to: Seek) -> SeekFrom {
+    match to {
+        Seek::Start(offset) => SeekFrom::Start(offset.cast_unsigned()),
+        Seek::Current(offset) => SeekFrom::Current(offset),
+        Seek::End(offset) => SeekFrom::End(offset),
+        Seek::Data(offset) => SeekFrom::Data(offset.cast_unsigned()),
+        Seek::Hole(offset) => SeekFrom::Hole(offset.cast_unsigned()),
+    }
+}
+
+fn allocation_flags(mode: Allocation) -> FallocateFlags {
+    match mode {
+        Allocation::Extend => FallocateFlags::empty(),
+        Allocation::KeepSize => FallocateFlags::KEEP_SIZE,
+        Allocation::PunchHole => FallocateFlags::KEEP_SIZE | FallocateFlags::PUNCH_HOLE,
+    }
+}
+
+fn part(data: &mut [u8], len: usize) -> Result<&mut [u8], Errno> {
+    data.get_mut(..len).ok_or(Errno::INVAL)
+}
+
+fn give(data: &mut [u8], output: &[u8]) -> Result<(), Errno> {
+    part(data, output.len())?.copy_from_slice(output);
+    Ok(())
+}
+
+fn count(len: usize) -> u64 {
+    len as u64
 }

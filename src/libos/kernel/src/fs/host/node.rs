@@ -1,0 +1,262 @@
+//! A file in a host directory.
+
+use alloc::collections::BTreeMap;
+use alloc::sync::{Arc, Weak};
+use core::ops::Range;
+
+use bellows_abi::file_call::{Access, Allocation, Change, FileCall, Seek, Status, Usage};
+use bellows_abi::patch::PatchTable;
+use bellows_rt::{Mutex, violation};
+use linux_raw_sys::general::{
+    S_IFBLK, S_IFCHR, S_IFDIR, S_IFIFO, S_IFLNK, S_IFMT, S_IFREG, S_IFSOCK,
+};
+
+use super::held::{self, Held};
+use crate::errno::{Result, error};
+use crate::fs::inode::{
+    Directory, Extent, Inode, Kind, Link, MAX_FILE_SIZE, MAX_PATH_LEN, NOT_A_DIRECTORY, NOT_A_LINK,
+    Object, Place, Regular,
+};
+use crate::fs::{at_most, zeroed};
+use crate::mm::{Content, Views};
+
+/// The files in use. No node may be dropped while this is locked.
+static NODES: Mutex<BTreeMap<Identity, Weak<HostNode>>> = Mutex::new(BTreeMap::new());
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Identity {
+    device: u64,
+    inode: u64,
+    format: u32,
+    /// The mount of a directory, which has a place in each. Other files are shared by all.
+    pub mount: Option<usize>,
+}
+
+pub struct HostNode {
+    pub held: Held,
+    pub identity: Identity,
+    pub place: Place,
+    /// What the handle is good for. It is also held while a call moves the handle's position.
+    access: Mutex<Option<Access>>,
+    views: Views,
+}
+
+impl HostNode {
+    /// The node of the file that `held` stands for, which is the one in use if there is one.
+    pub fn intern(held: Held, status: &Status, mount: usize, access: Option<Access>) -> Arc<Self> {
+        let format = status.mode & S_IFMT;
+        if !is_format(format) {
+            violation(format_args!("the host gave a file of no known type"));
+        }
+        let mount = (format == S_IFDIR).then_some(mount);
+        let identity = Identity {
+            device: status.device,
+            inode: status.inode,
+            format,
+            mount,
+        };
+        let mut nodes = NODES.lock();
+        nodes
+            .get(&identity)
+            .and_then(Weak::upgrade)
+            .unwrap_or_else(|| {
+                let node = Arc::new(Self {
+                    held,
+                    identity,
+                    place: Place::nowhere(),
+                    access: Mutex::new(access),
+                    views: Views::default(),
+                });
+                nodes.insert(identity, Arc::downgrade(&node));
+                node
+            })
+    }
+
+    fn widen_access(&self, wanted: Access) -> Result<()> {
+        let mut current = self.access.lock();
+        let access = if current.is_none_or(|current| current == wanted) {
+            wanted
+        } else {
+            Access::Both
+        };
+        if *current != Some(access) {
+            held::call(
+                FileCall::Open {
+                    handle: self.held.0,
+                    access,
+                },
+                &[],
+            )?;
+            *current = Some(access);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for HostNode {
+    fn drop(&mut self) {
+        let mut nodes = NODES.lock();
+        if nodes
+            .get(&self.identity)
+            .is_some_and(|node| node.strong_count() == 0)
+        {
+            nodes.remove(&self.identity);
+        }
+    }
+}
+
+pub fn is_format(format: u32) -> bool {
+    matches!(
+        format,
+        S_IFREG | S_IFDIR | S_IFLNK | S_IFCHR | S_IFBLK | S_IFIFO | S_IFSOCK
+    )
+}
+
+impl Inode for HostNode {
+    fn kind(&self) -> Kind {
+        Kind::of(self.identity.format)
+    }
+
+    fn status(&self) -> Result<Status> {
+        let status = self.held.status()?;
+        if status.mode & S_IFMT != self.identity.format {
+            violation(format_args!("an open host file changed its type"));
+        }
+        Ok(status)
+    }
+
+    fn usage(&self) -> Result<Usage> {
+        self.held.usage()
+    }
+
+    fn change(&self, change: Change) -> Result<()> {
+        self.held.change(change)
+    }
+
+    fn open(self: Arc<Self>, access: Access) -> Result<Object> {
+        match self.kind() {
+            Kind::Directory => Ok(Object::Directory(self)),
+            Kind::Regular => self.widen_access(access).map(|()| Object::Regular(self)),
+            Kind::Symlink | Kind::Special => Err(error!(
+                EACCES,
+                "the host's devices, pipes and sockets cannot be opened"
+            )),
+        }
+    }
+
+    fn is_on_host(&self) -> bool {
+        true
+    }
+
+    fn link(&self) -> Result<Link> {
+        if self.kind() != Kind::Symlink {
+            return Err(NOT_A_LINK);
+        }
+        let mut target = zeroed(MAX_PATH_LEN)?;
+        let len = held::fetch(FileCall::ReadLink(self.held.0), &mut target)?;
+        target.truncate(len);
+        if target.contains(&0) {
+            violation(format_args!("the host gave a link with a zero byte in it"));
+        }
+        Ok(Link::Path(target))
+    }
+
+    fn as_directory(self: Arc<Self>) -> Result<Arc<dyn Directory>> {
+        match self.kind() {
+            Kind::Directory => Ok(self),
+            _ => Err(NOT_A_DIRECTORY),
+        }
+    }
+}
+
+/// Repeats `step`, which takes an offset and what is left of the buffer, until `len` bytes have moved or no
+/// more will.
+fn repeat(
+    offset: u64,
+    len: usize,
+    mut step: impl FnMut(u64, Range<usize>) -> Result<usize>,
+) -> Result<usize> {
+    let len = at_most(MAX_FILE_SIZE.saturating_sub(offset), len);
+    let mut done = 0;
+    while done < len {
+        match step(offset + done as u64, done..len)? {
+            0 => break,
+            moved => done += moved,
+        }
+    }
+    Ok(done)
+}
+
+impl Content for HostNode {
+    fn size(&self) -> Result<u64> {
+        Ok(self.status()?.size)
+    }
+
+    fn read_at(&self, offset: u64, into: &mut [u8]) -> Result<usize> {
+        repeat(offset, into.len(), |at, part| {
+            self.held.read(Some(at), &mut into[part])
+        })
+    }
+
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<usize> {
+        repeat(offset, bytes.len(), |at, part| {
+            match self.held.write(Some(at), &bytes[part]) {
+                Err(_) if at > offset => Ok(0),
+                result => result,
+            }
+        })
+    }
+
+    fn sync(&self) -> Result<()> {
+        self.held.sync()
+    }
+
+    fn patches(&self) -> Result<Option<Arc<PatchTable>>> {
+        Ok(None)
+    }
+
+    fn views(&self) -> &Views {
+        &self.views
+    }
+}
+
+impl Regular for HostNode {
+    fn append(&self, bytes: &[u8]) -> Result<Range<u64>> {
+        let _position = self.access.lock();
+        let written = self.held.append(bytes)?;
+        let end = self.held.seek(Seek::Current(0))?;
+        match end.checked_sub(written as u64) {
+            Some(start) => Ok(start..end),
+            None => violation(format_args!("an append of {written} bytes ended at {end}")),
+        }
+    }
+
+    fn resize(&self, size: u64) -> Result<()> {
+        self.held.resize(size)
+    }
+
+    fn allocate(&self, mode: Allocation, range: Range<u64>) -> Result<()> {
+        let (offset, len) = (range.start, range.end - range.start);
+        held::call(
+            FileCall::Allocate {
+                handle: self.held.0,
+                mode,
+                offset,
+                len,
+            },
+            &[],
+        )
+    }
+
+    fn find(&self, extent: Extent, from: u64) -> Result<u64> {
+        let _position = self.access.lock();
+        let found = self.held.seek(match extent {
+            Extent::Data => Seek::Data(from.cast_signed()),
+            Extent::Hole => Seek::Hole(from.cast_signed()),
+        })?;
+        if found < from {
+            violation(format_args!("a search from {from} ended at {found}"));
+        }
+        Ok(found)
+    }
+}

@@ -1,0 +1,254 @@
+//! What a file system provides.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::any::Any;
+use core::iter;
+use core::ops::Range;
+
+use bellows_abi::file_call::{
+    Access, Allocation, Change, Handle, NewKind, Removal, RenameMode, Seek, Status, Usage,
+};
+use bellows_rt::Mutex;
+use linux_raw_sys::general::{S_IFDIR, S_IFLNK, S_IFMT, S_IFREG};
+
+use super::listing::Listing;
+use crate::errno::{Error, Result, error};
+use crate::mm::{Content, Mappable};
+
+pub const MAX_NAME_LEN: usize = 255;
+/// Without the final zero byte.
+pub const MAX_PATH_LEN: usize = 4095;
+pub const MAX_FILE_SIZE: u64 = i64::MAX.cast_unsigned();
+pub const PERMISSIONS: u32 = 0o7777;
+pub const ANY_EXECUTE: u32 = 0o111;
+
+pub const NOT_A_DIRECTORY: Error = error!(ENOTDIR, "not a directory");
+pub const IS_A_DIRECTORY: Error = error!(EISDIR, "a directory");
+pub const NO_SUCH_FILE: Error = error!(ENOENT, "no such file");
+pub const NAME_TAKEN: Error = error!(EEXIST, "the name is taken");
+pub const OTHER_MOUNT: Error = error!(EXDEV, "the files are on different mounts");
+pub const NOT_A_LINK: Error = error!(EINVAL, "not a symbolic link");
+pub const NO_SUCH_CONTROL: Error = error!(ENOTTY, "the file has no such ioctl");
+
+/// A file. While it is in use, there is only one for that file.
+pub type Node = Arc<dyn Inode>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Regular,
+    Directory,
+    Symlink,
+    Special,
+}
+
+impl Kind {
+    pub fn of(mode: u32) -> Self {
+        match mode & S_IFMT {
+            S_IFREG => Self::Regular,
+            S_IFDIR => Self::Directory,
+            S_IFLNK => Self::Symlink,
+            _ => Self::Special,
+        }
+    }
+}
+
+/// Where a symbolic link leads.
+#[derive(Clone)]
+pub enum Link {
+    Path(Vec<u8>),
+    /// To the program of the process that follows it.
+    Executable,
+    /// To what the process that follows it has open as this descriptor.
+    Descriptor(i32),
+}
+
+/// A file to create.
+#[derive(Clone, Copy)]
+pub struct New<'a> {
+    pub kind: NewKind,
+    pub mode: u32,
+    /// Empty unless it is a link.
+    pub target: &'a [u8],
+}
+
+impl New<'_> {
+    pub fn of(kind: NewKind, mode: u32) -> Self {
+        Self {
+            kind,
+            mode,
+            target: b"",
+        }
+    }
+}
+
+/// A file of any kind. Every name given to it is one component other than `.` and `..`.
+pub trait Inode: Any + Send + Sync {
+    fn kind(&self) -> Kind;
+
+    fn status(&self) -> Result<Status>;
+
+    fn usage(&self) -> Result<Usage>;
+
+    fn change(&self, change: Change) -> Result<()>;
+
+    /// Opens anything but a link.
+    fn open(self: Arc<Self>, access: Access) -> Result<Object>;
+
+    /// Whether all that it says is the host's word.
+    fn is_on_host(&self) -> bool;
+
+    fn link(&self) -> Result<Link> {
+        Err(NOT_A_LINK)
+    }
+
+    fn as_directory(self: Arc<Self>) -> Result<Arc<dyn Directory>> {
+        Err(NOT_A_DIRECTORY)
+    }
+}
+
+pub trait Directory: Inode {
+    fn place(&self) -> &Place;
+
+    fn lookup(self: Arc<Self>, name: &[u8]) -> Result<Option<Node>>;
+
+    /// Adds every entry but `.` and `..`.
+    fn list(self: Arc<Self>, into: &mut Listing) -> Result<()>;
+
+    /// The name is ignored for kinds that have none.
+    fn create(self: Arc<Self>, name: &[u8], new: New<'_>) -> Result<Node>;
+
+    /// Gives one more name to a file that is not a directory.
+    fn add_link(self: Arc<Self>, name: &[u8], file: Node) -> Result<()>;
+
+    fn remove(self: Arc<Self>, name: &[u8], removal: Removal) -> Result<()>;
+
+    fn rename(
+        self: Arc<Self>,
+        name: &[u8],
+        to: Node,
+        new_name: &[u8],
+        mode: RenameMode,
+    ) -> Result<()>;
+
+    fn sync(&self) -> Result<()>;
+}
+
+/// What opening a file gives.
+pub enum Object {
+    /// Nothing but the inode, for `O_PATH`.
+    Path,
+    Directory(Arc<dyn Directory>),
+    Regular(Arc<dyn Regular>),
+    Channel(Arc<dyn Channel>),
+}
+
+/// An open regular file. Its caller keeps offsets within [`MAX_FILE_SIZE`], and tells its views.
+pub trait Regular: Content {
+    /// Writes at the end, and returns where the bytes went.
+    fn append(&self, bytes: &[u8]) -> Result<Range<u64>>;
+
+    fn resize(&self, size: u64) -> Result<()>;
+
+    fn allocate(&self, mode: Allocation, range: Range<u64>) -> Result<()>;
+
+    /// The first offset from `from` on that is in such an extent, or ENXIO.
+    fn find(&self, extent: Extent, from: u64) -> Result<u64>;
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Extent {
+    Data,
+    Hole,
+}
+
+/// An open file that keeps its own position, if it has one, such as a device or a stream.
+pub trait Channel: Send + Sync {
+    fn read(&self, offset: Option<u64>, into: &mut [u8]) -> Result<usize>;
+
+    fn write(&self, offset: Option<u64>, bytes: &[u8]) -> Result<usize>;
+
+    fn seek(&self, to: Seek) -> Result<u64>;
+
+    /// Whether a read can wait for input, so that one call must not make two.
+    fn may_block(&self) -> bool {
+        false
+    }
+
+    /// What to ask the host about in `poll`. Without it, the channel is always ready.
+    fn host_handle(&self) -> Option<Handle> {
+        None
+    }
+
+    /// Hears of new status flags, and may refuse them.
+    fn set_flags(&self, _flags: u32) -> Result<()> {
+        Ok(())
+    }
+
+    /// An `ioctl`, with the data that it takes or gives.
+    fn control(&self, _request: u32, _data: &mut [u8]) -> Result<()> {
+        Err(NO_SUCH_CONTROL)
+    }
+
+    fn sync(&self) -> Result<()> {
+        Err(error!(EINVAL, "the file cannot be synced"))
+    }
+
+    fn resize(&self, _size: u64) -> Result<()> {
+        Err(error!(EINVAL, "the file has no size"))
+    }
+
+    fn mappable(&self) -> Option<Mappable> {
+        None
+    }
+}
+
+/// A directory's parent and its name there. The root of a file system has neither, and a removed
+/// directory keeps its last. Parents never form a cycle.
+pub struct Place(Mutex<Option<ParentAndName>>);
+
+type ParentAndName = (Arc<dyn Directory>, Vec<u8>);
+
+impl Place {
+    pub fn nowhere() -> Self {
+        Self(Mutex::new(None))
+    }
+
+    pub fn set(&self, parent: Arc<dyn Directory>, name: &[u8]) {
+        let old = self.0.lock().replace((parent, name.to_vec()));
+        drop(old);
+    }
+
+    pub fn get(&self) -> Option<ParentAndName> {
+        self.0.lock().clone()
+    }
+
+    pub fn parent(&self) -> Option<Arc<dyn Directory>> {
+        self.0.lock().as_ref().map(|(parent, _)| parent.clone())
+    }
+}
+
+impl Drop for Place {
+    /// Holds each grandparent while its child goes, so that a long chain needs no deep stack.
+    fn drop(&mut self) {
+        let mut next = self.0.lock().take().map(|(parent, _)| parent);
+        while let Some(last_use) = next.filter(|parent| Arc::strong_count(parent) == 1) {
+            next = last_use.place().parent();
+        }
+    }
+}
+
+/// A directory and those above it in its file system.
+pub fn ancestry(directory: Arc<dyn Directory>) -> impl Iterator<Item = Arc<dyn Directory>> {
+    iter::successors(Some(directory), |directory| directory.place().parent())
+}
+
+pub fn same<A: ?Sized, B: ?Sized>(one: &Arc<A>, other: &Arc<B>) -> bool {
+    core::ptr::addr_eq(Arc::as_ptr(one), Arc::as_ptr(other))
+}
+
+/// `node` as a file of the file system whose inodes are `T`s.
+pub fn downcast<T: Inode>(node: Node) -> Result<Arc<T>> {
+    let any: Arc<dyn Any + Send + Sync> = node;
+    any.downcast().map_err(|_| OTHER_MOUNT)
+}

@@ -1,0 +1,242 @@
+//! What one `open` makes and its descriptors share: a file, status flags and a position.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::ops::Range;
+use core::sync::atomic::{AtomicU32, Ordering};
+
+use bellows_abi::file_call::{Allocation, Seek};
+use bellows_rt::Mutex;
+use linux_raw_sys::general::{
+    O_ACCMODE, O_APPEND, O_DIRECT, O_NOATIME, O_NONBLOCK, O_RDONLY, O_RDWR, O_WRONLY, S_IFDIR,
+};
+
+use super::descriptors::NOT_OPEN;
+use super::inode::{Extent, IS_A_DIRECTORY, MAX_FILE_SIZE, NOT_A_DIRECTORY, Node, Object, Regular};
+use super::listing::Listing;
+use super::{at_most, zeroed};
+use crate::errno::{Error, Result, ensure, error};
+use crate::mm::Mappable;
+
+const CHANGEABLE_FLAGS: u32 = O_APPEND | O_NONBLOCK | O_DIRECT | O_NOATIME;
+const BAD_OFFSET: Error = error!(EINVAL, "the offset is out of range");
+
+pub struct OpenFile {
+    pub node: Node,
+    pub object: Object,
+    flags: AtomicU32,
+    cursor: Mutex<Cursor>,
+}
+
+#[derive(Default)]
+struct Cursor {
+    position: u64,
+    listing: Option<Listing>,
+}
+
+impl OpenFile {
+    pub fn new(node: Node, object: Object, flags: u32) -> Arc<Self> {
+        let (flags, cursor) = (AtomicU32::new(flags), Mutex::new(Cursor::default()));
+        Arc::new(Self {
+            node,
+            object,
+            flags,
+            cursor,
+        })
+    }
+
+    pub fn flags(&self) -> u32 {
+        self.flags.load(Ordering::Relaxed)
+    }
+
+    /// Takes from `flags` those that `F_SETFL` can change.
+    pub fn set_flags(&self, flags: u32) -> Result<()> {
+        let flags = self.flags() & !CHANGEABLE_FLAGS | flags & CHANGEABLE_FLAGS;
+        if let Object::Channel(channel) = &self.object {
+            channel.set_flags(flags)?;
+        }
+        self.flags.store(flags, Ordering::Relaxed);
+        Ok(())
+    }
+
+    pub fn is_readable(&self) -> bool {
+        matches!(self.flags() & O_ACCMODE, O_RDONLY | O_RDWR)
+    }
+
+    pub fn is_writable(&self) -> bool {
+        matches!(self.flags() & O_ACCMODE, O_WRONLY | O_RDWR)
+    }
+
+    pub fn may_block(&self) -> bool {
+        matches!(&self.object, Object::Channel(channel) if channel.may_block())
+    }
+
+    /// Runs a transfer at `offset`, or else at the position, which then moves past it.
+    fn transfer(
+        &self,
+        offset: Option<u64>,
+        len: usize,
+        action: impl FnOnce(u64) -> Result<Range<u64>>,
+    ) -> Result<usize> {
+        let checked = |start: u64| match start.checked_add(len as u64) {
+            Some(..=MAX_FILE_SIZE) => action(start),
+            _ => Err(BAD_OFFSET),
+        };
+        let moved = if let Some(offset) = offset {
+            checked(offset)?
+        } else {
+            let mut cursor = self.cursor.lock();
+            checked(cursor.position).inspect(|moved| cursor.position = moved.end)?
+        };
+        Ok(at_most(moved.end - moved.start, len))
+    }
+
+    pub fn read(&self, offset: Option<u64>, into: &mut [u8]) -> Result<usize> {
+        match &self.object {
+            Object::Regular(file) => self.transfer(offset, into.len(), |start| {
+                file.views().before_read(start..start + into.len() as u64)?;
+                Ok(start..start + file.read_at(start, into)? as u64)
+            }),
+            Object::Channel(channel) => channel.read(offset, into),
+            Object::Directory(_) => Err(IS_A_DIRECTORY),
+            Object::Path => Err(NOT_OPEN),
+        }
+    }
+
+    /// Writes as a file with these status flags does.
+    pub fn write(&self, offset: Option<u64>, bytes: &[u8], flags: u32) -> Result<usize> {
+        match &self.object {
+            Object::Regular(_) if bytes.is_empty() => Ok(0),
+            Object::Regular(file) => self.transfer(offset, bytes.len(), |start| {
+                let written = match flags & O_APPEND {
+                    0 => start..start + file.write_at(start, bytes)? as u64,
+                    _ => file.append(bytes)?,
+                };
+                file.views().after_write(written.clone());
+                Ok(written)
+            }),
+            Object::Channel(channel) => channel.write(offset, bytes),
+            Object::Directory(_) | Object::Path => Err(NOT_OPEN),
+        }
+    }
+
+    /// The bytes of a regular file after `offset`, or else after the position.
+    pub fn remaining(&self, offset: Option<u64>) -> Result<Option<u64>> {
+        let Object::Regular(file) = &self.object else {
+            return Ok(None);
+        };
+        let start = offset.unwrap_or_else(|| self.cursor.lock().position);
+        Ok(Some(file.size()?.saturating_sub(start)))
+    }
+
+    pub fn seek(&self, to: Seek) -> Result<u64> {
+        if let Object::Channel(channel) = &self.object {
+            return channel.seek(to);
+        }
+        let find = |file: &Arc<dyn Regular>, extent, from: i64| {
+            let from = u64::try_from(from).map_err(|_| error!(ENXIO, "a negative offset"))?;
+            file.views().before_read(from..MAX_FILE_SIZE)?;
+            file.find(extent, from)
+        };
+        let mut cursor = self.cursor.lock();
+        let (base, distance) = match (to, &self.object) {
+            (Seek::Start(distance), _) => (0, distance),
+            (Seek::Current(distance), _) => (cursor.position, distance),
+            (Seek::End(distance), Object::Regular(file)) => (file.size()?, distance),
+            (Seek::Data(from), Object::Regular(file)) => (find(file, Extent::Data, from)?, 0),
+            (Seek::Hole(from), Object::Regular(file)) => (find(file, Extent::Hole, from)?, 0),
+            _ => return Err(BAD_OFFSET),
+        };
+        let position = base
+            .checked_add_signed(distance)
+            .filter(|&at| at <= MAX_FILE_SIZE);
+        cursor.position = position.ok_or(BAD_OFFSET)?;
+        Ok(cursor.position)
+    }
+
+    /// The next entries of a directory, in at most `room` bytes.
+    pub fn read_entries(&self, room: usize) -> Result<Vec<u8>> {
+        let Object::Directory(directory) = &self.object else {
+            return Err(NOT_A_DIRECTORY);
+        };
+        let cursor = &mut *self.cursor.lock();
+        let listing = match &mut cursor.listing {
+            Some(listing) if cursor.position != 0 => listing,
+            stale => {
+                let status = directory.status()?;
+                ensure!(status.links != 0, ENOENT, "the directory is removed");
+                let parent = directory.place().parent().map(|parent| parent.status());
+                let mut listing = Listing::default();
+                listing.push(status.inode, S_IFDIR, b".")?;
+                listing.push(parent.unwrap_or(Ok(status))?.inode, S_IFDIR, b"..")?;
+                directory.clone().list(&mut listing)?;
+                stale.insert(listing)
+            }
+        };
+        let (records, count) = listing.records(cursor.position, room)?;
+        let mut copy = zeroed(records.len())?;
+        copy.copy_from_slice(records);
+        cursor.position += count;
+        Ok(copy)
+    }
+
+    pub fn allocate(&self, mode: Allocation, range: Range<u64>) -> Result<()> {
+        let Object::Regular(file) = &self.object else {
+            ensure!(
+                !self.may_block(),
+                ESPIPE,
+                "a stream has no room to set aside"
+            );
+            return Err(error!(ENODEV, "not a regular file"));
+        };
+        let old = file.size()?;
+        file.allocate(mode, range.clone())?;
+        match mode {
+            Allocation::Extend if range.end > old => file.views().after_resize(old, range.end),
+            Allocation::PunchHole if range.start < old => {
+                file.views().after_write(range.start..range.end.min(old))
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        match &self.object {
+            Object::Regular(file) => {
+                file.views().before_read(0..MAX_FILE_SIZE)?;
+                file.sync()
+            }
+            Object::Directory(directory) => directory.sync(),
+            Object::Channel(channel) => channel.sync(),
+            Object::Path => Err(NOT_OPEN),
+        }
+    }
+
+    pub fn mappable(&self) -> Result<Mappable> {
+        ensure!(self.is_readable(), EACCES, "not open for reading");
+        let mappable = match &self.object {
+            Object::Regular(file) => Some(Mappable::File {
+                content: file.clone(),
+                writable: self.is_writable(),
+            }),
+            Object::Channel(channel) => channel.mappable(),
+            Object::Directory(_) | Object::Path => None,
+        };
+        mappable.ok_or(error!(ENODEV, "the file cannot be mapped"))
+    }
+}
+
+/// Sets the size of an open file.
+pub fn resize(object: &Object, size: u64) -> Result<()> {
+    match object {
+        Object::Regular(file) => {
+            let old = file.size()?;
+            file.resize(size)?;
+            file.views().after_resize(old, size);
+            Ok(())
+        }
+        Object::Channel(channel) => channel.resize(size),
+        Object::Directory(_) | Object::Path => Err(IS_A_DIRECTORY),
+    }
+}
