@@ -1,9 +1,10 @@
 //! Charges events to the calling thread: counts, stall, padding and overhead.
 
 use std::cell::Cell;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use crate::costs::{EVENTS, Event};
+use crate::costs::{CostsError, EVENTS, Event};
 use crate::stats::{Cause, Counters};
 use crate::{Options, Role};
 
@@ -35,7 +36,7 @@ pub enum Purpose {
 /// A thread's time outside the enclave, between an exit and the next entry.
 #[derive(Clone, Copy)]
 struct Excursion {
-    /// The address of the machine, which tells one enclave's excursion from another's.
+    /// The id of the machine, which tells one enclave's excursion from another's.
     machine: usize,
     /// The cost of the exit, if it is not in the stall yet.
     uncharged_exit: Duration,
@@ -44,20 +45,27 @@ struct Excursion {
 
 /// One open device's settings and counters.
 pub struct Machine {
+    id: usize,
     pub options: Options,
-    pub costs: [Duration; EVENTS.len()],
+    costs: [Duration; EVENTS.len()],
     pub counters: Counters,
 }
 
 impl Machine {
-    fn id(&self) -> usize {
-        std::ptr::from_ref(self).addr()
+    pub fn new(options: Options) -> Result<Self, CostsError> {
+        static NEXT_ID: AtomicUsize = AtomicUsize::new(0);
+        Ok(Self {
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            costs: options.costs.durations()?,
+            options,
+            counters: Counters::default(),
+        })
     }
 
     fn excursion(&self) -> Option<Excursion> {
         EXCURSION
             .get()
-            .filter(|excursion| excursion.machine == self.id())
+            .filter(|excursion| excursion.machine == self.id)
     }
 }
 
@@ -127,7 +135,7 @@ impl<'a> Meter<'a> {
             Purpose::Memory => Duration::ZERO,
             Purpose::Other => self.machine.costs[exit as usize],
         };
-        let machine = self.machine.id();
+        let machine = self.machine.id;
         EXCURSION.set(Some(Excursion {
             machine,
             uncharged_exit,

@@ -50,7 +50,8 @@ pub struct Visit {
 
 #[repr(C)]
 pub struct Cpu {
-    pub xsave: Xsave,
+    /// Boxed, since a `Cpu` may be made on a small signal stack.
+    pub xsave: Box<Xsave>,
     pub registers: Registers,
     /// Set while the thread is in enclave mode.
     pub visit: Option<Visit>,
@@ -65,7 +66,7 @@ pub struct Cpu {
 impl Cpu {
     pub fn new(mailbox: Arc<Mailbox>) -> Self {
         Self {
-            xsave: Xsave::EMPTY,
+            xsave: Xsave::boxed(),
             registers: Registers::default(),
             visit: None,
             mailbox,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::interrupts::Interrupt;
-use super::state::{Cpu, Visit};
+use super::state::Cpu;
 use super::{leaves, stubs, transitions};
 use crate::arch::{
     Access, ENCLU, Exception, PAGE, is_canonical, leaf, page_of, pf, require, rflags, vector,
@@ -194,7 +194,7 @@ fn raise(cpu: &mut Cpu, enclave: &Enclave, mut exception: Exception, meter: &mut
         Purpose::Other
     };
     cpu.mailbox.stop_running();
-    let visit: Option<Visit> = cpu.visit.take();
+    let visit = cpu.visit.take();
     let was_inside = visit.is_some();
     if let Some(visit) = visit {
         transitions::aex(cpu, visit, Some(exception), meter);

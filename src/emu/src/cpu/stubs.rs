@@ -68,7 +68,8 @@ bellows_label thunk_target
     mov [rbx + {regs} + 152], rax
     mov eax, [rbx + {features}]
     xor edx, edx
-    xsave64 [rbx + {xsave}]
+    mov rcx, [rbx + {xsave}]
+    xsave64 [rcx]
     mov esi, 1
     jmp .Lbellows_dispatch
 
@@ -134,7 +135,8 @@ bellows_label restore
     jne .Lbellows_again
 5:  mov eax, [rbx + {features}]
     xor edx, edx
-    xrstor64 [rbx + {xsave}]
+    mov rcx, [rbx + {xsave}]
+    xrstor64 [rcx]
     mov rax, [rbx + {regs} + 144]
     wrfsbase rax
     mov rax, [rbx + {regs} + 152]

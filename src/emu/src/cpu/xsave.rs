@@ -1,4 +1,6 @@
 //! Vector and floating-point state, in the standard XSAVE format.
+//!
+//! Images from the enclave are checked here, so the stubs' XRSTOR never faults.
 #![allow(unsafe_code)]
 
 use std::arch::x86_64::{__cpuid_count, _xgetbv};
@@ -60,7 +62,10 @@ pub fn size(xfrm: usize) -> usize {
 pub struct Xsave([u8; MAX_BYTES]);
 
 impl Xsave {
-    pub const EMPTY: Self = Self([0; MAX_BYTES]);
+    pub fn boxed() -> Box<Self> {
+        // SAFETY: the type is an array of bytes.
+        unsafe { Box::new_zeroed().assume_init() }
+    }
 
     /// Takes over the components in `features` from an image that is valid for them.
     pub fn load(&mut self, image: &[u8], features: usize) {
@@ -85,7 +90,7 @@ impl Xsave {
     /// Reads the image for ERESUME, with the checks of XRSTOR.
     pub fn from_ssa(enclave: &Enclave, frame: usize) -> Result<Self, Exception> {
         let xfrm = enclave.secs.xfrm;
-        let mut image = Self::EMPTY;
+        let mut image = Self([0; MAX_BYTES]);
         enclave.memory.read_into(frame, &mut image.0[..size(xfrm)]);
         require(image.in_use() & !xfrm == 0 && is_zero(&image.0[HEADER_RESERVED]))?;
         require(dword(&image.0, MXCSR) >> 16 == 0)?;

@@ -25,7 +25,6 @@ use crate::arch::{Access, PAGE, put, quad};
 use crate::costs::Event;
 use crate::enclave::Enclave;
 use crate::meter::{self, Machine, Meter};
-use crate::stats::Counters;
 use crate::sys::{self, errno};
 use crate::{HostRead, Options, Role, Stats, cpu};
 use build::Build;
@@ -56,15 +55,11 @@ impl Device {
     /// Opens a device and installs the emulator's signal handlers, which pass on to the present
     /// ones whatever is not theirs.
     pub fn open(options: Options) -> io::Result<Self> {
-        let costs = (options.costs.durations())
+        let machine = Machine::new(options)
             .map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, error))?;
         cpu::prepare_process()?;
         Ok(Self {
-            machine: Arc::new(Machine {
-                options,
-                costs,
-                counters: Counters::default(),
-            }),
+            machine: Arc::new(machine),
             driver: Arc::default(),
             enclave: OnceLock::new(),
             ioctl_state: Mutex::default(),

@@ -1,0 +1,13 @@
+//! Runs small hand-assembled enclaves on the emulator, through its public interface.
+
+mod accounting;
+mod build;
+mod code;
+mod edmm;
+mod exceptions;
+mod harness;
+mod host;
+mod mappings;
+mod signer;
+mod sys;
+mod threads;
