@@ -13,12 +13,21 @@ use crate::policy::{Policy, Tuning};
 /// measured pages, so the enclave can trust it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Manifest {
-    /// The user's settings.
-    pub config: Config,
     /// Where everything lies.
     pub layout: Layout,
+    /// The user's settings.
+    pub config: Config,
     /// The root of the image's hash tree.
     pub image: ImageRoot,
+}
+
+impl Manifest {
+    /// Decodes the leading fields of an encoded manifest. They need no heap, and are all that is
+    /// needed to make one.
+    pub fn memory_settings(encoded: &[u8]) -> postcard::Result<(Layout, Tuning)> {
+        let (layout, _, tuning): (Layout, Policy, Tuning) = postcard::from_bytes(encoded)?;
+        Ok((layout, tuning))
+    }
 }
 
 /// The user's settings. Sizes are in bytes and are multiples of the page size.

@@ -165,12 +165,17 @@ impl Layout {
         })
     }
 
+    /// The ranges that belong to no [`Area`]. They never grow or shrink.
+    pub fn fixed_parts(&self) -> impl Iterator<Item = PageRange> {
+        let threads = self.threads.iter();
+        let threads = threads.flat_map(|t| [t.stack, t.handler_stack, t.tcs, t.ssa, t.data]);
+        threads.chain([self.libos, self.manifest])
+    }
+
     /// The pages held before start that are neither user memory nor heap, the SECS included.
     #[must_use]
     pub fn fixed_pages(&self) -> usize {
-        let threads = self.threads.iter();
-        let parts = threads.flat_map(|t| [t.stack, t.handler_stack, t.tcs, t.ssa, t.data]);
-        let parts = parts.chain([self.libos, self.manifest, self.records.added]);
+        let parts = self.fixed_parts().chain([self.records.added]);
         1 + parts.map(PageRange::page_count).sum::<usize>()
     }
 

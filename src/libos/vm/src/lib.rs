@@ -1,1 +1,54 @@
-//! The EDMM manager.
+//! The EDMM manager. It knows pages, not processes or files.
+//!
+//! A [`Space`] records which addresses are reserved and for what. The [`Manager`] records the
+//! state of each page, moves pages between states, and does the background [`Job`]s. Policies are
+//! values of [`bellows_abi::policy::Tuning`], and hardware is behind [`Machine`].
+//!
+//! It runs in fault handlers and beneath the LibOS heap, so it never allocates.
+//!
+//! Locks, outermost first:
+//!
+//! ```text
+//! a space's regions           held across `Source::read`, which may use the system space
+//!   the record pool
+//!     trimming                one trim at a time, as in the driver
+//!       a chunk               never two; its holder owns every page that is not trimming
+//!         the ring's lanes, the chunk lists, a space's streams
+//! ```
+
+#![no_std]
+
+mod engine;
+mod machine;
+mod pages;
+mod records;
+mod space;
+pub mod sync;
+
+pub use engine::{Job, Manager, Next, Usage};
+pub use machine::{Machine, Page, RecordPage, Source};
+pub use space::{Kind, Placement, Request, Space};
+
+/// Why a call failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Error {
+    /// No free range is long enough, or the addresses are outside the space.
+    NoSpace,
+    /// The addresses are reserved already.
+    InUse,
+    /// Nothing is mapped there, or the mapping does not allow the access.
+    Denied,
+    /// The [`Source`] has no content for the page.
+    Unreadable,
+    /// The pages would pass `commit_limit`, even with the cache given up.
+    CommitLimit,
+}
+
+/// Whose memory a space is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Owner {
+    /// Programs', which may fault.
+    Program,
+    /// The LibOS's, which is committed when reserved and may go a little closer to the limit.
+    System,
+}

@@ -69,7 +69,7 @@ pub fn map(
     })
 }
 
-/// Keeps addresses for later mappings. They fault until then.
+/// Keeps addresses for later mappings.
 pub fn hold(memory: &Arc<AddressSpace>, len: usize, placement: Placement) -> Result<PageRange> {
     let perms = Perms::empty();
     memory.map(Map {

@@ -36,14 +36,17 @@ const HWCAP2_FSGSBASE: usize = 1 << 1;
 /// Maps `size` bytes of stack above a guard.
 pub fn map(memory: &Arc<AddressSpace>, size: usize, perms: Perms) -> Result<PageRange> {
     let held = segments::hold(memory, size.saturating_add(GUARD_SIZE), Placement::Anywhere)?;
-    let placement = Placement::Replace(held.start() + GUARD_SIZE);
-    memory.map(Map {
-        len: size,
-        placement,
-        perms,
-        kind: Kind::Stack,
-        backing: Backing::Zero,
-    })
+    let part = |start, len, perms| {
+        memory.map(Map {
+            len,
+            placement: Placement::Replace(start),
+            perms,
+            kind: Kind::Stack,
+            backing: Backing::Zero,
+        })
+    };
+    part(held.start(), GUARD_SIZE, Perms::empty())?;
+    part(held.start() + GUARD_SIZE, size, perms)
 }
 
 /// The entries of the auxiliary vector that do not point into the stack.

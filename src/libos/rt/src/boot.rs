@@ -1,0 +1,73 @@
+//! What each thread does after its first entry.
+
+use alloc::vec;
+use core::sync::atomic::{AtomicBool, Ordering};
+
+use bellows_abi::call::{HostCall, Launch, LogLevel};
+use bellows_abi::config::Manifest;
+use bellows_abi::entry::DATA_SIZE;
+
+use crate::thread::Thread;
+use crate::{background, clock, executor, fatal, host, logging, memory, park};
+
+/// Set once the heap and the tasks exist. The host can enter any TCS at any time.
+static BACKGROUND_WANTED: AtomicBool = AtomicBool::new(false);
+
+/// What the kernel starts from.
+pub struct Boot {
+    /// The measured settings.
+    pub manifest: Manifest,
+    /// What the host asks to run; unchecked.
+    pub launch: Launch,
+}
+
+/// Runs a thread: `main` on the main thread, the executor on the other. It returns only to
+/// refuse the entry.
+pub fn start(call_block: usize, shared: usize, main: fn(Boot) -> !) {
+    if host::attach(call_block, shared).is_none() {
+        return;
+    }
+    let thread = Thread::current();
+    if thread.runs_program() {
+        host::note_program_entry();
+        main(boot(thread.manifest()));
+    }
+    if BACKGROUND_WANTED.load(Ordering::Acquire) {
+        executor::run();
+    }
+}
+
+fn boot(encoded: &[u8]) -> Boot {
+    let (layout, tuning) = Manifest::memory_settings(encoded).expect("the manifest is measured");
+    park::start();
+    clock::start();
+    memory::start(layout, tuning);
+    if tuning.needs_background() {
+        BACKGROUND_WANTED.store(true, Ordering::Release);
+        background::start();
+    }
+    let manifest: Manifest = postcard::from_bytes(encoded).expect("the manifest is measured");
+    let launch = launch();
+    park::set_cpus(launch.cpus);
+    let loudest = if manifest.config.log_allowed {
+        LogLevel::Trace
+    } else {
+        LogLevel::Error
+    };
+    logging::start(launch.log_level.min(loudest));
+    Boot { manifest, launch }
+}
+
+fn launch() -> Launch {
+    let len = usize::try_from(host::require(HostCall::Launch)).unwrap_or(usize::MAX);
+    if len > DATA_SIZE {
+        fatal::violation(format_args!(
+            "the launch request is said to be {len} bytes long"
+        ));
+    }
+    // The manager's host calls carry no data, so growing the heap leaves the output in place.
+    let mut encoded = vec![0; len];
+    host::take_output(&mut encoded);
+    postcard::from_bytes(&encoded)
+        .unwrap_or_else(|error| fatal::violation(format_args!("bad launch request: {error}")))
+}

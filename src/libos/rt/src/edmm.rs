@@ -1,0 +1,196 @@
+//! The manager's view of the machine: SGX2 leaves, host calls and page contents.
+//!
+//! Only the manager holds an [`Edmm`]. It calls these methods on pages that it owns and that
+//! nothing in the LibOS refers to, and accepts a new page only where its record has none.
+//!
+//! The host's replies are ignored or trusted only to fail: the proof of each change is EACCEPT.
+
+#![allow(unsafe_code)]
+
+use core::arch::asm;
+use core::mem::MaybeUninit;
+use core::sync::atomic::{AtomicUsize, Ordering};
+use core::time::Duration;
+
+use bellows_abi::call::HostCall;
+use bellows_abi::layout::{Area, Layout};
+use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
+use bellows_abi::ring::Ring;
+use bellows_vm::{Machine, Page, RecordPage};
+
+use crate::enclu::{self, Change};
+use crate::stall::in_machine;
+use crate::{background, clock, fatal, host, park};
+
+pub struct Edmm {
+    /// Pages that the host maps without execute permission until it is asked.
+    added_user_pages: PageRange,
+    records: Area,
+    records_used: AtomicUsize,
+}
+
+impl Edmm {
+    pub fn new(layout: &Layout) -> Self {
+        Self {
+            added_user_pages: layout.user.added,
+            records: layout.records,
+            records_used: AtomicUsize::new(0),
+        }
+    }
+
+    fn allow(&self, range: PageRange, perms: Perms) {
+        let range = range.intersect(self.added_user_pages);
+        if perms.contains(Perms::EXEC) && !range.is_empty() {
+            host::require(HostCall::AllowExec(range));
+        }
+    }
+}
+
+fn accept_each(range: PageRange, change: Change) {
+    for page in range.pages() {
+        // SAFETY: see the module's note.
+        if let Err(code) = unsafe { enclu::accept(page, change) } {
+            fatal::violation(format_args!(
+                "the page at {page:#x} is not as asked: {change:?} (EACCEPT code {code})"
+            ));
+        }
+    }
+}
+
+impl Machine for Edmm {
+    fn accept(&self, range: PageRange) {
+        in_machine(|| accept_each(range, Change::Added));
+    }
+
+    fn accept_copy(&self, page: usize, content: &Page, perms: Perms) {
+        in_machine(|| {
+            self.allow(PageRange::page_of(page), perms);
+            // SAFETY: see the module's note.
+            if let Err(code) = unsafe { enclu::accept_copy(page, content, perms) } {
+                fatal::violation(format_args!(
+                    "the page at {page:#x} is not a new one (EACCEPTCOPY code {code})"
+                ));
+            }
+        });
+    }
+
+    fn extend(&self, range: PageRange, perms: Perms) {
+        in_machine(|| {
+            self.allow(range, perms);
+            range.pages().for_each(|page| enclu::extend(page, perms));
+        });
+    }
+
+    fn restrict(&self, range: PageRange, perms: Perms) {
+        in_machine(|| {
+            host::require(HostCall::Restrict(range, perms));
+            accept_each(range, Change::Restricted(perms));
+        });
+    }
+
+    fn trim(&self, range: PageRange) {
+        in_machine(|| {
+            host::require(HostCall::Trim(range));
+            accept_each(range, Change::Trimmed);
+            host::require(HostCall::Remove(range));
+        });
+    }
+
+    fn populate(&self, range: PageRange) {
+        in_machine(|| host::hint(HostCall::Populate(range)));
+    }
+
+    fn ring(&self) -> &Ring {
+        &host::shared().ring
+    }
+
+    fn wake_worker(&self) {
+        host::hint(HostCall::WakeWorker);
+    }
+
+    fn drain_ring(&self) {
+        host::hint(HostCall::DrainRing);
+    }
+
+    fn zero(&self, range: PageRange) {
+        // SAFETY: see the module's note; the manager zeroes only accepted, writable pages.
+        unsafe {
+            asm!(
+                "rep stosb",
+                inout("rdi") range.start() => _,
+                inout("rcx") range.len() => _,
+                in("al") 0_u8,
+                options(nostack, preserves_flags),
+            );
+        }
+    }
+
+    fn write(&self, page: usize, content: &Page) {
+        // SAFETY: as for `zero`.
+        unsafe {
+            asm!(
+                "rep movsb",
+                inout("rdi") page => _,
+                inout("rsi") content => _,
+                inout("rcx") PAGE_SIZE => _,
+                options(nostack, preserves_flags),
+            );
+        }
+    }
+
+    fn is_zero(&self, page: usize) -> bool {
+        let found: u64;
+        // SAFETY: the page is accepted and readable. A program may be writing it, which assembly
+        // tolerates and Rust does not.
+        unsafe {
+            asm!(
+                "2:",
+                "mov {found}, [{at}]",
+                ".irp offset, 8, 16, 24, 32, 40, 48, 56",
+                "or {found}, [{at} + \\offset]",
+                ".endr",
+                "jnz 3f",
+                "add {at}, 64",
+                "test {at}, {mask}",
+                "jnz 2b",
+                "3:",
+                found = out(reg) found,
+                at = inout(reg) page => _,
+                mask = const PAGE_SIZE - 1,
+                options(nostack, readonly),
+            );
+        }
+        found == 0
+    }
+
+    fn record_page(&self) -> Option<RecordPage> {
+        let Area { span, added } = self.records;
+        let page = span.start() + self.records_used.fetch_add(PAGE_SIZE, Ordering::Relaxed);
+        if !span.contains(page) {
+            return None;
+        }
+        let is_new = !added.contains(page);
+        if is_new {
+            self.accept(PageRange::page_of(page));
+        }
+        // SAFETY: the page is accepted, is handed out once, and is never trimmed.
+        let memory = unsafe { &mut *(page as *mut MaybeUninit<Page>) };
+        Some(RecordPage { memory, is_new })
+    }
+
+    fn now(&self) -> Duration {
+        clock::uptime()
+    }
+
+    fn spinning_helps(&self) -> bool {
+        park::spinning_helps()
+    }
+
+    fn idle_mark(&self) -> Option<u64> {
+        host::idle_mark()
+    }
+
+    fn schedule(&self, job: bellows_vm::Job) {
+        background::schedule(job);
+    }
+}

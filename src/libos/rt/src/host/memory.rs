@@ -1,0 +1,105 @@
+//! Host memory.
+//!
+//! The host can change it at any moment, so it is either copied once, by an instruction that the
+//! compiler cannot repeat, or read as atomics.
+
+#![allow(unsafe_code)]
+
+use core::arch::asm;
+use core::sync::atomic::Ordering;
+
+use bellows_abi::entry::{CallBlock, Shared};
+use spin::Once;
+
+use crate::fatal;
+use crate::thread::Thread;
+
+const CANONICAL_END: usize = 1 << 47;
+
+static SHARED: Once<&'static Shared> = Once::new();
+
+/// Bytes that are known to lie outside the enclave.
+#[derive(Clone, Copy, Debug)]
+pub struct HostBytes {
+    address: usize,
+    len: usize,
+}
+
+impl HostBytes {
+    fn new(address: usize, len: usize) -> Option<Self> {
+        let is_outside = address >= Thread::current().header.enclave_size
+            && address.checked_add(len)? <= CANONICAL_END;
+        is_outside.then_some(Self { address, len })
+    }
+
+    fn of<T>(address: usize) -> Option<Self> {
+        Self::new(address, size_of::<T>()).filter(|_| address.is_multiple_of(align_of::<T>()))
+    }
+
+    fn at(self, offset: usize, len: usize) -> Option<usize> {
+        (offset.checked_add(len)? <= self.len).then(|| self.address + offset)
+    }
+
+    /// Fills `into` from `offset`, unless that would pass the end.
+    #[must_use]
+    pub fn read(self, offset: usize, into: &mut [u8]) -> Option<()> {
+        let from = self.at(offset, into.len())?;
+        // SAFETY: one side is a slice, and the other holds nothing of the enclave's.
+        unsafe { move_bytes(into.as_mut_ptr(), from as *const u8, into.len()) };
+        Some(())
+    }
+
+    /// Writes `bytes` at `offset`, unless that would pass the end.
+    #[must_use]
+    pub(super) fn write(self, offset: usize, bytes: &[u8]) -> Option<()> {
+        let to = self.at(offset, bytes.len())?;
+        // SAFETY: one side is a slice, and the other holds nothing of the enclave's.
+        unsafe { move_bytes(to as *mut u8, bytes.as_ptr(), bytes.len()) };
+        Some(())
+    }
+}
+
+/// # Safety
+/// Both sides must be valid for `len` bytes, or be host memory.
+unsafe fn move_bytes(to: *mut u8, from: *const u8, len: usize) {
+    // SAFETY: passed on to the caller. A fault on host memory stops the enclave.
+    unsafe {
+        asm!(
+            "rep movsb",
+            inout("rdi") to => _,
+            inout("rsi") from => _,
+            inout("rcx") len => _,
+            options(nostack, preserves_flags),
+        );
+    }
+}
+
+/// Takes the blocks that a thread entered with, unless one is misaligned or inside the enclave.
+/// The first thread's shared block stands for all.
+pub(crate) fn attach(call_block: usize, shared: usize) -> Option<()> {
+    HostBytes::of::<CallBlock>(call_block)?;
+    HostBytes::of::<Shared>(shared)?;
+    Thread::current().call_block.set(call_block);
+    // SAFETY: it is aligned and outside the enclave, and holds only atomics, for which any change
+    // by the host is valid.
+    SHARED.call_once(|| unsafe { &*(shared as *const Shared) });
+    Some(())
+}
+
+pub(super) fn call_block() -> HostBytes {
+    // A thread with no block cannot report anything, as when the host faults it at its entry.
+    HostBytes::of::<CallBlock>(Thread::current().call_block.get()).unwrap_or_else(|| fatal::halt())
+}
+
+pub(crate) fn shared() -> &'static Shared {
+    SHARED.wait()
+}
+
+/// The host's mapping of the image file.
+#[must_use]
+pub fn image() -> HostBytes {
+    let [address, len] = [&shared().image_address, &shared().image_len]
+        .map(|word| usize::try_from(word.load(Ordering::Relaxed)).unwrap_or(usize::MAX));
+    HostBytes::new(address, len)
+        .unwrap_or_else(|| fatal::violation(format_args!("the image is not in host memory")))
+}

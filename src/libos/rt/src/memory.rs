@@ -1,0 +1,81 @@
+//! The enclave's one EDMM manager, and its two address spaces.
+
+use core::fmt;
+
+use bellows_abi::layout::{LOWEST_ADDRESS, Layout};
+use bellows_abi::page::{PAGE_SIZE, PageRange};
+use bellows_abi::policy::Tuning;
+use bellows_vm::{Manager, Owner, Space};
+use spin::Once;
+
+use crate::edmm::Edmm;
+
+const MIB: usize = 1 << 20;
+
+static LAYOUT: Once<Layout> = Once::new();
+static MACHINE: Once<Edmm> = Once::new();
+static MANAGER: Once<Manager> = Once::new();
+static SYSTEM: Once<Space> = Once::new();
+static USER: Once<Space> = Once::new();
+
+pub(crate) fn start(layout: Layout, tuning: Tuning) {
+    let layout = LAYOUT.call_once(|| layout);
+    let machine = MACHINE.call_once(|| Edmm::new(layout));
+    let manager = MANAGER.call_once(|| Manager::new(machine, tuning, layout.fixed_pages()));
+    let space = |area, floor, owner| {
+        Space::new(manager, area, floor, owner).expect("the first records are added before start")
+    };
+    SYSTEM.call_once(|| space(layout.heap, layout.heap.span.start(), Owner::System));
+    USER.call_once(|| space(layout.user, layout.mapping_floor, Owner::Program));
+}
+
+/// The manager.
+#[must_use]
+pub fn manager() -> &'static Manager {
+    MANAGER.wait()
+}
+
+/// Programs' memory.
+#[must_use]
+pub fn user() -> &'static Space {
+    USER.wait()
+}
+
+/// The addresses of programs' memory.
+#[must_use]
+pub fn user_span() -> PageRange {
+    LAYOUT
+        .get()
+        .map_or_else(PageRange::default, |layout| layout.user.span)
+}
+
+pub(crate) fn system() -> &'static Space {
+    SYSTEM.wait()
+}
+
+/// Whether the host never maps `address`, as with null and the guards of LibOS stacks.
+pub(crate) fn is_permanent_hole(address: usize) -> bool {
+    let Some(layout) = LAYOUT.get() else {
+        return address < LOWEST_ADDRESS;
+    };
+    let areas = [layout.user, layout.records, layout.heap].map(|area| area.span);
+    let mut mapped = layout.fixed_parts().chain(areas);
+    address < layout.size && !mapped.any(|range| range.contains(address))
+}
+
+/// The line that tells the user that `commit_limit` stands in the way.
+pub struct LimitReached;
+
+impl fmt::Display for LimitReached {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let usage = manager().usage();
+        let megabytes = |pages: usize| (pages * PAGE_SIZE).div_ceil(MIB);
+        write!(
+            f,
+            "out of enclave memory: resource_limits.edmm.commit_limit is {}MB and peak use was \
+             {}MB; raise it in Occlum.json and run `occlum build`",
+            usage.limit.map_or(0, megabytes),
+            megabytes(usage.peak),
+        )
+    }
+}

@@ -1,0 +1,58 @@
+//! Sleeping on a word of enclave memory.
+//!
+//! The host cannot read such a word, so a thread sleeps on a counter in host memory that the
+//! word's address selects. The host can wake it early or never, but cannot change the word.
+
+use core::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use core::time::Duration;
+
+use bellows_abi::call::HostCall;
+use bellows_abi::entry::PARKING_SLOTS;
+use bellows_vm::sync::{self, Parker};
+
+use crate::host;
+
+static ALONE: AtomicBool = AtomicBool::new(false);
+
+fn slot(word: &AtomicU32) -> usize {
+    let mixed = word.as_ptr().addr().wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    (mixed >> 32) % PARKING_SLOTS
+}
+
+/// Sleeps while `word` holds `expected`, for at most `timeout`. It may return early.
+pub fn wait(word: &AtomicU32, expected: u32, timeout: Option<Duration>) {
+    let slot = slot(word);
+    let seen = host::shared().parking[slot].load(Ordering::SeqCst);
+    if word.load(Ordering::SeqCst) == expected {
+        let timeout_ns = timeout.map(|time| u64::try_from(time.as_nanos()).unwrap_or(u64::MAX));
+        host::hint(HostCall::Wait {
+            slot,
+            seen,
+            timeout_ns,
+        });
+    }
+}
+
+/// Wakes every thread that sleeps on `word`, which the caller has changed. It costs an exit.
+pub fn wake(word: &AtomicU32) {
+    let slot = slot(word);
+    host::shared().parking[slot].fetch_add(1, Ordering::SeqCst);
+    host::hint(HostCall::Wake { slot });
+}
+
+/// Whether another thread can make progress while this one spins.
+pub(crate) fn spinning_helps() -> bool {
+    !ALONE.load(Ordering::Relaxed)
+}
+
+pub(crate) fn set_cpus(cpus: u16) {
+    ALONE.store(cpus <= 1, Ordering::Relaxed);
+}
+
+pub(crate) fn start() {
+    sync::set_parker(&Parker {
+        spinning_helps,
+        wait: |word, expected| wait(word, expected, None),
+        wake,
+    });
+}

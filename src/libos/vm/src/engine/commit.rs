@@ -1,0 +1,215 @@
+//! Committing pages, at once or ahead of need.
+
+use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
+use zerocopy::FromZeros;
+
+use super::Manager;
+use super::supply::Arrival;
+use crate::pages::{CACHED, Chunk, LIVE, State, WAITING, chunk_pieces};
+use crate::{Error, Owner, Page, Source};
+
+/// Pages accepted under one hold of a chunk's lock, and staged on the stack for a [`Source`].
+pub(super) const BATCH_PAGES: usize = 8;
+/// Speculation may reach this share of the memory in use, on top of twice `commit_ahead`.
+const SPECULATION_DIVISOR: usize = 8;
+
+/// What the pages of a mapping are to be.
+#[derive(Clone, Copy)]
+pub struct Fill<'a> {
+    pub perms: Perms,
+    pub source: Option<&'a dyn Source>,
+    pub owner: Owner,
+    /// Whether the pages are sure to be used.
+    pub is_needed: bool,
+}
+
+impl Fill<'_> {
+    /// Whether a fresh page suits the mapping as it is, and may be taken back while it is zero.
+    pub fn is_plain(&self) -> bool {
+        self.perms == Perms::RW && self.source.is_none() && self.owner == Owner::Program
+    }
+
+    pub fn needed(self) -> Self {
+        Self {
+            is_needed: true,
+            ..self
+        }
+    }
+
+    pub(super) fn state(&self) -> State {
+        if self.is_plain() && !self.is_needed {
+            State::Spare
+        } else {
+            State::InUse
+        }
+    }
+
+    /// The part of `range` that has content.
+    pub fn readable(&self, range: PageRange) -> PageRange {
+        self.source
+            .map_or(range, |source| range.intersect(source.range()))
+    }
+}
+
+/// Reads `batch` from `source` and hands its pages to `consume`. It is a function of its own so
+/// that only faults with a source pay for the buffer on the stack.
+#[inline(never)]
+pub(super) fn stage(source: &dyn Source, batch: PageRange, consume: impl FnOnce(&[Page])) -> bool {
+    let mut buffer = <[Page; BATCH_PAGES]>::new_zeroed();
+    let pages = &mut buffer[..batch.page_count()];
+    let is_read = source.read(batch.start(), pages);
+    if is_read {
+        consume(pages);
+    }
+    is_read
+}
+
+impl Manager {
+    /// Makes every readable page of `range`, which lies in one mapping, usable. On an error, some
+    /// may be.
+    pub(crate) fn commit(&self, range: PageRange, fill: Fill<'_>) -> Result<(), Error> {
+        let range = fill.readable(range);
+        // These have no permissions, and a thread could see one half filled if it got them back.
+        self.trim_within(range, usize::MAX, |table| table.with_any(CACHED));
+        // Another thread at the limit can take the room, or the pages while they wait.
+        let mut is_complete = false;
+        while !is_complete {
+            let held = self.count(range, |table| !table.absent());
+            self.make_room(range.page_count() - held, fill.owner, range)?;
+            is_complete = true;
+            for piece in chunk_pieces(range) {
+                is_complete &= self.commit_piece(piece, fill)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn commit_piece(&self, piece: PageRange, fill: Fill<'_>) -> Result<bool, Error> {
+        let (mut locked, pages) = self.lock_piece(piece)?;
+        let chunk = locked.chunk;
+        let claimed = locked.claim(pages, State::Pending, fill.owner);
+        let wanted = pages & locked.with_any(WAITING);
+        locked.set(wanted, State::Pending);
+        drop(locked);
+
+        for run in wanted.runs(chunk.base) {
+            let is_new = !(chunk.part_of(run) & claimed).is_empty();
+            self.commit_run(chunk, run, is_new, fill)?;
+        }
+        let mut locked = self.lock(chunk, pages);
+        if fill.is_needed {
+            locked.set(pages & locked.with(State::Spare), State::InUse);
+        }
+        Ok((pages - locked.with_any(LIVE)).is_empty())
+    }
+
+    /// Accepts `run` in step with the host's adding it. The chunk is unlocked while this waits or
+    /// reads, so each step takes only the pages that are still waiting.
+    fn commit_run(
+        &self,
+        chunk: &'static Chunk,
+        run: PageRange,
+        is_new: bool,
+        fill: Fill<'_>,
+    ) -> Result<(), Error> {
+        let lock = |range| {
+            let locked = self.lock(chunk, chunk.part_of(range));
+            let waiting = chunk.part_of(range) & locked.with_any(WAITING);
+            (locked, waiting)
+        };
+        let ask = |range| {
+            let (locked, waiting) = lock(range);
+            let arrivals = locked
+                .runs(waiting)
+                .map(|run| self.supply.ask_now(run, is_new));
+            arrivals.last().unwrap_or(Arrival::Now)
+        };
+
+        let mut arrival = ask(run);
+        for batch in run.pieces(BATCH_PAGES) {
+            let rest = PageRange::new(batch.start(), run.end());
+            let mut arrive = || {
+                if !self
+                    .supply
+                    .wait(arrival, rest.page_count() - batch.page_count())
+                {
+                    arrival = ask(rest);
+                }
+                lock(batch)
+            };
+            if let Some(source) = fill.source {
+                let accept =
+                    |content: &[Page]| arrive().0.accept_content(batch, content, fill.perms);
+                if !stage(source, batch, accept) {
+                    return Err(Error::Unreadable);
+                }
+            } else {
+                let (mut locked, waiting) = arrive();
+                locked.accept(waiting, fill.perms, fill.state());
+            }
+        }
+        Ok(())
+    }
+
+    /// Has the absent pages of `range` added and accepted in the background, lowest first, as far
+    /// as the limit and the ring allow. `state` is `Requested` or `Promised`.
+    pub(crate) fn commit_later(&self, range: PageRange, state: State) {
+        for piece in chunk_pieces(range) {
+            let Ok((mut locked, pages)) = self.lock_piece(piece) else {
+                return;
+            };
+            let claimed = locked.claim(pages, state, Owner::Program);
+            for run in locked.runs(claimed) {
+                if !self.supply.ask_ahead(run) {
+                    locked.forget(locked.chunk.part_of(run));
+                }
+            }
+        }
+    }
+
+    /// The most pages that may sit in mappings with no sign of use.
+    pub(super) fn speculation_limit(&self) -> usize {
+        2 * self.tuning.commit_ahead / PAGE_SIZE + self.budget.totals().in_use / SPECULATION_DIVISOR
+    }
+
+    /// How many more pages may be committed on a guess.
+    pub(crate) fn speculation_room(&self) -> usize {
+        self.speculation_limit()
+            .saturating_sub(self.budget.totals().speculative)
+    }
+
+    /// The state of `page`, once no trim of it is under way; `None` if it is absent.
+    pub(crate) fn state_of(&self, page: PageRange) -> Option<State> {
+        let (locked, pages) = self.lock_each(page).next()?;
+        let mut states = WAITING.iter().chain(LIVE).chain(CACHED).copied();
+        states.find(|&state| !(locked.with(state) & pages).is_empty())
+    }
+
+    /// Records the page that the driver added for a touch that is being refused.
+    pub(crate) fn note_stray(&self, page: PageRange) {
+        if self.state_of(page).is_none() {
+            // Earlier strays go first, so that no number of them can pass the limit.
+            _ = self.make_room(1, Owner::Program, page);
+            if let Ok((mut locked, pages)) = self.lock_piece(page) {
+                locked.note_added(pages);
+            }
+        }
+    }
+
+    /// Takes the spare pages of `range` as used.
+    pub(crate) fn confirm(&self, range: PageRange) {
+        for (mut locked, pages) in self.lock_each(range) {
+            locked.set(pages & locked.with(State::Spare), State::InUse);
+        }
+    }
+
+    /// Calls `visit`, with no chunk locked, on each run of `range` that may hold data.
+    pub(crate) fn each_used_run(&self, range: PageRange, mut visit: impl FnMut(PageRange)) {
+        for (mut locked, pages) in self.lock_each(range) {
+            locked.audit(pages);
+            let runs = locked.runs(pages & locked.with(State::InUse));
+            drop(locked);
+            runs.for_each(&mut visit);
+        }
+    }
+}

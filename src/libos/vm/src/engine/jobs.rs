@@ -1,0 +1,228 @@
+//! Background work, in steps that each hold a lock for some microseconds.
+
+use core::sync::atomic::Ordering;
+use core::time::Duration;
+
+use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
+use bellows_abi::policy::Zeroing;
+
+use super::Manager;
+use super::commit::BATCH_PAGES;
+use super::locked::Locked;
+use crate::pages::{Chunk, List, PageSet, State};
+
+/// How long the worker is left to add pages: some tens of them.
+const WORKER_POLL: Duration = Duration::from_micros(150);
+/// Pages zeroed in a step.
+const ZERO_PAGES: usize = 32;
+/// How long after its last work zeroing looks again, so that steady churn costs no wake-ups.
+const ZERO_LINGER: Duration = Duration::from_millis(1);
+/// Chunks audited in a step, and the least time between steps.
+const AUDIT_CHUNKS: usize = 64;
+const AUDIT_INTERVAL: Duration = Duration::from_millis(2);
+/// Auditing rests this many times as long as it works.
+const AUDIT_REST: u32 = 10;
+/// Pages trimmed in a step while the program runs, and while it is idle.
+const BUSY_TRIM_PAGES: usize = 16;
+const IDLE_TRIM_PAGES: usize = 128;
+/// What a running thread loses to each page trimmed: an interrupt to track it and one to unmap it.
+const TRIM_COST: Duration = Duration::from_micros(13);
+/// How often trimming looks whether the program has gone idle.
+const IDLE_POLL: Duration = Duration::from_millis(20);
+
+/// A kind of background work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Job {
+    /// Accepts the pages that the worker has added.
+    Accept,
+    /// Zeroes cached pages.
+    Zero,
+    /// Finds out which pages committed on a guess were used, which allows further guesses.
+    Audit,
+    /// Gives back what has gone unused.
+    Trim,
+}
+
+impl Job {
+    /// Every job.
+    pub const ALL: [Self; 4] = [Self::Accept, Self::Zero, Self::Audit, Self::Trim];
+}
+
+/// When a job wants its next step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Next {
+    /// As soon as the other jobs have had a turn.
+    Again,
+    /// After this long, whether or not it is scheduled meanwhile.
+    After(Duration),
+    /// When it is next scheduled.
+    Idle,
+}
+
+/// What the jobs remember between steps.
+#[derive(Default)]
+pub struct Pacing {
+    has_zeroed: bool,
+    idle_mark: Option<u64>,
+    /// When trimming has paid off what it cost the program.
+    trim_resumes: Duration,
+}
+
+impl Manager {
+    /// Does a little of `job`.
+    pub fn step(&self, job: Job) -> Next {
+        match job {
+            Job::Accept => self.accept_step(),
+            Job::Zero if self.tuning.zeroing == Zeroing::Background => self.zero_step(),
+            Job::Audit => self.audit_step(),
+            Job::Trim if self.tuning.background_trim => self.trim_step(),
+            Job::Zero | Job::Trim => Next::Idle,
+        }
+    }
+
+    /// Schedules the jobs that a call has given work. It may exit, so no lock should be held.
+    pub(crate) fn schedule_jobs(&self) {
+        let grown = self.grown_lists.swap(0, Ordering::Relaxed);
+        let has_grown = |list: List| grown & (1 << list as u8) != 0;
+        let has_surplus = |list| has_grown(list) && self.surplus(list) > 0;
+        for job in Job::ALL {
+            let has_work = match job {
+                Job::Accept => has_grown(List::Arriving),
+                Job::Zero => has_grown(List::Dirty) && self.tuning.zeroing == Zeroing::Background,
+                Job::Audit => has_grown(List::Speculative) && self.needs_audit(),
+                Job::Trim => has_surplus(List::Unused) || has_surplus(List::Speculative),
+            };
+            if has_work {
+                self.machine.schedule(job);
+            }
+        }
+    }
+
+    fn accept_step(&self) -> Next {
+        let Some((chunk, _)) = self.oldest(List::Arriving) else {
+            return Next::Idle;
+        };
+        self.supply.kick();
+        let mut locked = Locked::new(self, chunk);
+        let arriving = List::Arriving.pages(&locked);
+        let arrived = self.supply.arrived(chunk, arriving, BATCH_PAGES);
+        if arrived.is_empty() && !arriving.is_empty() {
+            drop(locked);
+            self.supply.rescue();
+            return Next::After(WORKER_POLL);
+        }
+        locked.accept(
+            arrived & locked.with(State::Promised),
+            Perms::RW,
+            State::Spare,
+        );
+        locked.accept(
+            arrived & locked.with(State::Requested),
+            Perms::RW,
+            State::Clean,
+        );
+        Next::Again
+    }
+
+    fn zero_step(&self) -> Next {
+        let oldest = self.oldest(List::Dirty);
+        let had_zeroed = core::mem::replace(&mut self.pacing.lock().has_zeroed, oldest.is_some());
+        let Some((chunk, _)) = oldest else {
+            return if had_zeroed {
+                Next::After(ZERO_LINGER)
+            } else {
+                Next::Idle
+            };
+        };
+        let mut locked = Locked::new(self, chunk);
+        locked.clean(List::Dirty.pages(&locked).lowest(ZERO_PAGES));
+        Next::Again
+    }
+
+    fn needs_audit(&self) -> bool {
+        self.tuning.commit_ahead > 0
+            && self.budget.totals().speculative > self.speculation_limit() / 2
+    }
+
+    fn audit(&self, chunk: &'static Chunk) {
+        Locked::new(self, chunk).audit(!PageSet::default());
+    }
+
+    fn audit_step(&self) -> Next {
+        if !self.needs_audit() {
+            return Next::Idle;
+        }
+        let (start, before) = (self.now(), self.budget.totals().speculative);
+        for chunk in self.newest::<AUDIT_CHUNKS>(List::Speculative) {
+            self.audit(chunk);
+        }
+        if self.budget.totals().speculative == before {
+            return Next::Idle;
+        }
+        let rest = self.now().saturating_sub(start).saturating_mul(AUDIT_REST);
+        Next::After(rest.clamp(AUDIT_INTERVAL, IDLE_POLL))
+    }
+
+    /// The pages on `list` that background trimming may take once they are old enough.
+    fn surplus(&self, list: List) -> usize {
+        let totals = self.budget.totals();
+        let (count, keep) = match list {
+            List::Unused => (totals.unused, self.tuning.cache_keep),
+            _ => (totals.speculative, self.tuning.cache_keep / 4),
+        };
+        if self.tuning.background_trim {
+            count.saturating_sub(keep / PAGE_SIZE)
+        } else {
+            0
+        }
+    }
+
+    fn trim_step(&self) -> Next {
+        let lists = [List::Unused, List::Speculative].into_iter();
+        let candidates = lists.filter(|&list| self.surplus(list) > 0);
+        let candidates = candidates.filter_map(|list| Some((list, self.oldest(list)?)));
+        let Some((list, (chunk, since))) = candidates.min_by_key(|(_, (_, since))| *since) else {
+            return Next::Idle;
+        };
+        let now = self.now();
+        let decay = Duration::from_millis(self.tuning.cache_decay_ms.into());
+        let age = now.abs_diff(since);
+        if age < decay {
+            return Next::After(decay - age);
+        }
+        if list == List::Speculative {
+            self.audit(chunk);
+            if list.pages(&chunk.table.lock()).is_empty() {
+                return Next::Again;
+            }
+        }
+
+        // A program that only steps out for a host call is not idle: it must have stayed out
+        // since the last step.
+        let mark = self.machine.idle_mark();
+        let mut pacing = self.pacing.lock();
+        let is_idle = core::mem::replace(&mut pacing.idle_mark, mark) == mark && mark.is_some();
+        let permille = self.tuning.trim_budget_permille;
+        if !is_idle && (permille == 0 || now < pacing.trim_resumes) {
+            return Next::After(IDLE_POLL);
+        }
+        drop(pacing);
+
+        let count = self.surplus(list).min(if is_idle {
+            IDLE_TRIM_PAGES
+        } else {
+            BUSY_TRIM_PAGES
+        });
+        let trimmed = self.reclaim(
+            &self.trimming.lock(),
+            (list, chunk),
+            count,
+            PageRange::default(),
+        );
+        if !is_idle || self.machine.idle_mark() != mark {
+            let cost = TRIM_COST * u32::try_from(trimmed).unwrap_or(u32::MAX);
+            self.pacing.lock().trim_resumes = now + cost * 1000 / permille.max(1);
+        }
+        Next::Again
+    }
+}

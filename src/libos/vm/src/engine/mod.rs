@@ -1,0 +1,153 @@
+//! The engine: everything that changes the state of a page.
+
+mod budget;
+mod commit;
+mod jobs;
+mod locked;
+mod recycle;
+mod supply;
+mod trim;
+
+use core::sync::atomic::{AtomicU8, Ordering};
+
+use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
+use bellows_abi::policy::Tuning;
+use heapless::Vec;
+
+use self::budget::Budget;
+pub use self::budget::Usage;
+pub(crate) use self::commit::Fill;
+use self::jobs::Pacing;
+pub use self::jobs::{Job, Next};
+use self::locked::Locked;
+use self::supply::Supply;
+use crate::pages::{Chunk, Directory, List, Lists, PageSet, State, Table, chunk_pieces};
+use crate::records::Pool;
+use crate::sync::Mutex;
+use crate::{Error, Machine, Owner};
+
+/// The record of every page of an enclave.
+pub struct Manager {
+    machine: &'static dyn Machine,
+    pub(crate) tuning: Tuning,
+    pub(crate) budget: Budget,
+    directory: Directory,
+    pool: Mutex<Pool>,
+    trimming: Mutex<()>,
+    supply: Supply,
+    lists: Mutex<Lists>,
+    /// A bit for each [`List`] that a chunk has joined since the jobs were last told.
+    grown_lists: AtomicU8,
+    pacing: Mutex<Pacing>,
+}
+
+impl Manager {
+    /// A manager for an enclave that holds `fixed_pages` outside any [`crate::Space`].
+    #[must_use]
+    pub fn new(machine: &'static dyn Machine, tuning: Tuning, fixed_pages: usize) -> Self {
+        Self {
+            machine,
+            tuning,
+            budget: Budget::new(
+                tuning.commit_limit.map(|bytes| bytes / PAGE_SIZE),
+                fixed_pages,
+            ),
+            directory: Directory::new(),
+            pool: Mutex::default(),
+            trimming: Mutex::default(),
+            supply: Supply::new(machine, tuning.add_pages),
+            lists: Mutex::default(),
+            grown_lists: AtomicU8::new(0),
+            pacing: Mutex::default(),
+        }
+    }
+
+    /// How much EPC is held.
+    #[must_use]
+    pub fn usage(&self) -> Usage {
+        self.budget.usage()
+    }
+
+    pub(crate) fn now(&self) -> core::time::Duration {
+        self.machine.now()
+    }
+
+    /// Stores `value` for ever. No chunk may be locked.
+    pub(crate) fn new_record<T>(&self, value: T) -> Result<&'static T, Error> {
+        let mut pool = self.pool.lock();
+        loop {
+            if let Some(room) = pool.take() {
+                return Ok(room.write(value));
+            }
+            self.make_room(1, Owner::System, PageRange::default())?;
+            let page = self.machine.record_page().ok_or(Error::NoSpace)?;
+            self.budget.force(usize::from(page.is_new));
+            pool.refill(page.memory);
+        }
+    }
+
+    /// Takes on pages that were added before start, and so hold whatever the host chose.
+    pub(crate) fn enrol(&self, range: PageRange) -> Result<(), Error> {
+        for piece in chunk_pieces(range) {
+            let (mut chunk, pages) = self.lock_piece(piece)?;
+            chunk.enrol(pages, Perms::RW);
+        }
+        Ok(())
+    }
+
+    /// Locks `chunk` at a moment when none of `pages` is being trimmed.
+    fn lock(&self, chunk: &'static Chunk, pages: PageSet) -> Locked<'_> {
+        loop {
+            let locked = Locked::new(self, chunk);
+            if (locked.with(State::Trimming) & pages).is_empty() {
+                return locked;
+            }
+            drop(locked);
+            drop(self.trimming.lock());
+        }
+    }
+
+    /// Locks the chunk that holds all of `piece`, making it if need be.
+    fn lock_piece(&self, piece: PageRange) -> Result<(Locked<'_>, PageSet), Error> {
+        let chunk = self.directory.get_or_make(piece.start(), self)?;
+        let pages = chunk.part_of(piece);
+        Ok((self.lock(chunk, pages), pages))
+    }
+
+    /// Locks in turn each chunk that exists in `range`, with its pages of that range. The caller
+    /// must drop each before it takes the next.
+    fn lock_each(&self, range: PageRange) -> impl Iterator<Item = (Locked<'_>, PageSet)> {
+        self.directory.within(range).map(move |chunk| {
+            let pages = chunk.part_of(range);
+            (self.lock(chunk, pages), pages)
+        })
+    }
+
+    /// How many pages of `range` are among those that `select` picks.
+    pub(crate) fn count(&self, range: PageRange, select: impl Fn(&Table) -> PageSet) -> usize {
+        let chunks = self.directory.within(range);
+        chunks
+            .map(|chunk| (select(&chunk.table.lock()) & chunk.part_of(range)).len())
+            .sum()
+    }
+
+    /// The chunk that has been on `list` longest, and since when.
+    fn oldest(&self, list: List) -> Option<(&'static Chunk, core::time::Duration)> {
+        let (base, since) = self.lists.lock().iter(list).next()?;
+        Some((self.directory.get(base)?, since))
+    }
+
+    /// Up to `N` chunks of `list`, newest first.
+    pub(crate) fn newest<const N: usize>(&self, list: List) -> Vec<&'static Chunk, N> {
+        let lists = self.lists.lock();
+        let bases = lists.iter(list).rev().take(N);
+        bases
+            .filter_map(|(base, _)| self.directory.get(base))
+            .collect()
+    }
+
+    fn note_growth(&self, list: List) {
+        self.grown_lists
+            .fetch_or(1 << list as u8, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,122 @@
+//! Giving pages back.
+
+use bellows_abi::page::{PageRange, Perms};
+
+use super::Manager;
+use super::locked::Locked;
+use crate::pages::{Chunk, List, PageSet, State, Table, WAITING};
+use crate::sync::MutexGuard;
+use crate::{Error, Owner};
+
+/// The fewest pages worth the two exits of a trim, when the limit forces one.
+const MIN_FORCED_PAGES: usize = 64;
+
+/// Proof that the caller holds the trimming lock.
+pub(super) type Trimming<'a> = MutexGuard<'a, ()>;
+
+impl Manager {
+    /// Trims `pages`, which hold no data. The chunk is unlocked meanwhile, since this is slow.
+    fn trim(&self, _: &Trimming<'_>, mut locked: Locked<'_>, pages: PageSet) -> usize {
+        if pages.is_empty() {
+            return 0;
+        }
+        let chunk = locked.chunk;
+        locked.runs(pages).for_each(|run| self.supply.retire(run));
+        // The driver refuses a pending page. With no permissions, a guard stays a guard.
+        locked.accept(
+            pages & locked.with_any(WAITING),
+            Perms::empty(),
+            State::Clean,
+        );
+        locked.set(pages, State::Trimming);
+        drop(locked);
+
+        pages
+            .runs(chunk.base)
+            .for_each(|run| self.machine.trim(run));
+        Locked::new(self, chunk).forget(pages);
+        pages.len()
+    }
+
+    /// Trims up to `count` pages of `range` among those that `select` picks.
+    pub(super) fn trim_within(
+        &self,
+        range: PageRange,
+        mut count: usize,
+        select: impl Fn(&Table) -> PageSet,
+    ) {
+        if count == 0 || self.count(range, &select) == 0 {
+            return;
+        }
+        let trimming = self.trimming.lock();
+        for (locked, pages) in self.lock_each(range) {
+            let victims = (select(&locked) & pages).highest(count);
+            count -= self.trim(&trimming, locked, victims);
+        }
+    }
+
+    /// Trims up to `count` of the pages for which `chunk` is on `list`, other than those in
+    /// `keep`, and returns how many. If that is none, the chunk has fewer such pages than before.
+    pub(super) fn reclaim(
+        &self,
+        trimming: &Trimming<'_>,
+        (list, chunk): (List, &'static Chunk),
+        count: usize,
+        keep: PageRange,
+    ) -> usize {
+        let mut locked = Locked::new(self, chunk);
+        let pages = (list.pages(&locked) - chunk.part_of(keep)).highest(count);
+        // A spare page can go only while it is zero, and a program may write it at any moment. So
+        // look, forbid writes, and look again; a writer then faults and waits for the outcome.
+        locked.audit(pages);
+        let spare = pages & locked.with(State::Spare);
+        locked.protect(spare, Perms::READ);
+        locked.audit(spare);
+        locked.extend(spare & locked.with(State::InUse), Perms::RW);
+        let victims = pages - locked.with(State::InUse);
+        self.trim(trimming, locked, victims)
+    }
+
+    /// Trims until `owner` may have `count` more pages: the cache first, oldest first, and then
+    /// what was committed on a guess. Pages in `keep` stay. No chunk may be locked.
+    pub(super) fn make_room(
+        &self,
+        count: usize,
+        owner: Owner,
+        keep: PageRange,
+    ) -> Result<(), Error> {
+        if count == 0 || self.budget.shortfall(count, owner) == 0 {
+            return Ok(());
+        }
+        let trimming = self.trimming.lock();
+        loop {
+            let shortfall = self.budget.shortfall(count, owner);
+            if shortfall == 0 {
+                return Ok(());
+            }
+            let totals = self.budget.totals();
+            if shortfall > totals.unused + totals.speculative {
+                return Err(Error::CommitLimit);
+            }
+            let mut lists = [List::Unused, List::Speculative].into_iter();
+            let victim = lists.find_map(|list| Some((list, self.oldest_beyond(list, keep)?)));
+            let victim = victim.ok_or(Error::CommitLimit)?;
+            self.reclaim(&trimming, victim, shortfall.max(MIN_FORCED_PAGES), keep);
+        }
+    }
+
+    /// The oldest chunk on `list` with such a page outside `keep`.
+    fn oldest_beyond(&self, list: List, keep: PageRange) -> Option<&'static Chunk> {
+        let mut skipped = 0;
+        loop {
+            let (base, _) = self.lists.lock().iter(list).nth(skipped)?;
+            let chunk = self.directory.get(base)?;
+            let pages = list.pages(&chunk.table.lock());
+            if !(pages - chunk.part_of(keep)).is_empty() {
+                return Some(chunk);
+            }
+            // An empty one has left the list since, and another has its place.
+            skipped += usize::from(!pages.is_empty());
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Choosing addresses.
+//!
+//! Memory that a cached page suits goes where the cache is, from the bottom of a gap. The rest
+//! keeps clear of the cache, at the top of one, since fitting it to cached pages would cost more
+//! than it saves. Only a few candidates are tried, so the cost does not grow with the space.
+
+use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
+
+use super::regions::{Mapping, Regions};
+use super::{Kind, Placement, Space};
+use crate::Error;
+use crate::pages::{CACHED, List, State};
+
+/// How many of the chunks that were last freed into are tried.
+const RECENT_CHUNKS: usize = 8;
+/// A mapping above this size is huge, unless the cache would cover an eighth of it.
+const HUGE_SIZE: usize = 1 << 30;
+
+impl Space {
+    pub(super) fn place(
+        &self,
+        regions: &Regions,
+        len: usize,
+        placement: Placement,
+        mapping: Mapping,
+    ) -> Result<PageRange, Error> {
+        let at = |address| {
+            let range = PageRange::covering(address, len).filter(|&range| self.span.covers(range));
+            range.ok_or(Error::NoSpace)
+        };
+        match placement {
+            Placement::Replace(address) => at(address),
+            Placement::Exactly(address) => {
+                let range = at(address)?;
+                let is_free = regions
+                    .overlapping(range)
+                    .all(|region| region.reservation().is_none());
+                if is_free {
+                    Ok(range)
+                } else {
+                    Err(Error::InUse)
+                }
+            }
+            Placement::Within(window) => lowest_fit(regions, window, len),
+            Placement::Anywhere => match regions.best_gap(len).zip(regions.largest_gap()) {
+                Some((best, largest)) if self.wants_cache(len, mapping) => {
+                    Ok(self.on_cache(regions, [best, largest], len))
+                }
+                Some((best, largest)) => Ok(self.off_cache([best, largest], len)),
+                None => lowest_fit(regions, self.span, len),
+            },
+        }
+    }
+
+    fn wants_cache(&self, len: usize, mapping: Mapping) -> bool {
+        let unused = self.manager.budget.totals().unused * PAGE_SIZE;
+        let suits =
+            mapping.kind == Kind::Dense && mapping.perms == Perms::RW && !mapping.has_source;
+        suits && len <= HUGE_SIZE.max(unused * 8)
+    }
+
+    /// How much of `range` need not be asked for.
+    fn cached_pages(&self, range: PageRange) -> usize {
+        self.manager.count(range, |table| {
+            table.with_any(CACHED) | table.with(State::Requested)
+        })
+    }
+
+    fn on_cache(&self, regions: &Regions, gaps: [PageRange; 2], len: usize) -> PageRange {
+        let [best, largest] = gaps.map(|gap| gap.start());
+        let chunks = self.manager.newest::<RECENT_CHUNKS>(List::Unused);
+        let recent = chunks.iter().filter_map(|chunk| {
+            let unused = chunk.table.lock().unused();
+            unused.runs(chunk.base).take(RECENT_CHUNKS).find_map(|run| {
+                let gap = regions.gap_at(run.start()).filter(|gap| gap.len() >= len)?;
+                Some([gap.start(), run.start().min(gap.end() - len)])
+            })
+        });
+
+        let mut choice = (0, PageRange::sized(best, len));
+        for start in [best, largest].into_iter().chain(recent.flatten()) {
+            let range = PageRange::sized(start, len);
+            let cached = self.cached_pages(range);
+            if cached == range.page_count() {
+                return range;
+            }
+            if cached > choice.0 {
+                choice = (cached, range);
+            }
+        }
+        choice.1
+    }
+
+    fn off_cache(&self, gaps: [PageRange; 2], len: usize) -> PageRange {
+        let [best, largest] = gaps.map(|gap| PageRange::new(gap.end() - len, gap.end()));
+        let cached = self.cached_pages(best);
+        if cached > 0 && self.cached_pages(largest) < cached {
+            largest
+        } else {
+            best
+        }
+    }
+}
+
+fn lowest_fit(regions: &Regions, window: PageRange, len: usize) -> Result<PageRange, Error> {
+    let gaps = regions
+        .overlapping(window)
+        .filter(|region| region.reservation().is_none());
+    let gap = gaps
+        .map(|gap| gap.range().intersect(window))
+        .find(|gap| gap.len() >= len);
+    gap.map(|gap| PageRange::sized(gap.start(), len))
+        .ok_or(Error::NoSpace)
+}

@@ -1,0 +1,267 @@
+//! The regions of a space: reserved ranges and the gaps between them, in intrusive trees.
+//!
+//! Every address is in exactly one region, and neighbours differ, except at the floor.
+
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU8, AtomicU32, AtomicUsize};
+
+use bellows_abi::page::{PageRange, Perms};
+use intrusive_collections::{
+    Bound, KeyAdapter, RBTree, RBTreeAtomicLink, SinglyLinkedList, SinglyLinkedListAtomicLink,
+    intrusive_adapter,
+};
+
+use super::Kind;
+use crate::{Error, Manager};
+
+/// One call splits at most the regions at its two ends, and a gap at the floor.
+const SPARE_NODES: usize = 3;
+const KINDS: [Kind; 4] = [Kind::Dense, Kind::Sparse, Kind::Stack, Kind::Held];
+const KIND_SHIFT: u8 = 3;
+const HAS_SOURCE: u8 = 1 << 6;
+const RESERVED: u8 = 1 << 7;
+
+/// What a range is reserved as.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mapping {
+    pub perms: Perms,
+    pub kind: Kind,
+    pub has_source: bool,
+}
+
+impl Mapping {
+    fn pack(self) -> u8 {
+        let source = if self.has_source { HAS_SOURCE } else { 0 };
+        RESERVED | source | (self.kind as u8) << KIND_SHIFT | self.perms.bits()
+    }
+
+    fn unpack(bits: u8) -> Option<Self> {
+        (bits & RESERVED != 0).then(|| Self {
+            perms: Perms::from_bits_truncate(bits),
+            kind: KINDS[usize::from(bits >> KIND_SHIFT) % KINDS.len()],
+            has_source: bits & HAS_SOURCE != 0,
+        })
+    }
+}
+
+/// A node. It is shared with the trees, so its fields are atomics, but all except `faults` change
+/// only while it is in none.
+#[derive(Default)]
+pub struct Region {
+    by_address: RBTreeAtomicLink,
+    by_size: RBTreeAtomicLink,
+    spare: SinglyLinkedListAtomicLink,
+    start: AtomicUsize,
+    end: AtomicUsize,
+    mapping: AtomicU8,
+    faults: AtomicU32,
+}
+
+impl Region {
+    pub fn range(&self) -> PageRange {
+        PageRange::new(self.start.load(Relaxed), self.end.load(Relaxed))
+    }
+
+    /// What it is reserved as; `None` for a gap.
+    pub fn reservation(&self) -> Option<Mapping> {
+        Mapping::unpack(self.mapping.load(Relaxed))
+    }
+
+    /// The same, if it stands for memory.
+    pub fn mapping(&self) -> Option<Mapping> {
+        self.reservation()
+            .filter(|mapping| mapping.kind != Kind::Held)
+    }
+
+    /// Counts a fault, and returns its number.
+    pub fn count_fault(&self) -> u32 {
+        self.faults.fetch_add(1, Relaxed).wrapping_add(1)
+    }
+
+    fn size_key(&self) -> (usize, usize) {
+        (self.range().len(), self.range().start())
+    }
+}
+
+intrusive_adapter!(ByAddress = &'static Region: Region { by_address => RBTreeAtomicLink });
+intrusive_adapter!(BySize = &'static Region: Region { by_size => RBTreeAtomicLink });
+intrusive_adapter!(Spare = &'static Region: Region { spare => SinglyLinkedListAtomicLink });
+
+impl KeyAdapter<'_> for ByAddress {
+    type Key = usize;
+
+    fn get_key(&self, region: &Region) -> usize {
+        region.start.load(Relaxed)
+    }
+}
+
+impl KeyAdapter<'_> for BySize {
+    type Key = (usize, usize);
+
+    fn get_key(&self, region: &Region) -> Self::Key {
+        region.size_key()
+    }
+}
+
+pub struct Regions {
+    manager: &'static Manager,
+    floor: usize,
+    all: RBTree<ByAddress>,
+    /// The gaps above the floor.
+    gaps: RBTree<BySize>,
+    spare: SinglyLinkedList<Spare>,
+}
+
+impl Regions {
+    pub fn new(manager: &'static Manager, span: PageRange, floor: usize) -> Result<Self, Error> {
+        let mut regions = Self {
+            manager,
+            floor,
+            all: RBTree::default(),
+            gaps: RBTree::default(),
+            spare: SinglyLinkedList::default(),
+        };
+        regions.prepare()?;
+        regions.insert(span, None);
+        regions.split(floor);
+        Ok(regions)
+    }
+
+    /// Gets the nodes that changing one range can need, so that the change cannot fail halfway.
+    pub fn prepare(&mut self) -> Result<(), Error> {
+        for _ in self.spare.iter().take(SPARE_NODES).count()..SPARE_NODES {
+            self.spare
+                .push_front(self.manager.new_record(Region::default())?);
+        }
+        Ok(())
+    }
+
+    pub fn at(&self, address: usize) -> Option<&'static Region> {
+        let region = self
+            .all
+            .upper_bound(Bound::Included(&address))
+            .clone_pointer();
+        region.filter(|region| region.range().contains(address))
+    }
+
+    /// The regions that overlap `range`, lowest first.
+    pub fn overlapping(&self, range: PageRange) -> impl Iterator<Item = &Region> {
+        let first = self
+            .at(range.start())
+            .map_or(range.start(), |region| region.range().start());
+        let regions = self.all.range(Bound::Included(&first), Bound::Unbounded);
+        regions.take_while(move |region| region.range().overlaps(range))
+    }
+
+    pub fn check_mapped(&self, range: PageRange) -> Result<(), Error> {
+        let mapped = self
+            .overlapping(range)
+            .filter(|region| region.mapping().is_some());
+        let len: usize = mapped
+            .map(|region| region.range().intersect(range).len())
+            .sum();
+        if len == range.len() {
+            Ok(())
+        } else {
+            Err(Error::Denied)
+        }
+    }
+
+    /// Cuts from the front of a mapped range the part that lies in one region.
+    pub fn take_first(&self, range: &mut PageRange) -> Option<(PageRange, Mapping)> {
+        let region = self.at(range.start()).filter(|_| !range.is_empty())?;
+        let part = region.range().intersect(*range);
+        *range = PageRange::new(part.end(), range.end());
+        Some((part, region.mapping()?))
+    }
+
+    /// The shortest gap above the floor that holds `len` bytes.
+    pub fn best_gap(&self, len: usize) -> Option<PageRange> {
+        self.gaps
+            .lower_bound(Bound::Included(&(len, 0)))
+            .get()
+            .map(Region::range)
+    }
+
+    /// The longest gap above the floor.
+    pub fn largest_gap(&self) -> Option<PageRange> {
+        self.gaps.back().get().map(Region::range)
+    }
+
+    /// The gap that holds `address`, if it is above the floor.
+    pub fn gap_at(&self, address: usize) -> Option<PageRange> {
+        self.at(address)
+            .filter(|region| region.by_size.is_linked())
+            .map(Region::range)
+    }
+
+    /// Makes `range`, which lies in the space, a reservation or a gap.
+    pub fn assign(&mut self, range: PageRange, mapping: Option<Mapping>) {
+        if range.is_empty() {
+            return;
+        }
+        self.split(range.start());
+        self.split(range.end());
+        let like = |region: &&Region| region.reservation() == mapping;
+        let before = range
+            .start()
+            .checked_sub(1)
+            .and_then(|last| self.at(last))
+            .filter(like);
+        let after = self.at(range.end()).filter(like);
+        let merged = PageRange::new(
+            before.map_or(range, Region::range).start(),
+            after.map_or(range, Region::range).end(),
+        );
+        let mut next = merged.start();
+        while next < merged.end() {
+            next = self.remove(next).0.end();
+        }
+        if mapping.is_none() && merged.start() < self.floor && self.floor < merged.end() {
+            self.insert(PageRange::new(merged.start(), self.floor), None);
+            self.insert(PageRange::new(self.floor, merged.end()), None);
+        } else {
+            self.insert(merged, mapping);
+        }
+    }
+
+    fn split(&mut self, address: usize) {
+        if let Some(start) = self.at(address).map(|region| region.range().start())
+            && start != address
+        {
+            let (range, mapping) = self.remove(start);
+            self.insert(PageRange::new(start, address), mapping);
+            self.insert(PageRange::new(address, range.end()), mapping);
+        }
+    }
+
+    fn remove(&mut self, start: usize) -> (PageRange, Option<Mapping>) {
+        let region = self
+            .all
+            .find_mut(&start)
+            .remove()
+            .expect("regions tile the space");
+        if region.by_size.is_linked() {
+            self.gaps.find_mut(&region.size_key()).remove();
+        }
+        self.spare.push_front(region);
+        (region.range(), region.reservation())
+    }
+
+    fn insert(&mut self, range: PageRange, mapping: Option<Mapping>) {
+        let region = self
+            .spare
+            .pop_front()
+            .expect("nodes are prepared before a change");
+        region.start.store(range.start(), Relaxed);
+        region.end.store(range.end(), Relaxed);
+        region
+            .mapping
+            .store(mapping.map_or(0, Mapping::pack), Relaxed);
+        region.faults.store(0, Relaxed);
+        self.all.insert(region);
+        if mapping.is_none() && range.start() >= self.floor {
+            self.gaps.insert(region);
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! Reserving a range, and committing ahead of the next one.
+
+use core::time::Duration;
+
+use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
+
+use super::regions::{Mapping, Regions};
+use super::{Kind, Placement, Request, Space};
+use crate::pages::State;
+use crate::{Error, Owner, Source};
+
+/// How quickly past growth stops counting as demand.
+const GROWTH_HALF_LIFE: Duration = Duration::from_millis(50);
+
+/// The pages by which a space has lately grown, net of what it freed.
+#[derive(Default)]
+pub struct Growth {
+    pages: usize,
+    since: Duration,
+}
+
+impl Growth {
+    fn grow(&mut self, pages: usize, now: Duration) -> usize {
+        let halvings = now.abs_diff(self.since).as_nanos() / GROWTH_HALF_LIFE.as_nanos();
+        if halvings > 0 {
+            self.pages = self
+                .pages
+                .unbounded_shr(u32::try_from(halvings).unwrap_or(u32::MAX));
+            self.since = now;
+        }
+        self.pages += pages;
+        self.pages
+    }
+
+    pub fn shrink(&mut self, pages: usize) {
+        self.pages = self.pages.saturating_sub(pages);
+    }
+}
+
+impl Space {
+    /// Reserves a range, whose pages read as zeros or as `source` has them. A source needs to know
+    /// its addresses, so get those first, as [`Kind::Held`].
+    ///
+    /// On an error nothing has changed, except that a [`Placement::Replace`] that ran into the
+    /// limit while committing leaves its range free.
+    pub fn reserve(
+        &self,
+        request: Request,
+        source: Option<&dyn Source>,
+    ) -> Result<PageRange, Error> {
+        self.call(|| {
+            let mut regions = self.regions.write();
+            let (range, mapping) = self.take_range(&mut regions, request, source.is_some())?;
+            self.furnish(&mut regions, range, mapping, source)
+        })
+    }
+
+    fn take_range(
+        &self,
+        regions: &mut Regions,
+        Request {
+            len,
+            placement,
+            perms,
+            kind,
+        }: Request,
+        has_source: bool,
+    ) -> Result<(PageRange, Mapping), Error> {
+        assert!(
+            len > 0 && len.is_multiple_of(PAGE_SIZE),
+            "a reservation is whole pages"
+        );
+        let mapping = Mapping {
+            perms,
+            kind,
+            has_source,
+        };
+        let range = self.place(regions, len, placement, mapping)?;
+        // As Linux does, refuse only what could never be honoured.
+        let is_promise = kind == Kind::Dense && perms.contains(Perms::WRITE) && !has_source;
+        if is_promise && range.page_count() > self.manager.budget.ceiling(self.owner) {
+            return Err(Error::CommitLimit);
+        }
+        regions.prepare()?;
+        if matches!(placement, Placement::Replace(_)) {
+            self.manager.vacate(range);
+        }
+        regions.assign(range, Some(mapping));
+        Ok((range, mapping))
+    }
+
+    /// Gives a new reservation the pages that the policy says it starts with.
+    fn furnish(
+        &self,
+        regions: &mut Regions,
+        range: PageRange,
+        mapping: Mapping,
+        source: Option<&dyn Source>,
+    ) -> Result<PageRange, Error> {
+        let manager = self.manager;
+        if mapping.kind == Kind::Held {
+            manager.shelve(range);
+            return Ok(range);
+        }
+        let fill = self.fill(mapping, source);
+        manager.adopt(range, fill);
+        if self.commits_at_once(mapping) {
+            match manager.commit(range, fill) {
+                // A page that cannot be read is the concern of whoever touches it.
+                Ok(()) | Err(Error::Unreadable) => {}
+                Err(error) => {
+                    manager.vacate(range);
+                    self.unreserve(regions, range);
+                    return Err(error);
+                }
+            }
+        }
+        if fill.is_plain()
+            && mapping.kind == Kind::Dense
+            && range.len() <= manager.tuning.commit_ahead
+        {
+            self.commit_ahead(regions, range);
+        }
+        Ok(range)
+    }
+
+    pub(super) fn commits_at_once(&self, mapping: Mapping) -> bool {
+        let is_eager = self.manager.tuning.commit_at_map && mapping.kind != Kind::Sparse;
+        (is_eager || self.owner == Owner::System) && !mapping.perms.is_empty()
+    }
+
+    /// Has `range` committed in the background, and after it the addresses that the next
+    /// reservation is likely to get, so that that one finds its pages ready.
+    fn commit_ahead(&self, regions: &Regions, range: PageRange) {
+        let manager = self.manager;
+        let demand = self.growth.lock().grow(range.page_count(), manager.now());
+        let missed = manager.count(range, |table| !table.absent()) < range.page_count();
+        if missed {
+            manager.commit_later(
+                range.first_pages(manager.speculation_room()),
+                State::Promised,
+            );
+        }
+        // Under `strict_unmap` no page outside a mapping may be accessible.
+        let next = regions
+            .at(range.end())
+            .filter(|next| next.mapping().is_none());
+        let Some(next) = next.filter(|_| !manager.tuning.strict_unmap) else {
+            return;
+        };
+        let count = demand
+            .min(manager.tuning.commit_ahead / PAGE_SIZE)
+            .min(manager.speculation_room());
+        // A range that grows into held addresses cannot use a cache that lies elsewhere.
+        let has_cache = next.reservation().is_none() && manager.budget.totals().unused >= 2 * count;
+        if missed || !has_cache {
+            manager.commit_later(next.range().first_pages(count), State::Requested);
+        }
+    }
+}
