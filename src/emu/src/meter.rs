@@ -81,11 +81,11 @@ pub struct Meter<'a> {
 }
 
 impl<'a> Meter<'a> {
-    /// For the processor's work on an enclave thread.
-    pub fn for_processor(machine: &'a Machine) -> Self {
+    /// For the processor's work on an enclave thread, of which `unseen` has passed already.
+    pub fn for_processor(machine: &'a Machine, unseen: Duration) -> Self {
         Self {
             machine,
-            due: Instant::now() - LAG.get(),
+            due: Instant::now() - (LAG.get() + unseen),
             holds_up_app: role() == Role::App,
             purpose: Purpose::Other,
         }
@@ -93,7 +93,7 @@ impl<'a> Meter<'a> {
 
     /// For a call into the driver, which makes the thread's excursion, if any, a memory event.
     pub fn for_driver(machine: &'a Machine) -> Self {
-        let mut meter = Self::for_processor(machine);
+        let mut meter = Self::for_processor(machine, Duration::ZERO);
         meter.purpose = Purpose::Memory;
         match machine.excursion() {
             Some(excursion) => {

@@ -6,6 +6,7 @@
 
 mod accepts;
 mod interrupts;
+mod latency;
 mod leaves;
 mod signals;
 mod state;
@@ -26,5 +27,6 @@ pub use thread::cpuid_traps;
 /// Checks that the host can run the emulator, and installs its signal handlers.
 pub fn prepare_process() -> io::Result<()> {
     thread::check_host()?;
-    signals::install()
+    signals::install()?;
+    latency::measure()
 }

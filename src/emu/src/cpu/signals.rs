@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 use super::interrupts::SIGNAL as INTERRUPT;
 use super::step::Stop;
 use super::thread::{self, Block, Cpuid};
-use super::{stubs, xsave};
+use super::{latency, stubs, xsave};
 use crate::arch::{Access, ENCLU, Exception, field, pf, vector};
 use crate::driver::fault;
 use crate::enclave::Enclave;
@@ -209,6 +209,10 @@ impl<'a> Signal<'a> {
             if let Some((exception, rip)) = unsafe { (*block.cpu.get()).signal_due.take() } {
                 self.disguise_as(exception, rip);
             }
+        } else if rip == stubs::probe() {
+            latency::probe_arrived();
+            self.set(REG_RIP, stubs::probe_end());
+            return None;
         } else if self.number != SIGSYS && matches!(exception.vector, vector::UD | vector::GP) {
             sys::read_some(rip, &mut code);
         } else if self.number == SIGSEGV

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::interrupts::Interrupt;
 use super::state::Cpu;
-use super::{leaves, stubs, transitions};
+use super::{latency, leaves, stubs, transitions};
 use crate::arch::{
     Access, ENCLU, Exception, PAGE, is_canonical, leaf, page_of, pf, require, rflags, vector,
 };
@@ -51,7 +51,11 @@ pub fn run(cpu: &mut Cpu, stop: Stop) {
 }
 
 fn run_in(cpu: &mut Cpu, enclave: &Arc<Enclave>, stop: Stop) {
-    let meter = &mut Meter::for_processor(&enclave.machine);
+    let unseen = match stop {
+        Stop::Enclu => latency::get().thunk,
+        _ => latency::get().signal,
+    };
+    let meter = &mut Meter::for_processor(&enclave.machine, unseen);
     let mut step = if cpu.visit.is_some() {
         interpret(cpu, enclave, stop)
     } else {

@@ -165,6 +165,12 @@ bellows_label restore_end
 bellows_label raise_signal
     hlt
 
+// Takes a page fault, for the measurement of a signal's latency.
+bellows_label probe
+    mov [rip + bellows_emu_probe], al
+bellows_label probe_end
+    ret
+
 // The vDSO's function. Its seventh argument, the run struct, is at RBP + 16.
 bellows_label vdso
     push rbp
@@ -265,7 +271,7 @@ macro_rules! labels {
 }
 
 labels!(thunk_target signal_entry restore restore_end raise_signal);
-labels!(vdso_enclu vdso_exception vdso_exit);
+labels!(probe probe_end vdso_enclu vdso_exception vdso_exit);
 
 /// The stubs that run in enclave mode.
 pub fn system_call_range() -> Range<usize> {
