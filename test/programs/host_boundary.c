@@ -10,19 +10,19 @@ CASE(dot_dot_leads_to_the_enclave_root) {
     FAILS(openat(open("/host", O_RDONLY), "../secret", O_RDONLY), ENOENT);
 }
 
-CASE(links_resolve_inside_the_enclave) {
+CASE(links_that_leave_the_mount_are_refused) {
     const char *paths[] = {"/host/relative", "/host/absolute", "/host/up/secret"};
     for (size_t i = 0; i < COUNT(paths); i++) {
-        FAILS(open(paths[i], O_RDONLY), ENOENT);
-        FAILS(truncate(paths[i], 0), ENOENT);
-        FAILS(chmod(paths[i], 0600), ENOENT);
+        FAILS(open(paths[i], O_RDONLY), EACCES);
+        FAILS(truncate(paths[i], 0), EACCES);
+        FAILS(chmod(paths[i], 0600), EACCES);
     }
-    FAILS(unlink("/host/up/secret"), ENOENT);
+    FAILS(unlink("/host/up/secret"), EACCES);
 }
 
-CASE(file_made_through_a_link_stays_in_the_enclave) {
-    put_text("/host/up/planted", "text");
-    CHECK(has_text("/planted", "text"));
+CASE(no_file_is_made_through_such_a_link) {
+    FAILS(open("/host/up/planted", O_WRONLY | O_CREAT, 0600), EACCES);
+    FAILS(open("/planted", O_RDONLY), ENOENT);
 }
 
 CASE(names_do_not_cross_the_mount) {

@@ -24,16 +24,17 @@ __asm__(".text\n"
         ".irp r,r15,r14,r13,r12,rbp,rbx\n pop %\\r\n .endr\n"
         "vzeroupper\n ret\n");
 
-// In the program's own text, so that `occlum build` can patch it: close(RDI), with the carry flag
-// and the red zone checked on return.
-extern const char closing[], closing_end[];
+// close(RDI), with the carry flag and the red zone checked on return.
+#define CLOSING                                                                                    \
+    "mov %rbx, -8(%rsp)\n mov %rbp, -128(%rsp)\n stc\n"                                            \
+    "mov $3, %eax\n syscall\n"                                                                     \
+    "jnc 1f\n cmp %rbx, -8(%rsp)\n jne 1f\n cmp %rbp, -128(%rsp)\n jne 1f\n ret\n 1: ud2\n"
+
+// Once in the program's text, where `occlum build` patches it, and once as data to copy.
+extern const char closing[], closing_bytes[], closing_end[];
 __asm__(".text\n .p2align 4\n .type closing, @function\n"
-        "closing: .cfi_startproc\n"
-        "mov %rbx, -8(%rsp)\n mov %rbp, -128(%rsp)\n stc\n"
-        "mov $3, %eax\n syscall\n"
-        "jnc 1f\n cmp %rbx, -8(%rsp)\n jne 1f\n cmp %rbp, -128(%rsp)\n jne 1f\n ret\n"
-        "1: ud2\n .cfi_endproc\n .size closing, .-closing\n"
-        "closing_end:\n");
+        "closing: .cfi_startproc\n" CLOSING ".cfi_endproc\n .size closing, .-closing\n"
+        ".section .rodata\n closing_bytes:\n" CLOSING "closing_end:\n .text\n");
 
 static void check_kept(const void *code, void *argument) {
     enum { DEFAULT_MXCSR = 0x1f80, ROUND_UP = DEFAULT_MXCSR | _MM_ROUND_UP };
@@ -58,7 +59,7 @@ CASE(system_call_in_the_program_keeps_registers) {
 }
 
 CASE(system_call_in_jit_memory_keeps_registers) {
-    check_kept(map_code(closing, closing_end - closing), (void *)-1L);
+    check_kept(map_code(closing_bytes, closing_end - closing_bytes), (void *)-1L);
 }
 
 CASE(system_call_that_reaches_the_host_keeps_registers) {

@@ -206,7 +206,9 @@ fn static_adds_everything_before_start() {
 fn eager_commits_at_mmap_and_trims_at_munmap() {
     let eager = Workloads::under("eager");
     expect(&eager.count("touch_three_pages"), "leaves/eaug", FRESH..);
-    eager.churn_page_by_page().expect("page_faults", ..FRESH);
+    eager
+        .churn_page_by_page()
+        .expect("libos/page_faults", ..FRESH);
 }
 
 #[test]
@@ -219,7 +221,7 @@ fn demand_commits_a_page_per_fault_and_trims_at_munmap() {
     );
     demand
         .churn_page_by_page()
-        .expect("page_faults", ROUNDS * FRESH..);
+        .expect("libos/page_faults", ROUNDS * FRESH..);
 }
 
 #[test]

@@ -24,8 +24,11 @@ fn every_linking_runs_mostly_through_patched_sites() {
         let program = Program::link("portable", linking);
         let instance = Instance::new([&program]);
         let stats = instance.build().run().check(&program, "/tmp");
-        stats.expect("syscalls_patched", 1000..);
-        stats.expect("syscalls_trapped", ..stats.get("syscalls_patched"));
+        stats.expect("libos/syscalls_patched", 1000..);
+        stats.expect(
+            "libos/syscalls_trapped",
+            ..stats.get("libos/syscalls_patched"),
+        );
     }
 }
 

@@ -19,6 +19,12 @@ const PROGRAMS: [&str; 8] = [
 fn check_all(key: &str, value: impl Into<serde_json::Value>, prepare: fn(Run) -> Run) {
     let programs = PROGRAMS.map(Program::compile);
     let instance = Instance::new(&programs);
+    let value = value.into();
+    if value == "static" {
+        // As in Occlum without EDMM, `brk` and `mmap` then share a pool that the user must size.
+        instance.set("resource_limits.user_space_max_size", "1GB");
+        instance.set("process.default_heap_size", "320MB");
+    }
     instance.tune(key, value).build();
     for program in &programs {
         prepare(instance.run()).check(program, "/tmp");

@@ -72,8 +72,8 @@ pub struct MachineCounts {
     pub emulator_overhead_seconds: f64,
     /// The same, before that instruction.
     pub load_emulator_overhead_seconds: f64,
-    /// Real time that the running program waited for the emulated driver's mutex. It is in
-    /// neither the stall nor the overhead.
+    /// Real time that the running program waited for the emulated driver's mutex. It is part of
+    /// the machine's stall.
     pub app_driver_wait_seconds: f64,
     /// Faults of the emulator's own, which the enclave does not see.
     pub silent_refaults: u64,
@@ -124,8 +124,13 @@ impl Recorder {
         let end = self.mark(machine.as_ref());
         let start = self.started.get().copied().unwrap_or(end);
         let seconds = |nanoseconds| Duration::from_nanos(nanoseconds).as_secs_f64();
+        let driver_wait = end.driver_wait - start.driver_wait;
         let (machine_name, timing, machine_stall_seconds) = match machine {
-            Some(_) => ("emulator", "emulated", end.stall - start.stall),
+            Some(_) => (
+                "emulator",
+                "emulated",
+                end.stall - start.stall + driver_wait,
+            ),
             None => ("hardware", "measured", seconds(libos.machine_stall_ns)),
         };
         let libos_stall_seconds = seconds(libos.libos_stall_ns);
@@ -151,7 +156,7 @@ impl Recorder {
                 epc_final_bytes: machine.epc_bytes,
                 emulator_overhead_seconds: end.overhead - start.overhead,
                 load_emulator_overhead_seconds: start.overhead,
-                app_driver_wait_seconds: end.driver_wait - start.driver_wait,
+                app_driver_wait_seconds: driver_wait,
                 silent_refaults: machine.silent_refaults,
                 cpuid_traps: machine.cpuid_traps,
             }),

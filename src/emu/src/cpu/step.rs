@@ -14,6 +14,8 @@ use crate::enclave::Enclave;
 use crate::meter::{Meter, Purpose};
 use crate::stats::Cause;
 
+const INT3: u8 = 0xcc;
+
 /// Why a thread has come to the emulator.
 #[derive(Clone, Copy)]
 pub enum Stop {
@@ -101,6 +103,14 @@ fn interpret(cpu: &mut Cpu, enclave: &Enclave, stop: Stop) -> Step {
         }
         // The added code could not use the stack, which the instruction does not need.
         _ if in_thunk => Step::Enclu,
+        // With no debugger opted in, INT3 is a #UD and a fault (SDM vol. 3D, "Behavior of INT3
+        // Inside an Enclave"). The real processor has stepped past it, or past INT 3.
+        vector::BP => {
+            let mut last = [0];
+            enclave.memory.read_into(registers.rip - 1, &mut last);
+            registers.rip -= if last == [INT3] { 1 } else { 2 };
+            Step::Raise(Exception::UD)
+        }
         vector::PF if enclave.contains(trap.address) => {
             cpu.accepts.end_run(enclave);
             let refault = enclave.refault(trap.address, Access::from_error_code(trap.code));

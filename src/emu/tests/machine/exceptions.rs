@@ -17,6 +17,7 @@ fn each_exception_is_recorded_at_its_instruction() {
             (Routine::Syscall, 6),
             (Routine::PortIo, 6),
             (Routine::SoftwareInterrupt, 6),
+            (Routine::Breakpoint, 6),
             (Routine::Undefined, 6),
             (Routine::Divide, 0),
             (Routine::Halt, 13),

@@ -131,16 +131,6 @@ fn a_private_enclu_gets_signals_at_its_aep() {
     });
 }
 
-#[test]
-fn a_breakpoint_is_a_signal_even_through_the_vdso() {
-    match sys::rerun_alone() {
-        Some(output) => assert_eq!(output.status.signal(), Some(libc::SIGTRAP)),
-        None => on_both_routes(|enclave| {
-            enclave.thread(0).call(Routine::Breakpoint, [0; 4]).unwrap();
-        }),
-    }
-}
-
 static HANDLED: AtomicUsize = AtomicUsize::new(0);
 
 extern "C" fn count_signal(_: i32, _: &libc::siginfo_t, _: &mut libc::ucontext_t) {

@@ -196,8 +196,9 @@ fn a_file_with_no_feature_is_static_unless_edmm_is_asked_for() {
     assert_eq!(resolve(&old).policy, Policy::Static);
     assert_eq!(resolve_with(&old, Edmm::On).unwrap(), resolve(&[]));
     assert_eq!(resolve(&[EDMM_OFF, STATIC]).policy, Policy::Static);
+    assert_eq!(resolve(&[EDMM_OFF]).policy, Policy::Static);
     assert_refused(
-        &[EDMM_OFF],
+        &[EDMM_OFF, ("resource_limits.edmm.policy", r#""eager""#)],
         &["feature.enable_edmm", "resource_limits.edmm.policy"],
     );
 }

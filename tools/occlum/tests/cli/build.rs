@@ -144,10 +144,8 @@ fn the_flag_and_the_variable_each_turn_edmm_on() {
     let sandbox = built();
     let with_edmm = measurement(&sandbox);
     sandbox.configure("\"enable_edmm\": true", "\"enable_edmm\": false");
-    refuses(
-        &mut sandbox.occlum(["build", "--enable-edmm", "N"]),
-        "feature.enable_edmm",
-    );
+    succeeds(&mut sandbox.occlum(["build", "--enable-edmm", "N"]));
+    assert_ne!(measurement(&sandbox), with_edmm);
     refuses(
         sandbox.occlum(["build"]).env("ENABLE_EDMM", "maybe"),
         "ENABLE_EDMM",

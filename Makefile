@@ -1,0 +1,47 @@
+PREFIX ?= /usr/local
+TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
+LIBOS := --manifest-path src/libos/Cargo.toml
+LINTERS := $(TARGET)/linters/bin
+sources = $(shell git ls-files --cached --others --exclude-standard $(1))
+
+export OCCLUM := $(TARGET)/release/occlum
+
+.PHONY: all demo test lint install clean
+.NOTPARALLEL:
+
+all:
+	@scripts/setup build
+	cargo build --release --locked --workspace
+
+demo: all
+	@scripts/setup demo
+	demos/gcbench/run
+
+test: all
+	@scripts/setup test
+	cargo test --release --locked --workspace --no-fail-fast
+	cargo test $(LIBOS) --locked --package bellows-vm
+	cargo test $(LIBOS) --locked --package bellows-vm --features shuttle --test races
+
+lint:
+	@scripts/setup lint $(TARGET)/linters
+	cargo fmt --all --check
+	cargo fmt $(LIBOS) --all --check
+	cargo clippy --release --locked --workspace --all-targets -- -D warnings
+	cargo clippy $(LIBOS) --locked --workspace -- -D warnings
+	cargo clippy $(LIBOS) --locked --package bellows-vm --all-targets -- -D warnings
+	cargo clippy $(LIBOS) --locked --package bellows-vm --features shuttle --test races -- -D warnings
+	shellcheck $$(git grep --untracked -lE '^#!.*\b(ba)?sh\b' -- ':!*.rs' ':!*.md')
+	clang-format --style=file:test/programs/.clang-format --dry-run --Werror $(call sources,'*.c' '*.h')
+	printf '%s\n' $(call sources,'*.c') | xargs -P "$$(nproc)" -n 4 sh -c \
+	  'clang-tidy --quiet --config-file=test/programs/.clang-tidy "$$@" -- $$(cat test/programs/compile_flags.txt)' -
+	$(LINTERS)/ruff check --no-cache $(call sources,'*.py')
+	$(LINTERS)/ruff format --no-cache --check $(call sources,'*.py')
+	$(LINTERS)/mypy --strict --cache-dir $(TARGET)/mypy $(call sources,'*.py')
+
+install: all
+	install -D --strip --mode=755 $(OCCLUM) "$(DESTDIR)$(PREFIX)/bin/occlum"
+
+clean:
+	cargo clean
+	cargo clean $(LIBOS)
