@@ -1,6 +1,5 @@
 //! The host's side: the vDSO, a private ENCLU, signals and reads of enclave memory.
 
-use std::os::unix::process::ExitStatusExt;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
