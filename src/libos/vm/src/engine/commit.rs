@@ -188,10 +188,13 @@ impl Manager {
     /// Records the page that the driver added for a touch that is being refused.
     pub(crate) fn note_stray(&self, page: PageRange) {
         if self.state_of(page).is_none() {
-            // Earlier strays go first, so that no number of them can pass the limit.
-            _ = self.make_room(1, Owner::Program, page);
+            let has_room = self.make_room(1, Owner::Program, page).is_ok();
             if let Ok((mut locked, pages)) = self.lock_piece(page) {
                 locked.note_added(pages);
+            }
+            // Kept, it would be held past the limit, and a later fault could have it for nothing.
+            if !has_room {
+                self.trim_within(page, 1, |table| table.with(State::Pending));
             }
         }
     }

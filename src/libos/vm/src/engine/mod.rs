@@ -26,6 +26,10 @@ use crate::records::Pool;
 use crate::sync::Mutex;
 use crate::{Error, Machine, Owner};
 
+/// Pages of the fault reserve that records may take, since freeing a range and counting a stray
+/// page both need records when nothing else is left.
+const RECORD_OVERDRAFT: usize = 16;
+
 /// The record of every page of an enclave.
 pub struct Manager {
     machine: &'static dyn Machine,
@@ -79,7 +83,11 @@ impl Manager {
             if let Some(room) = pool.take() {
                 return Ok(room.write(value));
             }
-            self.make_room(1, Owner::System, PageRange::default())?;
+            if let Err(error) = self.make_room(1, Owner::System, PageRange::default())
+                && self.budget.shortfall(1, Owner::System) > RECORD_OVERDRAFT
+            {
+                return Err(error);
+            }
             let page = self.machine.record_page().ok_or(Error::NoSpace)?;
             self.budget.force(usize::from(page.is_new));
             pool.refill(page.memory);
