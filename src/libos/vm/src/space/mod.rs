@@ -169,7 +169,12 @@ impl Space {
                 if !self.commits_at_once(mapping) {
                     self.manager.trim_overflow(part);
                 }
-                self.manager.adopt(part, self.fill(mapping, source));
+                let fill = self.fill(mapping, source);
+                self.manager.adopt(part, fill);
+                if self.owner == Owner::System && self.commits_at_once(mapping) {
+                    // A trim may have taken pages while they were vacant, and these must not fault.
+                    _ = self.manager.commit(part, fill);
+                }
             }
             Ok(())
         })
