@@ -1,0 +1,331 @@
+//! A processor and a host that panic on whatever hardware or the driver would refuse.
+
+use std::collections::BTreeMap;
+use std::mem::MaybeUninit;
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
+
+use bellows_abi::page::{PageRange, Perms};
+use bellows_abi::ring::{Consumer, Ring};
+use bellows_vm::{Job, Machine, Manager, Page, RecordPage};
+
+/// The pages outside every space at the start.
+pub const FIXED_PAGES: usize = 10;
+/// What the host leaves in the pages that it adds before start.
+const JUNK: u64 = 0xbad_bad_bad;
+/// What a look at the clock takes, so that every spin ends.
+const TICK: Duration = Duration::from_micros(if cfg!(feature = "shuttle") { 50 } else { 1 });
+
+/// How the host worker behaves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Worker {
+    /// It adds a page every few microseconds.
+    Prompt,
+    /// It takes longer over a page than a thread will wait.
+    Slow,
+    /// It does nothing unless the test drives it, though host calls still work.
+    Dead,
+    /// It reports pages that it has not added, and host calls add none either.
+    Lying,
+}
+
+/// An EPC page. Its first word stands for its content.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Frame {
+    /// Added, and not accepted.
+    Pending,
+    /// Accepted, with these permissions and this content.
+    Accepted(Perms, u64),
+}
+
+/// Events, in pages where they apply to pages.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    /// Added, for any cause.
+    pub added: usize,
+    /// Added by the worker.
+    pub added_by_worker: usize,
+    /// Added by the fault of an accept.
+    pub added_by_accept: usize,
+    /// Accepted.
+    pub accepted: usize,
+    /// Given more permissions or fewer.
+    pub protected: usize,
+    /// Removed.
+    pub trimmed: usize,
+    /// Zeroed.
+    pub zeroed: usize,
+    /// Host calls to add a batch.
+    pub populates: usize,
+    /// Faults of the program.
+    pub faults: usize,
+    /// Pages taken for records.
+    pub records: usize,
+}
+
+/// All that changes. It is never locked across a switch of threads.
+#[derive(Default)]
+pub struct State {
+    /// The EPCM.
+    pub frames: BTreeMap<usize, Frame>,
+    /// The events so far.
+    pub counts: Counts,
+    /// The virtual time.
+    pub clock: Duration,
+    /// What [`Machine::idle_mark`] returns.
+    pub idle_mark: Option<u64>,
+    /// When each job is next to run.
+    pub due: [Option<Duration>; Job::ALL.len()],
+    /// Faults that the manager is yet to finish with, each of which may have added a page.
+    pub open_faults: usize,
+    consumer: Consumer,
+    /// When the worker next looks at the ring; `None` while it sleeps.
+    worker_at: Option<Duration>,
+}
+
+impl State {
+    /// All the EPC in use, in pages.
+    pub fn epc(&self) -> usize {
+        FIXED_PAGES + self.counts.records + self.frames.len()
+    }
+
+    /// The permissions and content of a page, which must be accepted and allow `needed`.
+    fn accepted(&mut self, page: usize, needed: Perms) -> (&mut Perms, &mut u64) {
+        let found = self.frames.get(&page).copied();
+        match self.frames.get_mut(&page) {
+            Some(Frame::Accepted(perms, word)) if perms.contains(needed) => (perms, word),
+            _ => panic!("{page:#x} must be accepted with {needed:?}, but is {found:?}"),
+        }
+    }
+}
+
+/// The machine.
+pub struct Fake {
+    state: Mutex<State>,
+    ring: Ring,
+    worker: Worker,
+    pub(super) manager: OnceLock<Manager>,
+}
+
+/// Lets another thread run, in the race tests.
+pub fn switch() {
+    #[cfg(feature = "shuttle")]
+    if !std::thread::panicking() {
+        shuttle::thread::sleep(Duration::ZERO);
+    }
+}
+
+fn word_of(page: &Page) -> u64 {
+    u64::from_le_bytes(*page.0.first_chunk().unwrap())
+}
+
+fn check_perms(perms: Perms) {
+    assert!(
+        perms.contains(Perms::READ) || !perms.contains(Perms::WRITE),
+        "W without R"
+    );
+}
+
+impl Fake {
+    pub(super) fn new(worker: Worker, preadded: impl Iterator<Item = usize>) -> Self {
+        let state = State {
+            frames: preadded
+                .map(|page| (page, Frame::Accepted(Perms::RW, JUNK)))
+                .collect(),
+            worker_at: Some(Duration::ZERO),
+            ..State::default()
+        };
+        Self {
+            state: Mutex::new(state),
+            ring: Ring::default(),
+            worker,
+            manager: OnceLock::new(),
+        }
+    }
+
+    /// The state, even while a failed test unwinds.
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Panics if there is more EPC in use than the manager knows of, or than it may have.
+    pub fn check_usage(&self, state: &State) {
+        let (epc, usage) = (state.epc(), self.manager.get().unwrap().usage());
+        assert!(
+            epc <= usage.held + state.open_faults,
+            "{epc} pages exist, unknown to {usage:?}"
+        );
+        assert!(
+            usage.limit.is_none_or(|limit| epc <= limit),
+            "{epc} pages pass {usage:?}"
+        );
+    }
+
+    /// What the driver does on any touch. Returns how many pages that added.
+    pub(super) fn touch(&self, state: &mut State, page: usize) -> usize {
+        if state.frames.contains_key(&page) {
+            return 0;
+        }
+        state.frames.insert(page, Frame::Pending);
+        state.counts.added += 1;
+        self.check_usage(state);
+        1
+    }
+
+    /// Has the worker serve one page. False if there was none.
+    pub fn serve(&self, state: &mut State) -> bool {
+        let mut next = None;
+        state
+            .consumer
+            .serve_page(&self.ring, |page| next = Some(page));
+        if let Some(page) = next.filter(|_| self.worker != Worker::Lying) {
+            state.counts.added_by_worker += self.touch(state, page);
+        }
+        next.is_some()
+    }
+
+    /// Lets time pass, in which the worker works.
+    pub fn pass(&self, time: Duration) -> Duration {
+        let mut state = self.state();
+        state.clock += time;
+        let pace = match self.worker {
+            _ if std::thread::panicking() => return state.clock,
+            Worker::Dead => return state.clock,
+            Worker::Prompt | Worker::Lying => Duration::from_micros(3),
+            Worker::Slow => Duration::from_micros(700),
+        };
+        while let Some(at) = state.worker_at.filter(|&at| at <= state.clock) {
+            state.worker_at = self.serve(&mut state).then_some(at + pace);
+            if state.worker_at.is_none() {
+                self.ring.announce_sleep();
+            }
+        }
+        state.clock
+    }
+
+    fn each_page(&self, range: PageRange, mut act: impl FnMut(&mut State, usize)) {
+        assert!(!range.is_empty(), "the driver refuses an empty range");
+        for page in range.pages() {
+            switch();
+            act(&mut self.state(), page);
+        }
+        switch();
+    }
+
+    fn accept_as(&self, range: PageRange, frame: Frame) {
+        self.each_page(range, |state, page| {
+            state.counts.added_by_accept += self.touch(state, page);
+            state.counts.accepted += 1;
+            let old = state.frames.insert(page, frame);
+            assert_eq!(old, Some(Frame::Pending), "{page:#x} is accepted twice");
+        });
+    }
+}
+
+impl Machine for Fake {
+    fn accept(&self, range: PageRange) {
+        self.accept_as(range, Frame::Accepted(Perms::RW, 0));
+    }
+
+    fn accept_copy(&self, page: usize, content: &Page, perms: Perms) {
+        check_perms(perms);
+        self.accept_as(
+            PageRange::page_of(page),
+            Frame::Accepted(perms, word_of(content)),
+        );
+    }
+
+    fn extend(&self, range: PageRange, perms: Perms) {
+        self.each_page(range, |state, page| {
+            state.counts.protected += 1;
+            let (held, _) = state.accepted(page, Perms::empty());
+            *held |= perms;
+            check_perms(*held);
+        });
+    }
+
+    fn restrict(&self, range: PageRange, perms: Perms) {
+        check_perms(perms);
+        self.each_page(range, |state, page| {
+            state.counts.protected += 1;
+            *state.accepted(page, perms).0 = perms;
+        });
+    }
+
+    fn trim(&self, range: PageRange) {
+        self.each_page(range, |state, page| {
+            *state.accepted(page, Perms::empty()).0 = Perms::empty()
+        });
+        self.each_page(range, |state, page| {
+            let old = state.frames.remove(&page);
+            assert!(
+                matches!(old, Some(Frame::Accepted(perms, _)) if perms.is_empty()),
+                "{page:#x} changed during its trim"
+            );
+            state.counts.trimmed += 1;
+        });
+    }
+
+    fn populate(&self, range: PageRange) {
+        self.state().counts.populates += 1;
+        if self.worker != Worker::Lying {
+            self.each_page(range, |state, page| _ = self.touch(state, page));
+        }
+    }
+
+    fn ring(&self) -> &Ring {
+        &self.ring
+    }
+
+    fn wake_worker(&self) {
+        let state = &mut *self.state();
+        state.worker_at.get_or_insert(state.clock);
+    }
+
+    fn drain_ring(&self) {
+        switch();
+        while self.serve(&mut self.state()) {}
+    }
+
+    fn zero(&self, range: PageRange) {
+        self.each_page(range, |state, page| {
+            state.counts.zeroed += 1;
+            *state.accepted(page, Perms::WRITE).1 = 0;
+        });
+    }
+
+    fn write(&self, page: usize, content: &Page) {
+        switch();
+        *self.state().accepted(page, Perms::WRITE).1 = word_of(content);
+    }
+
+    fn is_zero(&self, page: usize) -> bool {
+        let is_zero = *self.state().accepted(page, Perms::READ).1 == 0;
+        switch();
+        is_zero
+    }
+
+    fn record_page(&self) -> Option<RecordPage> {
+        self.state().counts.records += 1;
+        Some(RecordPage {
+            memory: Box::leak(Box::new(MaybeUninit::uninit())),
+            is_new: true,
+        })
+    }
+
+    fn now(&self) -> Duration {
+        self.pass(TICK)
+    }
+
+    fn spinning_helps(&self) -> bool {
+        true
+    }
+
+    fn idle_mark(&self) -> Option<u64> {
+        self.state().idle_mark
+    }
+
+    fn schedule(&self, job: Job) {
+        self.state().due[job as usize].get_or_insert(Duration::ZERO);
+    }
+}
