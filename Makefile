@@ -32,9 +32,9 @@ lint:
 	cargo clippy $(LIBOS) --locked --package bellows-vm --all-targets -- -D warnings
 	cargo clippy $(LIBOS) --locked --package bellows-vm --features shuttle --test races -- -D warnings
 	shellcheck $$(git grep --untracked -lE '^#!.*\b(ba)?sh\b' -- ':!*.rs' ':!*.md')
-	clang-format --style=file:test/programs/.clang-format --dry-run --Werror $(call sources,'*.c' '*.h')
+	clang-format --dry-run --Werror $(call sources,'*.c' '*.h')
 	printf '%s\n' $(call sources,'*.c') | xargs -P "$$(nproc)" -n 4 sh -c \
-	  'clang-tidy --quiet --config-file=test/programs/.clang-tidy "$$@" -- $$(cat test/programs/compile_flags.txt)' -
+	  'clang-tidy --quiet "$$@" -- $$(cat test/programs/compile_flags.txt)' -
 	$(LINTERS)/ruff check --no-cache $(call sources,'*.py')
 	$(LINTERS)/ruff format --no-cache --check $(call sources,'*.py')
 	$(LINTERS)/mypy --strict --cache-dir $(TARGET)/mypy $(call sources,'*.py')

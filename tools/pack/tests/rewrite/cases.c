@@ -6,6 +6,7 @@ struct test_case {
     unsigned (*run)(void);
     long result, redirected;
 };
+// NOLINTNEXTLINE(bugprone-reserved-identifier): the linker gives these names.
 extern struct test_case __start_cases[], __stop_cases[];
 
 static long redirected_calls(void) {
@@ -15,6 +16,7 @@ static long redirected_calls(void) {
 }
 
 int main(int argc, char **argv) {
+    (void)argv;
     int failed = 0;
     for (struct test_case *c = __start_cases; c < __stop_cases; c++) {
         long before = argc > 1 ? redirected_calls() : 0;

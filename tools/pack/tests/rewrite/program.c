@@ -18,18 +18,19 @@ static volatile sig_atomic_t signalled;
 
 static long redirected_calls(void) {
     long count = 0;
-    if (counting)
+    if (counting) {
         __asm__ volatile("mov %%gs:8, %0" : "=r"(count) : : "memory");
+    }
     return count;
 }
 
-#define REDIRECTED(call)                                 \
-    do {                                                 \
-        long before = redirected_calls();                \
-        long result = (call);                            \
-        if (counting && redirected_calls() == before)    \
-            printf("not redirected: ");                  \
-        printf("%s = %ld\n", #call, result);             \
+#define REDIRECTED(call)                                                                           \
+    do {                                                                                           \
+        long before = redirected_calls();                                                          \
+        long result = (call);                                                                      \
+        if (counting && redirected_calls() == before)                                              \
+            printf("not redirected: ");                                                            \
+        printf("%s = %ld\n", #call, result);                                                       \
     } while (0)
 
 static void common_calls(void) {
@@ -64,19 +65,25 @@ static void *wait_for_byte(void *unused) {
     return unused;
 }
 
-static void on_signal(int number) { signalled = number; }
+static void on_signal(int number) {
+    signalled = number;
+}
 
 int main(int argc, char **argv) {
+    (void)argv;
     counting = argc > 1;
-    if (pipe(pipe_ends))
+    if (pipe(pipe_ends)) {
         return 1;
+    }
     common_calls();
 
     pthread_t threads[4];
-    for (int i = 0; i < 4; i++)
+    for (int i = 0; i < 4; i++) {
         pthread_create(&threads[i], NULL, add, NULL);
-    for (int i = 0; i < 4; i++)
+    }
+    for (int i = 0; i < 4; i++) {
         pthread_join(threads[i], NULL);
+    }
     printf("total: %ld\n", total);
     // glibc takes other paths once a thread has run.
     common_calls();
@@ -88,15 +95,18 @@ int main(int argc, char **argv) {
     sem_wait(&started);
     usleep(1000);
     pthread_kill(threads[0], SIGUSR1);
-    while (!signalled)
+    while (!signalled) {
         usleep(100);
-    if (write(pipe_ends[1], "y", 1) != 1)
+    }
+    if (write(pipe_ends[1], "y", 1) != 1) {
         return 1;
+    }
     pthread_join(threads[0], NULL);
 
     int status;
-    if (fork() == 0)
+    if (fork() == 0) {
         _exit(7);
+    }
     wait(&status);
     printf("child: %d\n", WEXITSTATUS(status));
     return 0;
