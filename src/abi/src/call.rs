@@ -36,8 +36,28 @@ pub enum HostCall {
     },
     /// Gives a [`ClockSample`].
     Clock,
-    /// Returns the nanoseconds of processor time that the calling thread has used.
-    CpuTime,
+    /// Starts a host thread on a TCS that was made at run time.
+    StartThread {
+        /// Its address.
+        tcs: usize,
+    },
+    /// Ends the calling host thread, and does not return.
+    EndThread,
+    /// Waits until the host thread on a TCS has ended.
+    JoinThread {
+        /// Its address.
+        tcs: usize,
+    },
+    /// Has the thread on a TCS come out and take an exception entry, if it is inside.
+    Interrupt {
+        /// Its address.
+        tcs: usize,
+    },
+    /// Returns the nanoseconds of processor time that the host thread on a TCS has used.
+    CpuTime {
+        /// Its address.
+        tcs: usize,
+    },
     /// Gives EAX, EBX, ECX and EDX, as four little-endian words.
     Cpuid {
         /// EAX.
@@ -69,6 +89,8 @@ pub enum HostCall {
     Populate(PageRange),
     /// EMODPR.
     Restrict(PageRange, Perms),
+    /// EMODT to TCS.
+    MakeTcs(PageRange),
     /// EMODT to TRIM.
     Trim(PageRange),
     /// EREMOVE of pages whose trim was accepted. Program threads may touch them meanwhile.
@@ -101,6 +123,24 @@ pub struct Launch {
     pub log_level: LogLevel,
     /// The processors that the host lets this process use.
     pub cpus: u16,
+    /// The host's files that take the place of the image's.
+    pub resolver: ResolverFiles,
+}
+
+/// The host's files for looking up names. Each is absent if it is unreadable or too long.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ResolverFiles {
+    /// `/etc/hosts`.
+    pub hosts: Option<Vec<u8>>,
+    /// `/etc/hostname`.
+    pub hostname: Option<Vec<u8>>,
+    /// `/etc/resolv.conf`.
+    pub resolv_conf: Option<Vec<u8>>,
+}
+
+impl ResolverFiles {
+    /// The most bytes in each.
+    pub const MAX_LEN: usize = 64 << 10;
 }
 
 /// The values of `OCCLUM_LOG_LEVEL`, from quiet to loud.

@@ -6,7 +6,7 @@
 //! | The thread comes out by | The host |
 //! |---|---|
 //! | EEXIT | serves the call in the block and enters with RDI = [`RETURN`] |
-//! | an exception | enters with RDI = [`EXCEPTION`], and after that entry's EEXIT does ERESUME |
+//! | an exception, or an interrupt that another thread asked for | enters with RDI = [`EXCEPTION`], and after that entry's EEXIT does ERESUME |
 //!
 //! An exception in the entry that handles one is fatal. Every EEXIT restores RSP and RBP and
 //! clears the other registers, R12 to R15 included.
@@ -35,7 +35,11 @@ pub const REQUEST_SIZE: usize = 120;
 /// The most data that one host call carries each way.
 pub const DATA_SIZE: usize = 1 << 20;
 /// The futex words in [`Shared::parking`].
-pub const PARKING_SLOTS: usize = 64;
+pub const PARKING_SLOTS: usize = 1024;
+/// The one of those on which the executor sleeps.
+pub const EXECUTOR_SLOT: usize = 0;
+/// The signals that the host passes on: SIGHUP, SIGINT, SIGQUIT and SIGTERM.
+pub const FORWARDED_SIGNALS: [u32; 4] = [1, 2, 3, 15];
 
 /// The start of a thread's data page, written by the loader and measured.
 #[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes)]
@@ -57,7 +61,7 @@ pub struct ThreadHeader {
     pub manifest: usize,
     /// Its length, or more.
     pub manifest_len: usize,
-    /// A [`crate::layout::InitialThread`].
+    /// A [`crate::layout::InitialThread`], or [`crate::layout::PROGRAM_THREAD`].
     pub index: usize,
 }
 
@@ -79,6 +83,8 @@ pub struct Shared {
     pub ring: Ring,
     /// The futex words of [`crate::call::HostCall::Wait`]. The enclave adds one before it wakes.
     pub parking: [AtomicU32; PARKING_SLOTS],
+    /// A bit for each of [`FORWARDED_SIGNALS`] that waits. The host then wakes [`EXECUTOR_SLOT`].
+    pub signals: AtomicU32,
     /// Where the host has mapped the image file.
     pub image_address: AtomicU64,
     /// The length of the image file.

@@ -50,6 +50,9 @@ pub enum InitialThread {
     Background = 1,
 }
 
+/// What stands for an [`InitialThread`] in a thread that is made at run time.
+pub const PROGRAM_THREAD: usize = 2;
+
 /// Addresses of which some are added, unmeasured, before start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Area {
@@ -183,6 +186,14 @@ impl Layout {
     #[must_use]
     pub fn initial_bytes(&self) -> usize {
         self.fixed_pages() * PAGE_SIZE + self.user.added.len() + self.heap.added.len()
+    }
+}
+
+impl ThreadLayout {
+    /// Lays out a thread from `start`, where the hole below its stack begins.
+    #[must_use]
+    pub fn new(start: usize, stack_size: usize) -> Self {
+        Cursor(start).thread(stack_size)
     }
 }
 

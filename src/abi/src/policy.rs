@@ -139,14 +139,3 @@ impl Policy {
         }
     }
 }
-
-impl Tuning {
-    /// Whether any knob gives the background tasks work.
-    #[must_use]
-    pub fn needs_background(&self) -> bool {
-        self.add_pages == AddPages::Worker
-            || self.commit_ahead > 0
-            || self.zeroing == Zeroing::Background
-            || self.background_trim
-    }
-}

@@ -6,9 +6,10 @@ use core::sync::atomic::{AtomicBool, Ordering};
 use bellows_abi::call::{HostCall, Launch, LogLevel};
 use bellows_abi::config::Manifest;
 use bellows_abi::entry::DATA_SIZE;
+use bellows_abi::layout::PROGRAM_THREAD;
 
-use crate::thread::Thread;
-use crate::{background, clock, executor, fatal, host, logging, memory, park};
+use crate::thread::page::Thread;
+use crate::{background, clock, executor, fatal, host, logging, memory, park, thread};
 
 /// Set once the heap and the tasks exist. The host can enter any TCS at any time.
 static BACKGROUND_WANTED: AtomicBool = AtomicBool::new(false);
@@ -21,8 +22,8 @@ pub struct Boot {
     pub launch: Launch,
 }
 
-/// Runs a thread: `main` on the main thread, the executor on the other. It returns only to
-/// refuse the entry.
+/// Runs a thread: `main` on the main thread, the executor on the second, and jobs on the
+/// rest. It returns only to refuse the entry.
 pub fn start(call_block: usize, shared: usize, main: fn(Boot) -> !) {
     if host::attach(call_block, shared).is_none() {
         return;
@@ -30,9 +31,13 @@ pub fn start(call_block: usize, shared: usize, main: fn(Boot) -> !) {
     let thread = Thread::current();
     if thread.runs_program() {
         host::note_program_entry();
+        if thread.header.index == PROGRAM_THREAD {
+            thread::serve();
+        }
         main(boot(thread.manifest()));
     }
     if BACKGROUND_WANTED.load(Ordering::Acquire) {
+        thread::adopt_initial_thread();
         executor::run();
     }
 }
@@ -42,10 +47,10 @@ fn boot(encoded: &[u8]) -> Boot {
     park::start();
     clock::start();
     memory::start(layout, tuning);
-    if tuning.needs_background() {
-        BACKGROUND_WANTED.store(true, Ordering::Release);
-        background::start();
-    }
+    thread::adopt_initial_thread();
+    executor::spawn(thread::reap()).detach();
+    BACKGROUND_WANTED.store(true, Ordering::Release);
+    background::start();
     let manifest: Manifest = postcard::from_bytes(encoded).expect("the manifest is measured");
     let launch = launch();
     park::set_cpus(launch.cpus);

@@ -8,7 +8,7 @@ use core::time::Duration;
 
 use bellows_abi::call::{ClockSample, HostCall};
 
-use crate::{Mutex, cpu, fatal, host};
+use crate::{Mutex, cpu, fatal, host, park};
 
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
 /// A clock that is read this long after its last sample takes a new one, to follow the host's.
@@ -90,6 +90,14 @@ pub fn realtime() -> Duration {
 pub fn uptime() -> Duration {
     let ticks = cpu::ticks().saturating_sub(BOOT_TICKS.load(Ordering::Relaxed));
     Duration::from_nanos(nanos(ticks))
+}
+
+/// Spins while `condition` holds, for at most `time`, unless that could only hold others up.
+pub(crate) fn spin_while(time: Duration, condition: impl Fn() -> bool) {
+    let start = uptime();
+    while park::spinning_helps() && condition() && uptime().abs_diff(start) < time {
+        core::hint::spin_loop();
+    }
 }
 
 pub(crate) fn nanos(ticks: u64) -> u64 {

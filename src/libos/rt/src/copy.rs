@@ -8,7 +8,7 @@
 use core::arch::global_asm;
 
 use crate::memory;
-use crate::thread::Thread;
+use crate::thread::page::Thread;
 use crate::user::{Exception, Vector};
 
 global_asm!(
@@ -21,11 +21,28 @@ global_asm!(
     "bellows_copy_end:",
     "mov rax, rcx",
     "ret",
+    //
+    ".globl bellows_load, bellows_exchange, bellows_word_fault",
+    ".hidden bellows_load, bellows_exchange, bellows_word_fault",
+    "bellows_load:",
+    "mov eax, [rdi]",
+    "ret",
+    "bellows_exchange:",
+    "mov eax, esi",
+    "lock cmpxchg [rdi], edx",
+    "ret",
+    "bellows_word_fault:",
+    "mov rax, -1",
+    "ret",
 );
 
 unsafe extern "C" {
     /// Returns the number of bytes left.
     fn bellows_copy(to: usize, from: usize, len: usize) -> usize;
+    /// These return the word that they found, or all ones after a fault.
+    fn bellows_load(address: usize) -> u64;
+    fn bellows_exchange(address: usize, old: u32, new: u32) -> u64;
+    safe static bellows_word_fault: u8;
     safe static bellows_copy_access: u8;
     safe static bellows_copy_end: u8;
 }
@@ -41,10 +58,16 @@ pub struct Interrupted {
 
 /// Where an exception at `rip` resumes, if it is a copy's fault on a program's memory.
 pub(crate) fn recovery(rip: u64, exception: Exception) -> Option<u64> {
-    let is_ours = rip == (&raw const bellows_copy_access).addr() as u64
-        && exception.vector == Vector::PAGE_FAULT
-        && memory::user_span().contains(exception.address);
-    is_ours.then(|| (&raw const bellows_copy_end).addr() as u64)
+    if exception.vector != Vector::PAGE_FAULT || !memory::user_span().contains(exception.address) {
+        return None;
+    }
+    let words =
+        (bellows_load as *const ()).addr() as u64..(&raw const bellows_word_fault).addr() as u64;
+    if words.contains(&rip) {
+        return Some(words.end);
+    }
+    (rip == (&raw const bellows_copy_access).addr() as u64)
+        .then(|| (&raw const bellows_copy_end).addr() as u64)
 }
 
 /// # Panics
@@ -90,4 +113,25 @@ pub fn within_user(to: usize, from: usize, len: usize) -> Result<(), Interrupted
     check(from, len);
     // SAFETY: both sides have just been checked.
     unsafe { copy(to, from, len) }
+}
+
+fn word(found: u64) -> Result<u32, Interrupted> {
+    u32::try_from(found).map_err(|_| Interrupted {
+        done: 0,
+        fault: Thread::current().exception.get(),
+    })
+}
+
+/// Reads a word of a program's memory in one piece.
+pub fn load(address: usize) -> Result<u32, Interrupted> {
+    check(address, size_of::<u32>());
+    // SAFETY: it has just been checked, and the first stage ends the access at a fault.
+    word(unsafe { bellows_load(address) })
+}
+
+/// Atomically replaces a word of a program's memory if it is `old`, and returns what it was.
+pub fn compare_exchange(address: usize, old: u32, new: u32) -> Result<u32, Interrupted> {
+    check(address, size_of::<u32>());
+    // SAFETY: as for `load`.
+    word(unsafe { bellows_exchange(address, old, new) })
 }

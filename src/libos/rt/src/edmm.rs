@@ -46,7 +46,7 @@ impl Edmm {
     }
 }
 
-fn accept_each(range: PageRange, change: Change) {
+pub fn accept_each(range: PageRange, change: Change) {
     for page in range.pages() {
         // SAFETY: see the module's note.
         if let Err(code) = unsafe { enclu::accept(page, change) } {

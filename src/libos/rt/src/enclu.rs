@@ -33,6 +33,7 @@ const EACCEPTCOPY: u64 = 7;
 const PENDING: u64 = 0x08;
 const MODIFIED: u64 = 0x10;
 const RESTRICTED: u64 = 0x20;
+const TCS: u64 = 0x100;
 const REGULAR: u64 = 0x200;
 const TRIM: u64 = 0x400;
 
@@ -44,6 +45,7 @@ struct SecInfo([u64; 8]);
 pub enum Change {
     Added,
     Restricted(Perms),
+    MadeTcs,
     Trimmed,
 }
 
@@ -86,6 +88,7 @@ pub unsafe fn accept(page: usize, change: Change) -> Result<(), u64> {
     let flags = match change {
         Change::Added => REGULAR | PENDING | u64::from(Perms::RW.bits()),
         Change::Restricted(perms) => REGULAR | RESTRICTED | u64::from(perms.bits()),
+        Change::MadeTcs => TCS | MODIFIED,
         Change::Trimmed => TRIM | MODIFIED,
     };
     // SAFETY: passed on to the caller.

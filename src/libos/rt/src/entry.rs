@@ -13,7 +13,7 @@ use bellows_abi::entry::{EXCEPTION, EXIT_OK, EXIT_REFUSED, RETURN, START};
 use bellows_abi::layout::XFRM_ALLOWED;
 
 use crate::cpu::INITIAL_VECTORS;
-use crate::thread::{Thread, state};
+use crate::thread::page::{Thread, state};
 use crate::{enclu, exception};
 
 global_asm!(

@@ -10,12 +10,13 @@
 #![allow(unsafe_code)]
 
 use core::ops::Range;
+use core::sync::atomic::Ordering;
 
 use bellows_abi::layout::{LOWEST_ADDRESS, SSA_FRAME_PAGES};
 use bellows_abi::page::PAGE_SIZE;
 
-use crate::thread::Thread;
-use crate::user::{Exception, Registers, Vector};
+use crate::thread::page::Thread;
+use crate::user::{Exception, Registers, Stop, Vector};
 use crate::{copy, enclu, fatal, memory, user};
 
 const EXIT_INFO_VALID: u32 = 1 << 31;
@@ -53,7 +54,7 @@ pub extern "C" fn first_stage() {
     let frame = unsafe { &mut *(frame as *mut Frame) };
     let exit_info = core::mem::take(&mut frame.exit_info);
     if exit_info & EXIT_INFO_VALID == 0 {
-        return;
+        return take_interrupt(frame, thread);
     }
     let vector = Vector(exit_info.to_le_bytes()[0]);
     // EXINFO is written for these two alone, and is stale otherwise.
@@ -65,21 +66,13 @@ pub extern "C" fn first_stage() {
     };
     let rip = frame.registers.rip;
     if is_transient(thread, exception, rip) {
-        return;
+        return take_interrupt(frame, thread);
     }
 
     thread.exception.set(exception);
     thread.exception_rip.set(rip);
-    let context = thread.context.get();
-    if !context.is_null() && !libos_image().contains(&rip) {
-        // SAFETY: `Context::run` lent this context for as long as the program runs.
-        unsafe { (*context).registers = frame.registers };
-        redirect(
-            frame,
-            thread,
-            user::exception_landing(),
-            thread.kernel_rsp.get(),
-        );
+    if is_in_program(frame, thread) {
+        stop_program(frame, thread, Stop::Exception);
     } else if let Some(recovery) = copy::recovery(rip, exception) {
         frame.registers.rip = recovery;
     } else {
@@ -91,6 +84,35 @@ pub extern "C" fn first_stage() {
             report as extern "C" fn() -> ! as usize,
             stack,
         );
+    }
+}
+
+fn is_in_program(frame: &Frame, thread: &Thread) -> bool {
+    !thread.context.get().is_null() && !libos_image().contains(&frame.registers.rip)
+}
+
+fn stop_program(frame: &mut Frame, thread: &Thread, stop: Stop) {
+    // SAFETY: `Context::run` lent this context for as long as the program runs.
+    unsafe { (*thread.context.get()).registers = frame.registers };
+    redirect(frame, thread, user::landing(), thread.kernel_rsp.get());
+    frame.registers.rax = stop as u64;
+}
+
+/// Stops the program if another enclave thread has asked for that. The LibOS is left to run, since
+/// it looks for the request before it next enters the program.
+fn take_interrupt(frame: &mut Frame, thread: &Thread) {
+    if !thread
+        .control()
+        .is_some_and(|control| control.is_interrupted.load(Ordering::SeqCst))
+    {
+        return;
+    }
+    let launch = user::launch_code();
+    if is_in_program(frame, thread) {
+        stop_program(frame, thread, Stop::Interrupt);
+    } else if launch.contains(&frame.registers.rip) {
+        let way_back = usize::try_from(launch.end).expect("usize has 64 bits");
+        redirect(frame, thread, way_back, thread.kernel_rsp.get());
     }
 }
 

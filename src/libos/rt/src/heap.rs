@@ -6,7 +6,7 @@
 #![allow(unsafe_code)]
 
 use core::alloc::{GlobalAlloc, Layout};
-use core::sync::atomic::{AtomicBool, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
 use bellows_vm::sync::RawLock;
@@ -27,6 +27,14 @@ static AT_LIMIT: AtomicBool = AtomicBool::new(false);
 #[must_use]
 pub fn is_at_limit() -> bool {
     AT_LIMIT.load(Ordering::Relaxed)
+}
+
+static IN_USE: AtomicUsize = AtomicUsize::new(0);
+
+/// The bytes in live allocations.
+#[must_use]
+pub fn in_use() -> usize {
+    IN_USE.load(Ordering::Relaxed)
 }
 
 /// Whole pages from the manager.
@@ -84,10 +92,15 @@ impl Heap {
 unsafe impl GlobalAlloc for Heap {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's terms are passed on.
-        unsafe { self.source(layout).alloc(layout) }
+        let start = unsafe { self.source(layout).alloc(layout) };
+        if !start.is_null() {
+            IN_USE.fetch_add(layout.size(), Ordering::Relaxed);
+        }
+        start
     }
 
     unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
+        IN_USE.fetch_sub(layout.size(), Ordering::Relaxed);
         // SAFETY: the caller's terms are passed on.
         unsafe { self.source(layout).dealloc(start, layout) }
     }

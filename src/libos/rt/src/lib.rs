@@ -21,11 +21,12 @@ pub mod executor;
 mod fatal;
 pub mod heap;
 pub mod host;
+pub mod host_signals;
 pub mod logging;
 pub mod memory;
 pub mod park;
 pub mod stall;
-mod thread;
+pub mod thread;
 pub mod user;
 
 pub use bellows_vm::sync::{Mutex, RwLock};

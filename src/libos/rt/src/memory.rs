@@ -49,6 +49,10 @@ pub fn user_span() -> PageRange {
         .map_or_else(PageRange::default, |layout| layout.user.span)
 }
 
+pub(crate) fn kernel_stack_size() -> usize {
+    LAYOUT.wait().threads[0].stack.len()
+}
+
 pub(crate) fn system() -> &'static Space {
     SYSTEM.wait()
 }

@@ -7,7 +7,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use core::time::Duration;
 
 use bellows_abi::call::HostCall;
-use bellows_abi::entry::PARKING_SLOTS;
+use bellows_abi::entry::{EXECUTOR_SLOT, PARKING_SLOTS};
 use bellows_vm::sync::{self, Parker};
 
 use crate::host;
@@ -16,14 +16,20 @@ static ALONE: AtomicBool = AtomicBool::new(false);
 
 fn slot(word: &AtomicU32) -> usize {
     let mixed = word.as_ptr().addr().wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    (mixed >> 32) % PARKING_SLOTS
+    EXECUTOR_SLOT + 1 + (mixed >> 32) % (PARKING_SLOTS - 1)
 }
 
 /// Sleeps while `word` holds `expected`, for at most `timeout`. It may return early.
 pub fn wait(word: &AtomicU32, expected: u32, timeout: Option<Duration>) {
-    let slot = slot(word);
+    wait_in(slot(word), timeout, || {
+        word.load(Ordering::SeqCst) == expected
+    });
+}
+
+/// Sleeps on a counter if `must_wait`, which is asked once no wake-up can be missed.
+pub(crate) fn wait_in(slot: usize, timeout: Option<Duration>, must_wait: impl FnOnce() -> bool) {
     let seen = host::shared().parking[slot].load(Ordering::SeqCst);
-    if word.load(Ordering::SeqCst) == expected {
+    if must_wait() {
         let timeout_ns = timeout.map(|time| u64::try_from(time.as_nanos()).unwrap_or(u64::MAX));
         host::hint(HostCall::Wait {
             slot,
@@ -35,7 +41,10 @@ pub fn wait(word: &AtomicU32, expected: u32, timeout: Option<Duration>) {
 
 /// Wakes every thread that sleeps on `word`, which the caller has changed. It costs an exit.
 pub fn wake(word: &AtomicU32) {
-    let slot = slot(word);
+    wake_slot(slot(word));
+}
+
+pub(crate) fn wake_slot(slot: usize) {
     host::shared().parking[slot].fetch_add(1, Ordering::SeqCst);
     host::hint(HostCall::Wake { slot });
 }

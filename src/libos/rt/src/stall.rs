@@ -4,7 +4,7 @@
 
 use core::sync::atomic::{AtomicU64, Ordering};
 
-use crate::thread::Thread;
+use crate::thread::page::Thread;
 use crate::{clock, cpu};
 
 static LIBOS_TICKS: AtomicU64 = AtomicU64::new(0);

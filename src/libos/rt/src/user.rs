@@ -10,10 +10,13 @@
 
 use core::arch::global_asm;
 use core::mem::offset_of;
+use core::ops::Range;
+use core::sync::atomic::Ordering;
 
 use bellows_abi::page::Perms;
 
-use crate::thread::Thread;
+use crate::thread::Control;
+use crate::thread::page::Thread;
 
 /// The flags that a program can set and keep: arithmetic, DF, AC and ID.
 const USER_FLAGS: u64 = 0x24_0cd5;
@@ -115,6 +118,8 @@ pub enum Trap {
     Syscall,
     /// An exception. The host can repeat a page fault, so one proves nothing by itself.
     Exception(Exception),
+    /// Another thread asked for this one's attention, now or some time ago.
+    Interrupt,
 }
 
 global_asm!(
@@ -134,14 +139,19 @@ global_asm!(
     "mov [\\base + .Lslot], \\register",
     ".endm",
     //
-    ".globl bellows_run_user, bellows_syscall_entry, bellows_exception_landing",
-    ".hidden bellows_run_user, bellows_syscall_entry, bellows_exception_landing",
+    ".globl bellows_run_user, bellows_syscall_entry, bellows_landing, bellows_launch, bellows_launch_end",
+    ".hidden bellows_run_user, bellows_syscall_entry, bellows_landing, bellows_launch, bellows_launch_end",
     "bellows_run_user:",
     ".irp register, rbx, rbp, r12, r13, r14, r15",
     "push \\register",
     ".endr",
     "mov gs:[{kernel_rsp}], rsp",
     "mov gs:[{context}], rdi",
+    // From here to the jump, the first stage handles an interrupt by starting over.
+    "bellows_launch:",
+    "mov rax, gs:[{control}]",
+    "cmp byte ptr [rax + {is_interrupted}], 0",
+    "jne bellows_launch_end",
     ".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15",
     "movaps xmm\\n, [rdi + {xmm} + 16 * \\n]",
     ".endr",
@@ -154,9 +164,13 @@ global_asm!(
     // Through GS, because the program's red zone lies below its stack pointer.
     "jmp qword ptr gs:[{resume_rip}]",
     //
-    "bellows_exception_landing:",
+    "bellows_launch_end:",
+    "mov eax, {INTERRUPT}",
+    "jmp .Lleave_run",
+    //
+    // The first stage has saved the general registers, and put the reason in EAX.
+    "bellows_landing:",
     "mov r11, gs:[{context}]",
-    "mov eax, 1",
     "jmp .Lreturn_from_run",
     //
     // RCX is the resume address and R11 is free, as after `syscall`.
@@ -169,7 +183,7 @@ global_asm!(
     "pop rcx",
     "mov [r11 + {rflags}], rcx",
     "mov [r11 + {r11}], rcx",
-    "xor eax, eax",
+    "mov eax, {SYSCALL}",
     "test ecx, {unclean}",
     "jz .Lreturn_from_run",
     "push 2",
@@ -178,6 +192,7 @@ global_asm!(
     ".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15",
     "movaps [r11 + {xmm} + 16 * \\n], xmm\\n",
     ".endr",
+    ".Lleave_run:",
     "mov qword ptr gs:[{context}], 0",
     ".irp register, r15, r14, r13, r12, rbp, rbx",
     "pop \\register",
@@ -191,22 +206,41 @@ global_asm!(
     rflags = const offset_of!(Context, registers.rflags),
     rdi = const offset_of!(Context, registers.rdi),
     r11 = const offset_of!(Context, registers.r11),
+    control = const offset_of!(Thread, control),
+    is_interrupted = const offset_of!(Control, is_interrupted),
+    SYSCALL = const Stop::Syscall as u32,
+    INTERRUPT = const Stop::Interrupt as u32,
     unclean = const DIRECTION_AND_ALIGNMENT,
 );
 
-unsafe extern "C" {
-    /// Returns whether an exception, rather than a system call, stopped the program.
-    fn bellows_run_user(context: *mut Context) -> bool;
-    safe static bellows_exception_landing: u8;
+/// What the assembly returns.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub(crate) enum Stop {
+    Syscall,
+    Exception,
+    Interrupt,
 }
 
-/// Where the first stage sends a program's exception, once it has saved the general registers.
-pub(crate) fn exception_landing() -> usize {
-    (&raw const bellows_exception_landing).addr()
+unsafe extern "C" {
+    fn bellows_run_user(context: *mut Context) -> Stop;
+    safe static bellows_landing: u8;
+    safe static bellows_launch: u8;
+    safe static bellows_launch_end: u8;
+}
+
+/// Where the first stage sends a program that it has stopped.
+pub(crate) fn landing() -> usize {
+    (&raw const bellows_landing).addr()
+}
+
+/// The instructions that enter a program. Their end is the way back with [`Stop::Interrupt`].
+pub(crate) fn launch_code() -> Range<u64> {
+    (&raw const bellows_launch).addr() as u64..(&raw const bellows_launch_end).addr() as u64
 }
 
 impl Context {
-    /// Runs the program until its next system call or exception.
+    /// Runs the program until its next system call, exception or interrupt.
     pub fn run(&mut self) -> Trap {
         // Such a jump would fault in the LibOS, where Linux faults in the program.
         if self.registers.rip >= CANONICAL_END {
@@ -217,11 +251,21 @@ impl Context {
             });
         }
         self.registers.rflags = self.registers.rflags & USER_FLAGS | 0x202;
-        // SAFETY: both ways back restore the stack, the callee-saved registers and DF.
-        if unsafe { bellows_run_user(self) } {
-            Trap::Exception(Thread::current().exception.get())
-        } else {
-            Trap::Syscall
+        let thread = Thread::current();
+        let control = thread
+            .control()
+            .expect("a program's thread has a control block");
+        control.is_in_program.store(true, Ordering::SeqCst);
+        // SAFETY: every way back restores the stack, the callee-saved registers and DF.
+        let stop = unsafe { bellows_run_user(self) };
+        control.is_in_program.store(false, Ordering::Relaxed);
+        match stop {
+            Stop::Syscall => Trap::Syscall,
+            Stop::Exception => Trap::Exception(thread.exception.get()),
+            Stop::Interrupt => {
+                control.is_interrupted.swap(false, Ordering::SeqCst);
+                Trap::Interrupt
+            }
         }
     }
 }

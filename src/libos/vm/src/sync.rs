@@ -20,6 +20,9 @@ pub type MutexGuard<'a, T> = lock_api::MutexGuard<'a, RawLock, T>;
 /// A reader-writer lock.
 pub type RwLock<T> = lock_api::RwLock<RawLock, T>;
 
+/// The writer's guard of an [`RwLock`].
+pub type RwLockWriteGuard<'a, T> = lock_api::RwLockWriteGuard<'a, RawLock, T>;
+
 const WRITER: u32 = 1 << 31;
 const SLEEPERS: u32 = 1 << 30;
 /// Some tens of microseconds: the length of a background batch, and the cost of a sleep.

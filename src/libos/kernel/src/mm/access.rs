@@ -3,9 +3,10 @@
 //! Each checks the mappings first, since freed pages stay accessible while they are cached. It
 //! then copies with no lock held, and resolves the faults that the copy meets.
 
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use bellows_abi::page::{PAGE_SIZE, Perms};
+use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
 use bellows_rt::copy::{self, Interrupted};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -14,6 +15,15 @@ use crate::errno::{Result, ensure, error};
 
 /// Most strings are paths, and most paths are shorter than this.
 const STRING_STEP: usize = 256;
+
+const WORD: usize = size_of::<u32>();
+
+/// What identifies a futex among all processes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum FutexKey {
+    Private { space: u64, address: usize },
+    Shared { file: usize, offset: u64 },
+}
 
 /// An address that a program gave. It proves nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,15 +43,18 @@ impl UserAddr {
 impl AddressSpace {
     /// How many of the `len` bytes at `address` come before the first that lacks `perms`.
     pub fn accessible(&self, address: UserAddr, len: usize, perms: Perms) -> usize {
-        let maps = self.maps.read();
+        let maps = self.0.maps.read();
         let mut reached = address.0;
         while reached - address.0 < len {
             match maps.areas.get_key_value(&reached) {
                 Some((range, area)) if area.perms.contains(perms) => reached = range.end,
-                _ => return reached - address.0,
+                _ => break,
             }
         }
-        len
+        let len = len.min(reached - address.0);
+        let pages = PageRange::covering(address.0, len).filter(|_| !maps.absent.is_empty());
+        let absent = pages.and_then(|pages| maps.absent.within(pages).next());
+        absent.map_or(len, |absent| absent.start().saturating_sub(address.0))
     }
 
     /// Runs `copy_from(done)` until all `len` bytes are copied.
@@ -52,13 +65,10 @@ impl AddressSpace {
         access: Perms,
         mut copy_from: impl FnMut(usize) -> core::result::Result<(), Interrupted>,
     ) -> Result<()> {
-        ensure!(
-            self.accessible(address, len, access) == len,
-            EFAULT,
-            "the buffer is not mapped"
-        );
         let mut done = 0;
         while done < len {
+            let is_mapped = self.accessible(address.add(done), len - done, access) == len - done;
+            ensure!(is_mapped, EFAULT, "the buffer is not mapped");
             let Err(interrupted) = copy_from(done) else {
                 break;
             };
@@ -67,6 +77,45 @@ impl AddressSpace {
             ensure!(resolved.is_ok(), EFAULT, "the buffer cannot be brought in");
         }
         Ok(())
+    }
+
+    /// Reads a word in one piece, unless that would fault.
+    pub fn try_read_u32(&self, address: UserAddr) -> Option<u32> {
+        let is_mapped = self.accessible(address, WORD, Perms::READ) == WORD;
+        is_mapped.then(|| copy::load(address.0).ok()).flatten()
+    }
+
+    /// Atomically replaces a word if it is `old`, and returns what it was.
+    pub fn compare_exchange_u32(&self, address: UserAddr, old: u32, new: u32) -> Result<u32> {
+        let mut found = old;
+        self.transfer(address, WORD, Perms::WRITE, |_| {
+            copy::compare_exchange(address.0, old, new).map(|word| found = word)
+        })?;
+        Ok(found)
+    }
+
+    pub fn private_futex_key(&self, address: UserAddr) -> FutexKey {
+        FutexKey::Private {
+            space: self.0.number,
+            address: address.0,
+        }
+    }
+
+    pub fn futex_key(&self, address: UserAddr) -> Result<FutexKey> {
+        let maps = self.0.maps.read();
+        let area = maps
+            .areas
+            .get(&address.0)
+            .filter(|area| !area.perms.is_empty());
+        let file = area
+            .ok_or(error!(EFAULT, "the futex is not mapped"))?
+            .shared_file();
+        Ok(
+            file.map_or(self.private_futex_key(address), |file| FutexKey::Shared {
+                file: Arc::as_ptr(&file.content).addr(),
+                offset: file.offset_of(address.0),
+            }),
+        )
     }
 
     pub fn read(&self, address: UserAddr, into: &mut [u8]) -> Result<()> {

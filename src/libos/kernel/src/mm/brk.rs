@@ -1,16 +1,20 @@
 //! The program break.
 
+use core::cmp::Ordering;
+
 use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
 use bellows_rt::memory;
 use bellows_vm::{Kind, Placement};
 
-use super::map::hold;
-use super::{AddressSpace, Backing, Map, Maps};
-use crate::errno::Result;
+use super::area::Area;
+use super::{AddressSpace, Editor};
+use crate::errno::{Result, ensure};
 
 /// A break is given this share of user memory's addresses to grow into, which with EDMM is close
 /// to a gigabyte or more. They cost nothing, and it may grow past them while the way is free.
 const ROOM_DIVISOR: usize = 64;
+/// With each so many processes the share shrinks, so that addresses do not run out.
+const CROWD: usize = 8;
 
 #[derive(Clone, Copy, Default)]
 pub struct Break {
@@ -18,16 +22,24 @@ pub struct Break {
     current: usize,
 }
 
+impl Break {
+    pub fn pages(self) -> PageRange {
+        PageRange::new(self.start, self.current.next_multiple_of(PAGE_SIZE))
+    }
+}
+
 impl AddressSpace {
     /// Starts the break, at `after` if there is room, with at least `least` bytes to grow into.
     pub fn start_break(&self, after: usize, least: usize) -> Result<()> {
-        let room = least
-            .max(memory::user_span().len() / ROOM_DIVISOR)
-            .next_multiple_of(PAGE_SIZE);
-        let start = hold(room, Placement::Exactly(after.next_multiple_of(PAGE_SIZE)))
-            .or_else(|_| hold(room, Placement::Anywhere))?
+        let mut editor = self.edit();
+        let share =
+            memory::user_span().len() / ROOM_DIVISOR / editor.stage.space_count().div_ceil(CROWD);
+        let room = least.max(share).next_multiple_of(PAGE_SIZE);
+        let start = editor
+            .claim_free(room, Placement::Exactly(after.next_multiple_of(PAGE_SIZE)))
+            .or_else(|_| editor.claim_free(room, Placement::Anywhere))?
             .start();
-        self.maps.write().program_break = Break {
+        editor.program_break = Break {
             start,
             current: start,
         };
@@ -35,7 +47,7 @@ impl AddressSpace {
     }
 }
 
-impl Maps {
+impl Editor<'_> {
     /// Moves the break if it can, and returns where it is.
     pub(super) fn move_break(&mut self, wanted: usize) -> usize {
         let Break { start, current } = self.program_break;
@@ -43,9 +55,9 @@ impl Maps {
             let [old_end, new_end] = [current, wanted].map(|end| end.next_multiple_of(PAGE_SIZE));
             let changed = PageRange::new(old_end.min(new_end), old_end.max(new_end));
             let result = match new_end.cmp(&old_end) {
-                core::cmp::Ordering::Greater => self.grow_break(changed),
-                core::cmp::Ordering::Less => self.hold_for_break(changed),
-                core::cmp::Ordering::Equal => Ok(()),
+                Ordering::Greater => self.grow_break(changed),
+                Ordering::Less => self.claim(changed).and_then(|()| self.vacate(changed)),
+                Ordering::Equal => Ok(()),
             };
             if result.is_ok() {
                 self.program_break.current = wanted;
@@ -55,28 +67,10 @@ impl Maps {
     }
 
     fn grow_break(&mut self, range: PageRange) -> Result<()> {
-        let placement = Placement::Exactly(range.start());
-        let result = self.map(zeros(range, placement, Perms::RW, Kind::Dense));
-        if result.is_err() && self.is_free(range) {
-            // The failure may have freed the addresses.
-            _ = self.hold_for_break(range);
+        ensure!(self.is_free(range), ENOMEM, "a mapping is in the way");
+        if !self.claimed.covers(range) {
+            self.claim_peacefully(range)?;
         }
-        result.map(drop)
-    }
-
-    fn hold_for_break(&mut self, range: PageRange) -> Result<()> {
-        let placement = Placement::Replace(range.start());
-        self.map(zeros(range, placement, Perms::empty(), Kind::Held))
-            .map(drop)
-    }
-}
-
-fn zeros(range: PageRange, placement: Placement, perms: Perms, kind: Kind) -> Map {
-    Map {
-        len: range.len(),
-        placement,
-        perms,
-        kind,
-        backing: Backing::Zero,
+        self.occupy(range, Area::new(Perms::RW, Kind::Dense, None))
     }
 }

@@ -4,10 +4,10 @@ use alloc::sync::Arc;
 
 use bellows_abi::page::{PageRange, Perms};
 use bellows_rt::memory;
-use bellows_vm::{Kind, Placement, Request};
+use bellows_vm::{Kind, Placement};
 
-use super::area::{Area, FileMap, Origin, Sharing};
-use super::{AddressSpace, Content, Maps, refusal};
+use super::area::{Area, FileMap, SharedAccess, Sharing};
+use super::{AddressSpace, Content, Editor, Maps, refusal};
 use crate::errno::{Result, ensure};
 
 /// A mapping to make.
@@ -23,7 +23,6 @@ pub struct Map {
 /// What a new mapping holds.
 pub enum Backing {
     Zero,
-    SharedZero,
     /// A private copy of a file.
     File {
         content: Arc<dyn Content>,
@@ -37,6 +36,11 @@ pub enum Backing {
         /// Whether the file is open for writing.
         may_write: bool,
     },
+    /// A file that only its mappings can reach.
+    SharedAnonymous {
+        content: Arc<dyn Content>,
+        offset: u64,
+    },
 }
 
 /// On x86, whatever can be written or executed can be read.
@@ -48,98 +52,74 @@ fn effective(perms: Perms) -> Perms {
     }
 }
 
-/// Keeps `len` bytes of addresses for a mapping that is to follow.
-pub(super) fn hold(len: usize, placement: Placement) -> Result<PageRange> {
-    let request = Request {
-        len,
-        placement,
-        perms: Perms::empty(),
-        kind: Kind::Held,
-    };
-    memory::user().reserve(request, None).map_err(refusal)
-}
-
 impl AddressSpace {
     pub fn map(&self, map: Map) -> Result<PageRange> {
-        self.maps.write().map(map)
+        self.edit().map(map)
     }
 
     pub fn unmap(&self, range: PageRange) -> Result<()> {
-        self.maps.write().unmap(range)
+        self.edit().unmap(range)
     }
 
     /// As on Linux, an error leaves changed the part of `range` before its cause.
     pub fn protect(&self, range: PageRange, perms: Perms) -> Result<()> {
-        self.maps.write().protect(range, perms)
+        self.edit().protect(range, perms)
     }
 }
 
-impl Maps {
+impl Editor<'_> {
     /// On an error, whatever the mapping was to replace may be gone, as on Linux.
     pub(super) fn map(&mut self, map: Map) -> Result<PageRange> {
         let Map {
             len,
-            perms,
+            mut placement,
             kind,
             backing,
             ..
         } = map;
-        let perms = effective(perms);
-        let placement = self.resolve(map.placement, len)?;
-        let (content, offset, may_write, zero_from) = match backing {
-            Backing::Zero | Backing::SharedZero => {
-                let is_shared = matches!(backing, Backing::SharedZero);
-                let origin = if is_shared {
-                    Origin::SharedZero
-                } else {
-                    Origin::Zero
-                };
-                return self.install(
-                    len,
-                    placement,
-                    Area {
-                        perms,
-                        kind,
-                        origin,
-                    },
-                );
-            }
+        let mut perms = effective(map.perms);
+        let (content, offset, access, zero_from) = match backing {
+            Backing::Zero => return self.map_zeros(len, placement, Area::new(perms, kind, None)),
             Backing::File {
                 content,
                 offset,
                 zero_from,
             } => (content, offset, None, zero_from),
+            Backing::SharedAnonymous { content, offset } => {
+                (content, offset, Some(SharedAccess::Anonymous), None)
+            }
             Backing::SharedFile {
                 content,
                 offset,
                 may_write,
             } => {
-                let wanted = offset..offset + len as u64;
-                if let Some(range) = self.join_alias(&*content, wanted, perms, placement)? {
+                let bytes = offset..offset + len as u64;
+                if let Some(range) = self.join_own_alias(&*content, &bytes, perms, placement)? {
                     return Ok(range);
                 }
-                (content, offset, Some(may_write), None)
+                (placement, perms) = self.follow_aliases(&*content, &bytes, perms, placement)?;
+                let access = if may_write {
+                    SharedAccess::ReadWrite
+                } else {
+                    SharedAccess::ReadOnly
+                };
+                (content, offset, Some(access), None)
             }
         };
 
         // A file's pages can depend on their addresses, so those are chosen first.
-        let (start, held) = match placement {
-            Placement::Replace(start) => (start, PageRange::default()),
-            _ => hold(len, placement).map(|held| (held.start(), held))?,
-        };
-        let bias = start.wrapping_sub(usize::try_from(offset).expect("usize has 64 bits"));
-        let sharing = match may_write {
-            Some(may_write) => {
-                let view = content.views().register(&self.owner, bias);
-                Sharing::Shared {
-                    view,
-                    may_write,
-                    mappers: 1,
-                }
-            }
+        let range = self.place(len, placement)?;
+        let bias = range
+            .start()
+            .wrapping_sub(usize::try_from(offset).expect("usize has 64 bits"));
+        let sharing = match access {
+            Some(access) => Sharing::Shared {
+                view: content.views().register(self.member, bias),
+                access,
+                mappers: 1,
+            },
             None => {
                 let is_code = perms.contains(Perms::EXEC);
-                let range = PageRange::sized(start, len);
                 let stubs = is_code
                     .then(|| self.stubs_for(&*content, range, offset))
                     .flatten();
@@ -150,28 +130,45 @@ impl Maps {
                 }
             }
         };
-        let origin = Origin::File(FileMap {
-            content,
-            bias,
-            sharing,
-        });
         self.install(
-            len,
-            Placement::Replace(start),
-            Area {
+            range,
+            Area::new(
                 perms,
                 kind,
-                origin,
-            },
+                Some(FileMap {
+                    content,
+                    bias,
+                    sharing,
+                }),
+            ),
         )
-        .inspect_err(|_| _ = memory::user().release(held))
     }
 
-    /// Checks a fixed address against the process's mappings. The manager may be holding it, for
-    /// `brk`, but to a program it is free all the same.
-    fn resolve(&self, placement: Placement, len: usize) -> Result<Placement> {
+    fn map_zeros(&mut self, len: usize, placement: Placement, area: Area) -> Result<PageRange> {
+        let is_fixed = matches!(placement, Placement::Exactly(_) | Placement::Replace(_));
+        if area.kind == Kind::Held {
+            let range = self.place(len, placement)?;
+            return if self.is_free(range) {
+                Ok(range)
+            } else {
+                self.vacate(range).map(|()| range)
+            };
+        }
+        if is_fixed {
+            let range = self.place(len, placement)?;
+            return self.install(range, area);
+        }
+        // The manager must know what the range is for, to put it on cached pages.
+        let range = area.reserve(len, placement)?;
+        self.claimed.add(range);
+        self.set(range, area);
+        Ok(range)
+    }
+
+    /// Claims the addresses of a new mapping. Those that are only held are free to a program.
+    pub(super) fn place(&mut self, len: usize, placement: Placement) -> Result<PageRange> {
         let (Placement::Exactly(start) | Placement::Replace(start)) = placement else {
-            return Ok(placement);
+            return self.claim_free(len, placement);
         };
         let range = PageRange::covering(start, len).unwrap_or_default();
         ensure!(
@@ -185,48 +182,17 @@ impl Maps {
             EEXIST,
             "the addresses are in use"
         );
-        Ok(Placement::Replace(start))
+        self.claim(range).map(|()| range)
     }
 
-    /// Reserves and records `area`. One with a file must be placed by [`Placement::Replace`].
-    pub(super) fn install(
-        &mut self,
-        len: usize,
-        placement: Placement,
-        area: Area,
-    ) -> Result<PageRange> {
-        let replaced = match placement {
-            Placement::Replace(start) => PageRange::sized(start, len),
-            _ => PageRange::default(),
-        };
-        self.write_back_before_loss(replaced);
-        let request = Request {
-            len,
-            placement,
-            perms: area.perms,
-            kind: area.kind,
-        };
-        let result = area.with_source(replaced, |source| memory::user().reserve(request, source));
-        self.forget(replaced);
-        let range = result.map_err(|error| {
-            _ = memory::user().release(replaced);
-            refusal(error)
-        })?;
-        if area.kind != Kind::Held {
-            self.set(range, area);
-        }
-        Ok(range)
-    }
-
-    fn forget(&mut self, range: PageRange) {
-        if !range.is_empty() {
-            self.areas.remove(range.start()..range.end());
-            self.stubs.retain(|stubs| !stubs.range.overlaps(range));
-        }
+    /// Puts `area` over addresses that were claimed for it, or else gives them up.
+    pub(super) fn install(&mut self, range: PageRange, area: Area) -> Result<PageRange> {
+        self.occupy(range, area)
+            .map(|()| range)
+            .inspect_err(|_| _ = self.release(range))
     }
 
     pub(super) fn unmap(&mut self, range: PageRange) -> Result<()> {
-        self.write_back_before_loss(range);
         let (mut rest, mut start) = (range, range.start());
         while let Some((part, mut area)) = self.take_first(&mut rest) {
             if let Some(Sharing::Shared {
@@ -243,12 +209,6 @@ impl Maps {
         self.release(PageRange::new(start, range.end()))
     }
 
-    pub(super) fn release(&mut self, range: PageRange) -> Result<()> {
-        memory::user().release(range).map_err(refusal)?;
-        self.forget(range);
-        Ok(())
-    }
-
     pub(super) fn protect(&mut self, range: PageRange, perms: Perms) -> Result<()> {
         let perms = effective(perms);
         let mut rest = range;
@@ -261,24 +221,30 @@ impl Maps {
             let (part, area) = self
                 .take_first(&mut rest)
                 .expect("an area starts the range");
-            if let Some(file) = area.shared_file() {
-                self.prepare_shared_for(perms, part, &area, file)?;
+            if area.perms == perms {
+                continue;
             }
-            memory::user().protect(part, perms).map_err(refusal)?;
+            if let Some(file) = area.shared_file() {
+                self.prepare_shared_for(perms, part, file)?;
+            }
+            // Pages that are in place for another process too hold nothing of this one's own.
+            if !area.may_differ() && self.is_contested(part) {
+                self.occupy(part, area.with_perms(perms))?;
+                continue;
+            }
+            self.absent
+                .gaps(part)
+                .try_for_each(|part| memory::user().protect(part, perms).map_err(refusal))?;
             self.set(part, area.with_perms(perms));
         }
         Ok(())
     }
+}
 
-    /// Makes `range` of `area` read as it did when it was mapped.
-    pub(super) fn discard(range: PageRange, area: &Area) -> Result<()> {
-        area.with_source(range, |source| memory::user().discard(range, source))
-            .map_err(refusal)
-    }
-
+impl Maps {
     /// Commits the accessible pages of `range` now.
     pub(super) fn populate(&self, range: PageRange) -> Result<()> {
-        self.within(range).try_for_each(|(part, area)| {
+        self.in_place(range).try_for_each(|(part, area)| {
             area.with_source(part, |source| memory::user().commit(part, source))
                 .map_err(refusal)
         })

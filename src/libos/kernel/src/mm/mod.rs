@@ -1,37 +1,41 @@
-//! A process's mappings, as Linux defines them, over the EDMM manager.
+//! Processes' mappings, as Linux defines them, over the EDMM manager.
 //!
 //! This layer knows files and errnos, and holds no policy: when pages are committed, cached or
-//! trimmed is the manager's business.
+//! trimmed is the manager's business. Processes that need the same addresses take [`turns`].
 //!
-//! Locks, outermost first: an address space's maps; the manager's; whatever a [`Content`] takes.
+//! Locks, outermost first: the stage; an address space's maps (two only under the stage); the
+//! manager's; whatever a [`Content`] takes.
 
 mod access;
+mod alias;
 mod area;
 mod brk;
 mod content;
+mod describe;
 mod map;
+mod maps;
 mod remap;
 mod shared;
 mod stubs;
 mod syscall;
+mod turns;
 
-use alloc::sync::{Arc, Weak};
-use alloc::vec::Vec;
+use alloc::sync::Arc;
 use core::sync::atomic::{AtomicBool, Ordering};
 
 use bellows_abi::page::{PageRange, Perms};
 use bellows_rt::memory::{self, LimitReached};
-use bellows_rt::{RwLock, logging, stall};
-use rangemap::RangeMap;
+use bellows_rt::{logging, stall};
 
-pub use self::access::UserAddr;
-use self::area::Area;
-use self::brk::Break;
+pub use self::access::{FutexKey, UserAddr};
 pub use self::content::{Content, Mappable};
+pub use self::describe::MappingInfo;
 pub use self::map::{Backing, Map};
+use self::maps::Maps;
 pub use self::shared::Views;
-use self::stubs::Stubs;
 pub use self::syscall::dispatch;
+use self::turns::{Editor, Member};
+pub use self::turns::{Forked, Turn};
 use crate::errno::{Error, error};
 
 /// Why a touch of memory was refused.
@@ -45,51 +49,44 @@ pub enum Fault {
     OutOfMemory,
 }
 
-/// The memory of one process.
-pub struct AddressSpace {
-    maps: RwLock<Maps>,
-    is_out_of_memory: AtomicBool,
-}
+/// The memory of one process. Dropping it frees that memory, and takes the stage's lock.
+pub struct AddressSpace(Arc<Member>);
 
-struct Maps {
-    owner: Weak<AddressSpace>,
-    areas: RangeMap<usize, Area>,
-    program_break: Break,
-    stubs: Vec<Stubs>,
+impl Drop for AddressSpace {
+    fn drop(&mut self) {
+        stall::measure(|| self.edit().leave());
+    }
 }
 
 impl AddressSpace {
     pub fn new() -> Arc<Self> {
-        Arc::new_cyclic(|owner| Self {
-            maps: RwLock::new(Maps {
-                owner: owner.clone(),
-                areas: RangeMap::new(),
-                program_break: Break::default(),
-                stubs: Vec::new(),
-            }),
-            is_out_of_memory: AtomicBool::new(false),
-        })
+        Arc::new(Self(Member::join()))
+    }
+
+    fn edit(&self) -> Editor<'_> {
+        Editor::new(&self.0)
     }
 
     /// Resolves a page fault, after which the access can be tried again.
     pub fn fault(&self, address: usize, access: Perms) -> Result<(), Fault> {
         stall::measure(|| {
-            let maps = self.maps.read();
+            let maps = self.0.maps.read();
             let area = maps.areas.get_key_value(&address);
-            let area = area.map(|(range, area)| (PageRange::new(range.start, range.end), area));
-            let result = match area {
-                Some((range, area)) => area.with_source(range, |source| {
-                    memory::user().fault(address, access, source)
-                }),
-                // The manager still has to hear of it, since the touch has added a page.
-                None => memory::user().fault(address, access, None),
+            let Some((range, area)) = area.filter(|_| !maps.absent.contains(&address)) else {
+                // The manager still has to hear of it, since the touch may have added a page.
+                memory::user().refuse(address);
+                // An absent area is in place once the thread has renewed its turn.
+                return area.map(drop).ok_or(Fault::Unmapped);
             };
+            let range = PageRange::new(range.start, range.end);
+            let result = area.with_source(range, |source| {
+                memory::user().fault(address, access, source)
+            });
             result.map_err(|error| match error {
-                bellows_vm::Error::Denied if area.is_none() => Fault::Unmapped,
                 bellows_vm::Error::Denied => Fault::Forbidden,
                 bellows_vm::Error::Unreadable => Fault::Unreadable,
                 _ => {
-                    self.give_up();
+                    self.0.give_up();
                     Fault::OutOfMemory
                 }
             })
@@ -98,52 +95,14 @@ impl AddressSpace {
 
     /// Whether memory ran out where no error could say so. The process must not resume.
     pub fn is_out_of_memory(&self) -> bool {
-        self.is_out_of_memory.load(Ordering::Relaxed)
-    }
-
-    fn give_up(&self) {
-        report_limit();
-        self.is_out_of_memory.store(true, Ordering::Relaxed);
-    }
-}
-
-impl Maps {
-    /// The areas that overlap `range`, each cut down to it.
-    fn within(&self, range: PageRange) -> impl Iterator<Item = (PageRange, &Area)> {
-        let areas = self.areas.overlapping(range.start()..range.end());
-        let cut =
-            areas.map(move |(at, area)| (PageRange::new(at.start, at.end).intersect(range), area));
-        cut.filter(|(part, _)| !part.is_empty())
-    }
-
-    /// The first of those, cut from the front of `range` together with any hole before it. Unlike
-    /// an iterator, this lets the caller change the areas as it goes.
-    fn take_first(&self, range: &mut PageRange) -> Option<(PageRange, Area)> {
-        let (part, area) = self.within(*range).next()?;
-        *range = PageRange::new(part.end(), range.end());
-        Some((part, area.clone()))
-    }
-
-    fn is_free(&self, range: PageRange) -> bool {
-        self.within(range).next().is_none()
-    }
-
-    fn is_mapped(&self, range: PageRange) -> bool {
-        self.within(range)
-            .map(|(part, _)| part.len())
-            .sum::<usize>()
-            == range.len()
-    }
-
-    fn set(&mut self, range: PageRange, area: Area) {
-        self.areas.insert(range.start()..range.end(), area);
+        self.0.is_out_of_memory.load(Ordering::Relaxed)
     }
 }
 
 /// Tells the user of the limit, once: an allocator may try many ways before it gives up.
 fn report_limit() {
     static IS_REPORTED: AtomicBool = AtomicBool::new(false);
-    if !IS_REPORTED.swap(true, Ordering::Relaxed) {
+    if memory::manager().usage().limit.is_some() && !IS_REPORTED.swap(true, Ordering::Relaxed) {
         logging::tell_user(format_args!("{LimitReached}"));
     }
 }

@@ -1,8 +1,7 @@
 //! Shared mappings of files.
 //!
 //! An EPC page has one address and no dirty bit. So the pages of a writable mapping are the
-//! file's cache: `read` first writes them back, `write` then updates them, and a second mapping of
-//! the same bytes gets the same addresses or fails. Mappings that nobody can write are copies.
+//! file's cache: `read` first writes them back, and `write` then updates them.
 
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
@@ -11,15 +10,14 @@ use core::sync::atomic::{AtomicBool, Ordering};
 
 use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
 use bellows_rt::{Mutex, copy, memory};
-use bellows_vm::Placement;
 
 use super::area::{Area, FileMap, Sharing};
-use super::{AddressSpace, Content, Maps};
+use super::{AddressSpace, Maps, Member};
 use crate::errno::{Result, ensure, error};
 
 /// A place where a file is mapped shared, for as long as an area refers to it.
 pub struct View {
-    space: Weak<AddressSpace>,
+    pub(super) space: Weak<Member>,
     bias: usize,
 }
 
@@ -39,7 +37,8 @@ pub struct Views {
 }
 
 impl Views {
-    pub(super) fn register(&self, space: &Weak<AddressSpace>, bias: usize) -> Arc<View> {
+    pub(super) fn register(&self, space: &Arc<Member>, bias: usize) -> Arc<View> {
+        let space = &Arc::downgrade(space);
         let mut views = self.live().into_iter();
         views
             .find(|view| view.bias == bias && view.space.ptr_eq(space))
@@ -55,7 +54,7 @@ impl Views {
             })
     }
 
-    fn live(&self) -> Vec<Arc<View>> {
+    pub(super) fn live(&self) -> Vec<Arc<View>> {
         if !self.may_have_any.load(Ordering::Acquire) {
             return Vec::new();
         }
@@ -65,7 +64,7 @@ impl Views {
         list.iter().filter_map(Weak::upgrade).collect()
     }
 
-    /// Calls `visit` on each mapped part of the pages that hold `bytes` of the file.
+    /// Calls `visit` on each part in place of the pages that hold `bytes` of the file.
     fn each_part(
         &self,
         bytes: Range<u64>,
@@ -75,7 +74,9 @@ impl Views {
             if let Some(space) = view.space.upgrade() {
                 let maps = space.maps.read();
                 for (part, area, file) in maps.parts_of(&view, bytes.clone()) {
-                    visit(part, area, file)?;
+                    maps.absent
+                        .gaps(part)
+                        .try_for_each(|part| visit(part, area, file))?;
                 }
             }
         }
@@ -93,7 +94,7 @@ impl Views {
             if area.perms.contains(Perms::WRITE) {
                 refresh(part, file, &bytes)
             } else {
-                Maps::discard(part, area)
+                area.discard(part)
             }
         });
         if let Err(error) = result {
@@ -106,7 +107,7 @@ impl Views {
         let kept = old.min(new);
         let boundary = kept.next_multiple_of(PAGE_SIZE as u64);
         self.after_write(kept..boundary);
-        _ = self.each_part(boundary..old, |part, area, _| Maps::discard(part, area));
+        _ = self.each_part(boundary..old, |part, area, _| area.discard(part));
     }
 }
 
@@ -169,13 +170,17 @@ fn refresh(part: PageRange, file: &FileMap, bytes: &Range<u64>) -> Result<()> {
 impl AddressSpace {
     /// Writes back every shared mapping, as the process's exit must.
     pub fn write_back_all(&self) {
-        self.maps.read().write_back_before_loss(memory::user_span());
+        let maps = self.0.maps.read();
+        let named = maps
+            .within(memory::user_span())
+            .filter(|(_, area)| !area.is_anonymous());
+        named.for_each(|(part, _)| maps.write_back_before_loss(part));
     }
 }
 
 impl Maps {
     /// Where `view` shows the pages that hold `bytes` of its file.
-    fn parts_of<'a>(
+    pub(super) fn parts_of<'a>(
         &'a self,
         view: &'a Arc<View>,
         bytes: Range<u64>,
@@ -188,7 +193,7 @@ impl Maps {
         let range = PageRange::covering(start, end.saturating_sub(start)).filter(|_| start < end);
         self.within(range.unwrap_or_default())
             .filter_map(move |(part, area)| {
-                let file = area.file()?;
+                let file = area.file.as_ref()?;
                 let is_ours =
                     matches!(&file.sharing, Sharing::Shared { view: own, .. } if own == view);
                 is_ours.then_some((part, area, file))
@@ -197,98 +202,18 @@ impl Maps {
 
     pub(super) fn write_back(&self, range: PageRange) -> Result<()> {
         let mut shared = self
-            .within(range)
+            .in_place(range)
             .filter_map(|(part, area)| Some((part, area, area.shared_file()?)));
         shared.try_for_each(|(part, area, file)| write_back(part, area, file))
     }
 
     /// Writes back for a call that has no way to report a failure, and says so if data is lost.
     pub(super) fn write_back_before_loss(&self, range: PageRange) {
-        for (part, _) in self.within(range) {
-            if let Err(error) = self.write_back(part) {
-                bellows_rt::logging::tell_user(format_args!(
-                    "changes to a shared mapping could not be written to its file: {}",
-                    error.reason
-                ));
-            }
+        if let Err(error) = self.write_back(range) {
+            bellows_rt::logging::tell_user(format_args!(
+                "changes to a shared mapping could not be written to its file: {}",
+                error.reason
+            ));
         }
-    }
-
-    /// The shared mappings of `bytes` of a file.
-    fn aliases(&self, content: &dyn Content, bytes: &Range<u64>) -> Vec<(PageRange, Area)> {
-        let views = content.views().live();
-        let parts = views
-            .iter()
-            .flat_map(|view| self.parts_of(view, bytes.clone()));
-        parts.map(|(part, area, _)| (part, area.clone())).collect()
-    }
-
-    /// The addresses that a new shared mapping of `bytes` must share with an earlier one, if any.
-    pub(super) fn join_alias(
-        &mut self,
-        content: &dyn Content,
-        bytes: Range<u64>,
-        perms: Perms,
-        placement: Placement,
-    ) -> Result<Option<PageRange>> {
-        let len = usize::try_from(bytes.end - bytes.start).unwrap_or(usize::MAX);
-        let mut aliases = self.aliases(content, &bytes);
-        if let Placement::Replace(start) = placement {
-            aliases.retain(|(part, _)| !PageRange::sized(start, len).covers(*part));
-        }
-        let all_perms = aliases
-            .iter()
-            .fold(perms, |all, (_, area)| all | area.perms);
-        if aliases.is_empty() || !all_perms.contains(Perms::WRITE) {
-            return Ok(None);
-        }
-        let range = PageRange::sized(aliases[0].0.start(), len);
-        let fits =
-            |(part, area): &(PageRange, Area)| range.covers(*part) && area.perms.contains(perms);
-        let is_whole = aliases.iter().map(|(part, _)| part.len()).sum::<usize>() == len;
-        ensure!(
-            placement == Placement::Anywhere && is_whole && aliases.iter().all(fits),
-            EOPNOTSUPP,
-            "a writable shared page cannot have two addresses"
-        );
-        for (part, mut area) in aliases {
-            if let Some(Sharing::Shared { mappers, .. }) = area.sharing_mut() {
-                *mappers += 1;
-            }
-            self.set(part, area);
-        }
-        Ok(Some(range))
-    }
-
-    /// Checks that `part` of a shared mapping may get `perms`, and saves what it would then hide.
-    pub(super) fn prepare_shared_for(
-        &self,
-        perms: Perms,
-        part: PageRange,
-        area: &Area,
-        file: &FileMap,
-    ) -> Result<()> {
-        if !perms.contains(Perms::WRITE) {
-            return write_back(part, area, file);
-        }
-        let may_write = matches!(
-            file.sharing,
-            Sharing::Shared {
-                may_write: true,
-                ..
-            }
-        );
-        ensure!(may_write, EACCES, "the file is not open for writing");
-        let bytes = file.offset_of(part.start())..file.offset_of(part.end());
-        let is_alone = self
-            .aliases(&*file.content, &bytes)
-            .iter()
-            .all(|(alias, _)| *alias == part);
-        ensure!(
-            is_alone,
-            EACCES,
-            "a writable shared page cannot have two addresses"
-        );
-        Ok(())
     }
 }

@@ -1,24 +1,23 @@
 //! The stubs through which a mapped file's `syscall` sites reach the LibOS without a trap.
 //!
-//! Stubs stay when their file is unmapped, because a program may have copied its own code, and
-//! are used again if the file comes back to the same address.
+//! They lie outside every address space, and serve all that have the file at the same address.
+//! A space keeps them when it unmaps the file, because a program may have copied its own code.
 
-use alloc::sync::Arc;
+use alloc::sync::{Arc, Weak};
 use core::ops::Range;
 
 use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
-use bellows_abi::patch::PatchTable;
+use bellows_abi::patch::{PatchTable, SegmentPatches};
 use bellows_rt::{copy, memory};
 use bellows_vm::{Kind, Placement};
 
-use super::area::{Area, Origin};
-use super::{Content, Maps};
+use super::area::Area;
+use super::{Content, Editor};
 
 /// Half the reach of a 32-bit jump, which leaves the other half for the file's own extent.
 const NEAR: usize = 1 << 30;
 
 /// The stubs of one segment at one address.
-#[derive(Clone)]
 pub struct Stubs {
     table: Arc<PatchTable>,
     /// The part of the file that they serve.
@@ -35,6 +34,12 @@ impl PartialEq for Stubs {
 
 impl Eq for Stubs {}
 
+impl Drop for Stubs {
+    fn drop(&mut self) {
+        _ = memory::user().release(self.range);
+    }
+}
+
 impl Stubs {
     /// Points at the stubs the sites among `bytes`, which are the file's from `offset` on.
     pub fn redirect(&self, offset: u64, bytes: &mut [u8]) {
@@ -44,7 +49,25 @@ impl Stubs {
     }
 }
 
-impl Maps {
+/// Maps the stubs of `segment` by `placement`, if they can reach its code from there.
+fn link(segment: &SegmentPatches, bias: usize, placement: Placement) -> Option<PageRange> {
+    let user = memory::user();
+    let len = segment.stubs_len().next_multiple_of(PAGE_SIZE);
+    let range = Area::new(Perms::RW, Kind::Sparse, None)
+        .reserve(len, placement)
+        .ok()?;
+    let is_linked = segment.link(bias, range.start()).is_some_and(|code| {
+        user.commit(range, None).is_ok()
+            && copy::to_user(range.start(), &code).is_ok()
+            && user.protect(range, Perms::READ | Perms::EXEC).is_ok()
+    });
+    if !is_linked {
+        _ = user.release(range);
+    }
+    is_linked.then_some(range)
+}
+
+impl Editor<'_> {
     /// The stubs for code that is about to be mapped at `code`, from `offset`. Without them the
     /// sites trap, which is slower but as right.
     pub(super) fn stubs_for(
@@ -52,7 +75,7 @@ impl Maps {
         content: &dyn Content,
         code: PageRange,
         offset: u64,
-    ) -> Option<Stubs> {
+    ) -> Option<Arc<Stubs>> {
         let table = content.patches().ok()??;
         let mapped = offset..offset + code.len() as u64;
         let segment = table.segment(mapped.clone())?;
@@ -61,53 +84,35 @@ impl Maps {
             return None;
         }
         let bias = code.start().wrapping_sub(usize::try_from(offset).ok()?);
-        let is_same = |old: &&Stubs| old.bias == bias && old.sites == sites && old.table == table;
-        if let Some(old) = self
-            .stubs
-            .iter()
-            .find(is_same)
-            .filter(|old| !old.range.overlaps(code))
-        {
-            return Some(old.clone());
-        }
-
-        let len = segment.stubs_len().next_multiple_of(PAGE_SIZE);
-        let below = PageRange::new(code.start().saturating_sub(NEAR), code.start());
-        let above = PageRange::sized(code.end(), NEAR);
-        let placements = [
-            Placement::Anywhere,
-            Placement::Within(below),
-            Placement::Within(above),
-        ];
-        let range = placements.into_iter().find_map(|placement| {
-            let area = Area {
-                perms: Perms::RW,
-                kind: Kind::Sparse,
-                origin: Origin::Zero,
+        self.stage.stubs.retain(|stubs| stubs.strong_count() > 0);
+        let mut known = self.stage.stubs.iter().filter_map(Weak::upgrade);
+        let stubs =
+            match known.find(|old| old.bias == bias && old.sites == sites && old.table == table) {
+                Some(stubs) => stubs,
+                None => {
+                    let below = PageRange::new(code.start().saturating_sub(NEAR), code.start());
+                    let above = PageRange::sized(code.end(), NEAR);
+                    let placements = [
+                        Placement::Anywhere,
+                        Placement::Within(below),
+                        Placement::Within(above),
+                    ];
+                    let range = placements
+                        .into_iter()
+                        .find_map(|placement| link(segment, bias, placement))?;
+                    let stubs = Arc::new(Stubs {
+                        table: table.clone(),
+                        sites,
+                        bias,
+                        range,
+                    });
+                    self.stage.stubs.push(Arc::downgrade(&stubs));
+                    stubs
+                }
             };
-            let range = self.install(len, placement, area).ok()?;
-            let linked = segment
-                .link(bias, range.start())
-                .filter(|_| !range.overlaps(code));
-            if linked.is_some_and(|code| self.fill_with_code(range, &code)) {
-                return Some(range);
-            }
-            _ = self.release(range);
-            None
-        })?;
-        let stubs = Stubs {
-            table: table.clone(),
-            sites,
-            bias,
-            range,
-        };
-        self.stubs.push(stubs.clone());
+        if !self.stubs.contains(&stubs) {
+            self.stubs.push(stubs.clone());
+        }
         Some(stubs)
-    }
-
-    fn fill_with_code(&mut self, range: PageRange, code: &[u8]) -> bool {
-        memory::user().commit(range, None).is_ok()
-            && copy::to_user(range.start(), code).is_ok()
-            && self.protect(range, Perms::EXEC).is_ok()
     }
 }

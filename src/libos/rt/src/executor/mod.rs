@@ -7,16 +7,17 @@
 mod channel;
 mod timer;
 
-use core::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use core::time::Duration;
 
 use async_task::{Runnable, Task};
+use bellows_abi::entry::EXECUTOR_SLOT;
 use crossbeam_queue::ArrayQueue;
 use spin::Lazy;
 
 pub use self::channel::Channel;
 pub use self::timer::sleep;
-use crate::{clock, park};
+use crate::{clock, host_signals, park};
 
 /// The most tasks alive at once. A task is queued at most once, so the queue never fills.
 const MAX_TASKS: usize = 64;
@@ -25,8 +26,8 @@ const SPIN: Duration = Duration::from_micros(20);
 
 static READY: Lazy<ArrayQueue<Runnable>> = Lazy::new(|| ArrayQueue::new(MAX_TASKS));
 static TASKS: AtomicUsize = AtomicUsize::new(0);
-/// 1 while the thread sleeps or is about to.
-static ASLEEP: AtomicU32 = AtomicU32::new(0);
+/// Whether the thread sleeps or is about to.
+static ASLEEP: AtomicBool = AtomicBool::new(false);
 
 /// Counts a task for as long as its future lives.
 struct Slot;
@@ -61,14 +62,15 @@ fn enqueue(runnable: Runnable) {
         READY.push(runnable).is_ok(),
         "the run queue holds every task"
     );
-    if ASLEEP.swap(0, Ordering::SeqCst) == 1 {
-        park::wake(&ASLEEP);
+    if ASLEEP.swap(false, Ordering::SeqCst) {
+        park::wake_slot(EXECUTOR_SLOT);
     }
 }
 
 /// Runs tasks for ever.
 pub(crate) fn run() -> ! {
     loop {
+        host_signals::wake_receiver();
         let next_timer = timer::fire(clock::uptime());
         match READY.pop() {
             Some(runnable) => _ = runnable.run(),
@@ -78,19 +80,13 @@ pub(crate) fn run() -> ! {
 }
 
 fn rest(next_timer: Option<Duration>) {
-    let start = clock::uptime();
-    while park::spinning_helps() && READY.is_empty() && clock::uptime().abs_diff(start) < SPIN {
-        core::hint::spin_loop();
-    }
+    clock::spin_while(SPIN, || READY.is_empty());
     if READY.is_empty() {
-        ASLEEP.swap(1, Ordering::SeqCst);
-        if READY.is_empty() {
-            park::wait(
-                &ASLEEP,
-                1,
-                next_timer.map(|due| due.saturating_sub(clock::uptime())),
-            );
-        }
-        ASLEEP.store(0, Ordering::SeqCst);
+        ASLEEP.swap(true, Ordering::SeqCst);
+        let timeout = next_timer.map(|due| due.saturating_sub(clock::uptime()));
+        park::wait_in(EXECUTOR_SLOT, timeout, || {
+            !host_signals::wake_receiver() && READY.is_empty()
+        });
+        ASLEEP.store(false, Ordering::SeqCst);
     }
 }

@@ -12,7 +12,7 @@ use bellows_abi::entry::{CallBlock, Shared};
 use spin::Once;
 
 use crate::fatal;
-use crate::thread::Thread;
+use crate::thread::page::Thread;
 
 const CANONICAL_END: usize = 1 << 47;
 

@@ -14,7 +14,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 pub use self::memory::{HostBytes, image};
 pub(crate) use self::memory::{attach, shared};
-use crate::thread::Thread;
+use crate::thread::page::Thread;
 use crate::{entry, fatal};
 
 const MAX_ERRNO: u16 = 4095;

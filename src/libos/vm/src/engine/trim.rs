@@ -39,7 +39,7 @@ impl Manager {
     }
 
     /// Trims up to `count` pages of `range` among those that `select` picks.
-    pub(super) fn trim_within(
+    pub(crate) fn trim_within(
         &self,
         range: PageRange,
         mut count: usize,

@@ -44,6 +44,16 @@ impl Space {
         })
     }
 
+    /// Records a fault that is refused whatever is mapped there, as for another process's memory.
+    pub fn refuse(&self, address: usize) {
+        if self.span.contains(address) {
+            self.call(|| {
+                let _regions = self.regions.read();
+                self.manager.note_stray(PageRange::page_of(address));
+            });
+        }
+    }
+
     fn resolve(
         &self,
         region: &Region,

@@ -126,6 +126,15 @@ impl Space {
         })
     }
 
+    /// Trims the pages of `range` now, whatever they hold and whatever their type. Its reservation
+    /// stays, and must not be used again.
+    pub fn remove(&self, range: PageRange) {
+        self.manager
+            .trim_within(range.intersect(self.span), usize::MAX, |table| {
+                !table.absent()
+            });
+    }
+
     fn unreserve(&self, regions: &mut Regions, range: PageRange) {
         regions.assign(range, None);
         self.manager.shelve(range);

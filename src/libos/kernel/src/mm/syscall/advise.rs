@@ -13,16 +13,18 @@ use linux_raw_sys::general::{
 use super::page_range;
 use crate::args::Args;
 use crate::errno::{Result, ensure, error};
-use crate::mm::area::{Area, Origin};
-use crate::mm::{AddressSpace, Maps};
+use crate::mm::area::{Area, FileMap, OnFork, SharedAccess, Sharing};
+use crate::mm::{AddressSpace, Editor, Maps};
 
 /// Pages that `mincore` answers for under one hold of the lock.
 const MINCORE_STEP: usize = 4096;
 
 #[derive(Clone, Copy)]
 enum Advice {
-    /// Nothing that a program can observe, with no swap, core dumps, huge pages or `fork`.
+    /// Nothing that a program can observe, with no swap, core dumps or huge pages.
     Hint,
+    SetOnFork(OnFork),
+    ClearOnFork(OnFork),
     DontNeed,
     Free,
     Remove,
@@ -37,47 +39,83 @@ impl Advice {
             MADV_REMOVE => Self::Remove,
             MADV_POPULATE_READ => Self::Populate(Perms::READ),
             MADV_POPULATE_WRITE => Self::Populate(Perms::WRITE),
+            MADV_DONTFORK => Self::SetOnFork(OnFork::Skip),
+            MADV_DOFORK => Self::ClearOnFork(OnFork::Skip),
+            MADV_WIPEONFORK => Self::SetOnFork(OnFork::Wipe),
+            MADV_KEEPONFORK => Self::ClearOnFork(OnFork::Wipe),
             MADV_NORMAL | MADV_RANDOM | MADV_SEQUENTIAL | MADV_WILLNEED | MADV_COLD
-            | MADV_PAGEOUT | MADV_HUGEPAGE | MADV_NOHUGEPAGE | MADV_DONTDUMP | MADV_DODUMP
-            | MADV_DONTFORK | MADV_DOFORK | MADV_WIPEONFORK | MADV_KEEPONFORK => Self::Hint,
+            | MADV_PAGEOUT | MADV_HUGEPAGE | MADV_NOHUGEPAGE | MADV_DONTDUMP | MADV_DODUMP => {
+                Self::Hint
+            }
             _ => return Err(error!(EINVAL, "unknown advice")),
         })
     }
 
-    fn apply(self, maps: &Maps, part: PageRange, area: &Area) -> Result<()> {
-        match (self, &area.origin) {
-            (Self::Hint, _) | (Self::DontNeed, Origin::SharedZero) => Ok(()),
-            (Self::DontNeed, _)
-            | (Self::Free, Origin::Zero)
-            | (Self::Remove, Origin::SharedZero) => {
-                maps.write_back(part)?;
-                Maps::discard(part, area)
+    fn apply(self, maps: &mut Editor<'_>, part: PageRange, area: &Area) -> Result<()> {
+        match (self, &area.file, area.shared_file()) {
+            // Shared pages keep their content, and another process may be writing them.
+            (Self::Hint, ..) | (Self::DontNeed, _, Some(_)) => {}
+            (Self::SetOnFork(OnFork::Wipe), Some(_), _)
+            | (Self::Free, Some(_), _)
+            | (Self::Remove, None, _) => {
+                return Err(error!(EINVAL, "not for this kind of mapping"));
             }
-            (Self::Remove, Origin::File(_)) if area.shared_file().is_some() => Err(error!(
-                EOPNOTSUPP,
-                "holes cannot be punched through a mapping"
-            )),
-            (Self::Remove, Origin::File(_)) => Err(error!(EACCES, "the mapping is private")),
-            (Self::Free | Self::Remove, _) => Err(error!(EINVAL, "not for this kind of mapping")),
-            (Self::Populate(access), _) => {
+            (Self::SetOnFork(rule), ..) => maps.set_on_fork(part, rule),
+            (Self::ClearOnFork(rule), ..) if area.on_fork == rule => {
+                maps.set_on_fork(part, OnFork::Inherit)
+            }
+            (Self::ClearOnFork(_), ..) => {}
+            (Self::DontNeed | Self::Free, ..) => maps
+                .absent
+                .gaps(part)
+                .try_for_each(|part| area.discard(part))?,
+            (Self::Remove, _, Some(file)) => {
+                zero_file(part, file)?;
+                maps.absent
+                    .gaps(part)
+                    .try_for_each(|part| area.discard(part))?;
+            }
+            (Self::Remove, ..) => return Err(error!(EACCES, "the mapping is private")),
+            (Self::Populate(access), ..) => {
                 ensure!(
                     area.perms.contains(access),
                     EINVAL,
                     "the mapping forbids that access"
                 );
                 maps.populate(part)?;
-                let in_file = area
-                    .file()
-                    .map_or(part.len(), |file| file.len_in_file(part));
                 ensure!(
-                    part.len() - in_file < PAGE_SIZE,
+                    area.pages_in_file(part) == part,
                     EFAULT,
                     "the range passes the file's end"
                 );
-                Ok(())
             }
         }
+        Ok(())
     }
+}
+
+/// Zeroes the bytes of the file that `part` shows, leaving its holes as they are.
+fn zero_file(part: PageRange, file: &FileMap) -> Result<()> {
+    let is_read_only = matches!(
+        file.sharing,
+        Sharing::Shared {
+            access: SharedAccess::ReadOnly,
+            ..
+        }
+    );
+    ensure!(!is_read_only, EACCES, "the file is not open for writing");
+    let mut bytes = [0; PAGE_SIZE];
+    for page in part
+        .first_pages(file.len_in_file(part).div_ceil(PAGE_SIZE))
+        .pages()
+    {
+        let len = file.content.read_at(file.offset_of(page), &mut bytes)?;
+        if bytes[..len].iter().any(|&byte| byte != 0) {
+            file.content
+                .write_at(file.offset_of(page), &[0; PAGE_SIZE][..len])?;
+        }
+    }
+    Ok(())
 }
 
 /// As on Linux, a hole is reported only after the rest has been done.
@@ -93,9 +131,11 @@ fn check_mapped(maps: &Maps, range: PageRange) -> Result<()> {
 pub fn madvise(memory: &AddressSpace, args: &Args) -> Result<()> {
     let advice = Advice::parse(args.uint(2))?;
     let range = page_range(args, error!(EINVAL, "the range wraps around"))?;
-    let maps = memory.maps.write();
-    maps.within(range)
-        .try_for_each(|(part, area)| advice.apply(&maps, part, area))?;
+    let mut maps = memory.edit();
+    let mut rest = range;
+    while let Some((part, area)) = maps.take_first(&mut rest) {
+        advice.apply(&mut maps, part, &area)?;
+    }
     check_mapped(&maps, range)
 }
 
@@ -104,7 +144,7 @@ pub fn msync(memory: &AddressSpace, args: &Args) -> Result<()> {
     let is_valid = matches!(flags & !MS_INVALIDATE, 0 | MS_ASYNC | MS_SYNC);
     ensure!(is_valid, EINVAL, "unknown or contrary flags");
     let range = page_range(args, error!(ENOMEM, "the range wraps around"))?;
-    let maps = memory.maps.read();
+    let maps = memory.0.maps.read();
     maps.write_back(range)?;
     if flags & MS_SYNC != 0 {
         let mut files = maps
@@ -120,7 +160,7 @@ pub fn mincore(memory: &AddressSpace, args: &Args) -> Result<()> {
     let range = page_range(args, error!(ENOMEM, "the range wraps around"))?;
     for (step, piece) in range.pieces(MINCORE_STEP).enumerate() {
         let mut resident = [0; MINCORE_STEP];
-        let maps = memory.maps.read();
+        let maps = memory.0.maps.read();
         check_mapped(&maps, piece)?;
         memory::user().each_used_run(piece, |run| {
             let first = (run.start() - piece.start()) / PAGE_SIZE;
@@ -145,7 +185,7 @@ fn lockable_range(maps: &Maps, args: &Args) -> Result<PageRange> {
 /// that locking takes.
 pub fn mlock(memory: &AddressSpace, args: &Args, flags: u32) -> Result<()> {
     ensure!(flags & !MLOCK_ONFAULT == 0, EINVAL, "unknown flags");
-    let maps = memory.maps.read();
+    let maps = memory.0.maps.read();
     let range = lockable_range(&maps, args)?;
     if flags == MLOCK_ONFAULT {
         Ok(())
@@ -155,5 +195,5 @@ pub fn mlock(memory: &AddressSpace, args: &Args, flags: u32) -> Result<()> {
 }
 
 pub fn munlock(memory: &AddressSpace, args: &Args) -> Result<()> {
-    lockable_range(&memory.maps.read(), args).map(drop)
+    lockable_range(&memory.0.maps.read(), args).map(drop)
 }

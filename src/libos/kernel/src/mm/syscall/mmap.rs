@@ -14,7 +14,8 @@ use linux_raw_sys::general::{
 use super::{TASK_SIZE, perms_of};
 use crate::args::Args;
 use crate::errno::{Result, ensure, error};
-use crate::mm::{Backing, Map, Mappable, Maps};
+use crate::fs;
+use crate::mm::{Backing, Editor, Map, Mappable};
 use crate::task::Task;
 
 /// What `MAP_SHARED_VALIDATE` accepts.
@@ -82,8 +83,16 @@ pub fn mmap(task: &Task, args: &Args) -> Result<usize> {
     let backing = backing(file, flags, perms, offset, len)?;
 
     let memory = task.memory();
-    let mut maps = memory.maps.write();
-    let placement = placement(&maps, args.size(0), len, flags)?;
+    let mut maps = memory.edit();
+    let is_shared_file = matches!(backing, Backing::SharedFile { .. });
+    // Shared bytes that are mapped already have an address, which a hint must not stand against.
+    let is_hint = !flags.has(MAP_FIXED | MAP_FIXED_NOREPLACE);
+    let address = if is_shared_file && is_hint {
+        0
+    } else {
+        args.size(0)
+    };
+    let placement = placement(&mut maps, address, len, flags)?;
     let range = maps.map(Map {
         len,
         placement,
@@ -125,10 +134,12 @@ fn backing(
         "only private zeros can grow down"
     );
     let Some(Mappable::File { content, writable }) = file else {
-        return Ok(if is_shared {
-            Backing::SharedZero
-        } else {
-            Backing::Zero
+        if !is_shared {
+            return Ok(Backing::Zero);
+        }
+        return Ok(Backing::SharedAnonymous {
+            content: fs::anonymous_file(len as u64)?,
+            offset: 0,
         });
     };
     let end = offset
@@ -158,7 +169,7 @@ fn backing(
     })
 }
 
-fn placement(maps: &Maps, address: usize, len: usize, flags: Flags) -> Result<Placement> {
+fn placement(maps: &mut Editor<'_>, address: usize, len: usize, flags: Flags) -> Result<Placement> {
     if flags.has(MAP_FIXED | MAP_FIXED_NOREPLACE) {
         ensure!(
             address <= TASK_SIZE - len,
@@ -186,7 +197,7 @@ fn placement(maps: &Maps, address: usize, len: usize, flags: Flags) -> Result<Pl
     };
     let hinted = PageRange::covering(page_floor(address), len);
     Ok(
-        match hinted.filter(|&range| bounds.covers(range) && maps.is_free(range)) {
+        match hinted.filter(|&range| bounds.covers(range) && maps.claim_peacefully(range).is_ok()) {
             Some(range) => Placement::Exactly(range.start()),
             None if flags.has(MAP_32BIT) => {
                 Placement::Within(LOW_HALVES[usize::from(!span.covers(LOW_HALVES[0]))])

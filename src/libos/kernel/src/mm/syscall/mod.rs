@@ -29,7 +29,7 @@ pub fn dispatch(task: &Task, number: u32, args: &Args) -> Option<Result<u64>> {
         __NR_munmap => |task, args| munmap(task.memory(), args).map(|()| 0),
         __NR_mprotect => |task, args| mprotect(task.memory(), args).map(|()| 0),
         __NR_mremap => |task, args| mremap(task.memory(), args),
-        __NR_brk => |task, args| Ok(task.memory().maps.write().move_break(args.size(0))),
+        __NR_brk => |task, args| Ok(task.memory().edit().move_break(args.size(0))),
         __NR_madvise => |task, args| advise::madvise(task.memory(), args).map(|()| 0),
         __NR_msync => |task, args| advise::msync(task.memory(), args).map(|()| 0),
         __NR_mincore => |task, args| advise::mincore(task.memory(), args).map(|()| 0),
@@ -74,7 +74,7 @@ fn mprotect(memory: &AddressSpace, args: &Args) -> Result<()> {
     let known = u64::from(Perms::all().bits()) | u64::from(PROT_SEM | PROT_GROWSDOWN);
     ensure!(prot & !known == 0, EINVAL, "unknown protection bits");
     if prot & u64::from(PROT_GROWSDOWN) != 0 {
-        let maps = memory.maps.read();
+        let maps = memory.0.maps.read();
         let found = maps.areas.get_key_value(&range.start());
         let (extent, area) = found.ok_or(error!(ENOMEM, "nothing is mapped there"))?;
         ensure!(
@@ -140,5 +140,5 @@ fn mremap(memory: &AddressSpace, args: &Args) -> Result<usize> {
     } else {
         Target::InPlace
     };
-    memory.remap(old, len, target)
+    memory.edit().remap(old, len, target)
 }

@@ -12,6 +12,7 @@ use bellows_abi::entry::ThreadHeader;
 use bellows_abi::layout::InitialThread;
 use bellows_abi::page::PAGE_SIZE;
 
+use super::control::Control;
 use crate::cpu::VectorState;
 use crate::user::{Context, Exception};
 
@@ -34,7 +35,7 @@ pub struct HostRegisters {
 }
 
 #[repr(C)]
-pub struct Thread {
+pub(crate) struct Thread {
     /// The loader's part. Only `syscall_entry` changes, before any Rust runs.
     pub header: ThreadHeader,
     pub state: Cell<u64>,
@@ -47,6 +48,8 @@ pub struct Thread {
     pub context: Cell<*mut Context>,
     /// Where the program is about to resume.
     pub resume_rip: Cell<u64>,
+    /// What other threads see of this one; null until it has a heap.
+    pub control: Cell<*const Control>,
     /// The thread's call block, checked to lie outside the enclave.
     pub call_block: Cell<usize>,
     /// The last exception that the first stage passed on, and the instruction that raised it.

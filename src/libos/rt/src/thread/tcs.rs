@@ -1,0 +1,127 @@
+//! Making a thread's pages at run time, and removing them.
+
+#![allow(unsafe_code)]
+
+use alloc::sync::Arc;
+
+use bellows_abi::call::HostCall;
+use bellows_abi::entry::ThreadHeader;
+use bellows_abi::layout::{PROGRAM_THREAD, SSA_FRAMES, ThreadLayout};
+use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
+use bellows_vm::{Error, Kind, Placement, Request};
+
+use super::control::Handle;
+use super::page::Thread;
+use crate::enclu::Change;
+use crate::{edmm, host, memory, stall};
+
+/// The start of a TCS. The rest of its page is zero.
+#[repr(C)]
+struct Tcs {
+    state_and_flags: [u64; 2],
+    ssa: usize,
+    current_frame: u32,
+    frames: u32,
+    entry: usize,
+    exit_pointer: usize,
+    fs_base: usize,
+    gs_base: usize,
+    limits: [u32; 2],
+}
+
+unsafe extern "C" {
+    safe static _start: u8;
+}
+
+/// A thread's pages, with a TCS that the host can enter.
+pub struct Slot {
+    range: PageRange,
+    pub handle: Handle,
+}
+
+fn reserve(len: usize, placement: Placement, perms: Perms, kind: Kind) -> Result<PageRange, Error> {
+    memory::system().reserve(
+        Request {
+            len,
+            placement,
+            perms,
+            kind,
+        },
+        None,
+    )
+}
+
+impl Slot {
+    pub fn make() -> Result<Self, Error> {
+        stall::measure(|| {
+            let stack_size = memory::kernel_stack_size();
+            let len = ThreadLayout::new(0, stack_size).data.end();
+            let range = reserve(len, Placement::Anywhere, Perms::empty(), Kind::Held)?;
+            let layout = ThreadLayout::new(range.start(), stack_size);
+            let upper = PageRange::new(layout.handler_stack.start(), range.end());
+            let guards = [(range.start(), layout.stack), (layout.stack.end(), upper)];
+            let furnished = guards.into_iter().try_for_each(|(guard, part)| {
+                reserve(
+                    part.start() - guard,
+                    Placement::Replace(guard),
+                    Perms::empty(),
+                    Kind::Stack,
+                )?;
+                reserve(
+                    part.len(),
+                    Placement::Replace(part.start()),
+                    Perms::RW,
+                    Kind::Stack,
+                )
+                .map(drop)
+            });
+            furnished.inspect_err(|_| _ = memory::system().release(range))?;
+            let handle = Handle::new(layout.tcs.start());
+            activate(&layout, &handle);
+            Ok(Self { range, handle })
+        })
+    }
+
+    /// Frees the pages. An honest host has left them; from a dishonest one, trimming the TCS takes
+    /// the thread away, and only then can its stack be used again.
+    pub fn destroy(self) {
+        memory::system().remove(PageRange::page_of(self.handle.0.tcs));
+        _ = memory::system().release(self.range);
+    }
+}
+
+/// Fills in the thread's data and its TCS, which are zero, and has the latter made one.
+fn activate(layout: &ThreadLayout, handle: &Handle) {
+    let data = layout.data.start();
+    let header = ThreadHeader {
+        this: data,
+        stack_top: layout.stack.end(),
+        handler_stack_top: layout.handler_stack.end(),
+        ssa: layout.ssa.start(),
+        index: PROGRAM_THREAD,
+        ..Thread::current().header
+    };
+    let tcs = Tcs {
+        state_and_flags: [0; 2],
+        ssa: layout.ssa.start(),
+        current_frame: 0,
+        frames: u32::try_from(SSA_FRAMES).expect("there are two"),
+        entry: (&raw const _start).addr(),
+        exit_pointer: 0,
+        fs_base: data,
+        gs_base: data,
+        limits: [u32::try_from(PAGE_SIZE - 1).expect("a page is small"); 2],
+    };
+    // SAFETY: both pages are committed and ours alone, and zeros are a valid `Thread`. The slot
+    // keeps the control block until the TCS is gone.
+    unsafe {
+        let thread = &mut *(data as *mut Thread);
+        thread.header = header;
+        thread.control.set(Arc::as_ptr(&handle.0));
+        (layout.tcs.start() as *mut Tcs).write(tcs);
+    }
+    stall::in_machine(|| {
+        host::require(HostCall::MakeTcs(layout.tcs));
+        edmm::accept_each(layout.tcs, Change::MadeTcs);
+    });
+}
