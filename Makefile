@@ -5,8 +5,9 @@ LINTERS := $(TARGET)/linters/bin
 sources = $(shell git ls-files --cached --others --exclude-standard $(1))
 
 export OCCLUM := $(TARGET)/release/occlum
+SGXEMU := $(TARGET)/release/libsgxemu.so
 
-.PHONY: all demo test lint install clean
+.PHONY: all demo test conformance hardware-check lint install clean
 .NOTPARALLEL:
 
 all:
@@ -22,6 +23,14 @@ test: all
 	cargo test --release --locked --workspace --no-fail-fast
 	cargo test $(LIBOS) --locked --package bellows-vm
 	cargo test $(LIBOS) --locked --package bellows-vm --features shuttle --test races
+
+conformance: all
+	@scripts/setup conformance
+	scripts/conformance $(SGXEMU) $(TARGET)/conformance
+
+hardware-check: all
+	@scripts/setup test
+	test/hardware-check
 
 lint:
 	@scripts/setup lint $(TARGET)/linters
@@ -41,6 +50,7 @@ lint:
 
 install: all
 	install -D --strip --mode=755 $(OCCLUM) "$(DESTDIR)$(PREFIX)/bin/occlum"
+	install -D --strip --mode=644 $(SGXEMU) "$(DESTDIR)$(PREFIX)/lib/libsgxemu.so"
 
 clean:
 	cargo clean

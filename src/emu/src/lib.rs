@@ -10,6 +10,7 @@
 //! Device::ioctl_state        one ioctl at a time; never waited for
 //!   DriverLock               the driver's mutex; held across padded ENCLS leaves
 //!     Protections            the host's page protections
+//!       Device::unmapped     second pages
 //!     Backing::removed       memory that waits to be given back
 //!     the list of mailboxes
 //! ```
@@ -24,7 +25,7 @@ mod stats;
 mod sys;
 
 pub use costs::{Costs, CostsError};
-pub use cpu::enter_enclave;
+pub use cpu::{enter_enclave, interpose};
 pub use driver::Device;
 pub use stats::Stats;
 

@@ -1,7 +1,8 @@
 //! The host's system calls.
 //!
 //! The kernel checks every address given here, so a bad one is an error. The functions that can
-//! damage memory at a good address are `unsafe`.
+//! damage memory at a good address are `unsafe`. Mappings are changed without the C library's
+//! wrappers, whose names `libsgxemu.so` takes.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -35,20 +36,25 @@ pub unsafe fn mmap(
     file: Option<(RawFd, usize)>,
 ) -> io::Result<usize> {
     let (fd, offset) = file.unwrap_or((-1, 0));
-    let offset = offset as libc::off_t;
+    let [prot, flags, fd] = [prot, flags, fd].map(i64::from);
     // SAFETY: only a fixed mapping replaces memory, and the caller has given that up.
-    let mapped = unsafe { libc::mmap(pointer(address), len, prot, flags, fd, offset) };
-    if mapped == libc::MAP_FAILED {
-        return Err(io::Error::last_os_error());
-    }
-    Ok(mapped.expose_provenance())
+    let mapped = unsafe { libc::syscall(libc::SYS_mmap, address, len, prot, flags, fd, offset) };
+    usize::try_from(mapped).map_err(|_| io::Error::last_os_error())
+}
+
+/// # Safety
+/// No Rust reference may point into the range.
+pub unsafe fn mprotect(range: &Range<usize>, protection: u16) -> io::Result<()> {
+    let prot = usize::from(protection);
+    // SAFETY: the caller vouches that nothing relies on access to the range.
+    check(unsafe { libc::syscall(libc::SYS_mprotect, range.start, range.len(), prot) })
 }
 
 /// # Safety
 /// Nothing may use the range again.
 pub unsafe fn munmap(address: usize, len: usize) -> io::Result<()> {
     // SAFETY: the caller has given the range up.
-    check(unsafe { libc::munmap(pointer(address), len) })
+    check(unsafe { libc::syscall(libc::SYS_munmap, address, len) })
 }
 
 /// Readable and writable memory at an address of the kernel's choice, unmapped on drop.

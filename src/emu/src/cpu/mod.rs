@@ -5,6 +5,8 @@
 //! one stub loads it back into the real registers.
 
 mod accepts;
+mod actions;
+pub mod interpose;
 mod interrupts;
 mod latency;
 mod leaves;
@@ -19,14 +21,14 @@ pub mod xsave;
 
 use std::io;
 
+pub use actions::signals_handled;
 pub use interrupts::interrupt_threads;
-pub use signals::signals_handled;
 pub use stubs::enter_enclave;
 pub use thread::cpuid_traps;
 
 /// Checks that the host can run the emulator, and installs its signal handlers.
 pub fn prepare_process() -> io::Result<()> {
     thread::check_host()?;
-    signals::install()?;
+    actions::install()?;
     latency::measure()
 }

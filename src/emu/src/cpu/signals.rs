@@ -5,30 +5,26 @@
 //! enclave mode, at an ENCLU, or at the stub that raises signals.
 #![allow(unsafe_code)]
 
-use std::arch::x86_64::__cpuid_count;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::{io, mem, ptr, slice};
+use std::{io, ptr, slice};
 
 use libc::{
     REG_CR2, REG_EFL, REG_ERR, REG_R8, REG_R9, REG_R10, REG_R11, REG_R12, REG_R13, REG_R14,
     REG_R15, REG_RAX, REG_RBP, REG_RBX, REG_RCX, REG_RDI, REG_RDX, REG_RIP, REG_RSI, REG_RSP,
     REG_TRAPNO, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP, siginfo_t, ucontext_t,
 };
-use parking_lot::Mutex;
 
+use super::actions::{self, OWN};
+use super::interpose::{self, interposer};
 use super::interrupts::SIGNAL as INTERRUPT;
 use super::step::Stop;
 use super::thread::{self, Block, Cpuid};
 use super::{latency, stubs, xsave};
 use crate::arch::{Access, ENCLU, Exception, field, pf, vector};
-use crate::driver::fault;
+use crate::costs::Event;
+use crate::driver::fault::{self, Outcome};
 use crate::enclave::Enclave;
 use crate::meter::Meter;
-use crate::sys;
-
-/// The signals that the emulator needs, whether or not the host handles them.
-pub const OWN: [i32; 7] = [SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS, INTERRUPT];
+use crate::{HostRead, sys};
 
 /// Where a signal frame keeps the registers, in the order of GPRSGX.
 const FRAME_ORDER: [i32; 18] = [
@@ -41,47 +37,7 @@ const SEGV_MAPERR: i32 = 1;
 const SEGV_ACCERR: i32 = 2;
 const SYSCALL_BYTES: usize = 2;
 const CPUID: [u8; 2] = [0x0f, 0xa2];
-
-/// The handler that the host had for each signal.
-static HOST_HANDLERS: [AtomicUsize; 65] = [const { AtomicUsize::new(libc::SIG_DFL) }; 65];
-
-thread_local! {
-    static HANDLED: AtomicU64 = const { AtomicU64::new(0) };
-}
-
-/// How many times one of the host's handlers has run on this thread.
-pub fn signals_handled() -> u64 {
-    HANDLED.with(|count| count.load(SeqCst))
-}
-
-/// Takes over the emulator's own signals, and every other that has a handler by now: that handler
-/// could not run with the enclave's FS and stack.
-pub fn install() -> io::Result<()> {
-    static INSTALLING: Mutex<()> = Mutex::new(());
-    let _one_at_a_time = INSTALLING.lock();
-    for (signal, host_handler) in (0..).zip(&HOST_HANDLERS) {
-        // SAFETY: zero bytes are a valid action, with an empty mask.
-        let [mut action, mut own]: [libc::sigaction; 2] = unsafe { mem::zeroed() };
-        // SAFETY: the call only writes to `action`. It fails for numbers that libc keeps.
-        let known = unsafe { libc::sigaction(signal, ptr::null(), &mut action) } == 0;
-        let handler = action.sa_sigaction;
-        let has_handler = !matches!(handler, libc::SIG_DFL | libc::SIG_IGN);
-        if !known || handler == stubs::signal_entry() || !(has_handler || OWN.contains(&signal)) {
-            continue;
-        }
-        host_handler.store(handler, SeqCst);
-        if OWN.contains(&signal) {
-            // The mask must not change, because the handler often leaves without sigreturn.
-            own.sa_flags = libc::SA_NODEFER | libc::SA_RESTART;
-            action = own;
-        }
-        action.sa_sigaction = stubs::signal_entry();
-        action.sa_flags |= libc::SA_SIGINFO | libc::SA_ONSTACK;
-        // SAFETY: the stub is a handler of three arguments, and the old one is on record.
-        sys::check(unsafe { libc::sigaction(signal, &action, ptr::null_mut()) })?;
-    }
-    Ok(())
-}
+const LONGEST_INSTRUCTION: usize = 15;
 
 /// What the stub found, before it switched to the host's FS and allowed system calls.
 #[repr(C)]
@@ -213,16 +169,17 @@ impl<'a> Signal<'a> {
             latency::probe_arrived();
             self.set(REG_RIP, stubs::probe_end());
             return None;
+        } else if self.number == SIGILL && interposer().is_some_and(|i| (i.stands_for_cpuid)(rip)) {
+            self.run_cpuid();
+            return None;
         } else if self.number != SIGSYS && matches!(exception.vector, vector::UD | vector::GP) {
             sys::read_some(rip, &mut code);
         } else if self.number == SIGSEGV
             && exception.vector == vector::PF
             && let Some(enclave) = Enclave::at(exception.address)
-            && enclave.epcm.page(exception.address).is_none()
+            && self.access_from_outside(&enclave, exception)
         {
-            let access = Access::from_error_code(exception.code);
-            let meter = &mut Meter::for_driver(&enclave.machine);
-            fault::handle_for_host(&enclave, exception.address, access, meter);
+            return None;
         }
 
         if code == ENCLU {
@@ -231,18 +188,47 @@ impl<'a> Signal<'a> {
             self.capture(block, Stop::Enclu);
             return Some(block);
         }
-        if !(code.starts_with(&CPUID) && self.run_cpuid().is_ok()) {
+        if !(code.starts_with(&CPUID) && self.run_faulting_cpuid().is_ok()) {
             self.pass_to_host();
         }
         None
     }
 
-    /// Runs a `cpuid` of the host's, which traps only because the enclave's must.
-    fn run_cpuid(&mut self) -> io::Result<()> {
+    /// Takes a host access to an enclave through the driver, and says whether it has completed.
+    fn access_from_outside(&mut self, enclave: &Enclave, exception: Exception) -> bool {
+        let (address, rip) = (exception.address, self.get(REG_RIP));
+        let access = Access::from_error_code(exception.code);
+        let meter = &mut Meter::for_driver(&enclave.machine);
+        let added = enclave.epcm.page(address).is_none()
+            && fault::handle_for_host(enclave, address, access, meter) == Outcome::Added;
+        if added || enclave.translate(address, access).is_ok() {
+            if enclave.machine.options.host_read == HostRead::Returns
+                && access != Access::Fetch
+                && let Some(interposer) = interposer()
+            {
+                let mut code = [0; LONGEST_INSTRUCTION];
+                let len = sys::read_some(rip, &mut code);
+                if (interposer.finish_access)(&code[..len], &mut self.context.uc_mcontext) {
+                    return true;
+                }
+            }
+            self.disguise_as(access.epcm_fault(address), rip);
+        }
+        meter.spend(Event::HostSignal);
+        false
+    }
+
+    fn run_faulting_cpuid(&mut self) -> io::Result<()> {
+        thread::set_cpuid(Cpuid::Runs)?;
+        self.run_cpuid();
+        thread::set_cpuid(Cpuid::Faults)
+    }
+
+    /// Runs a `cpuid` of the host's that has trapped.
+    fn run_cpuid(&mut self) {
         let [leaf, subleaf] = [REG_RAX, REG_RCX]
             .map(|name| u32::from_le_bytes(field(&self.get(name).to_le_bytes(), 0)));
-        thread::set_cpuid(Cpuid::Runs)?;
-        let out = __cpuid_count(leaf, subleaf);
+        let out = interpose::cpuid(leaf, subleaf);
         for (name, value) in [
             (REG_RAX, out.eax),
             (REG_RBX, out.ebx),
@@ -252,7 +238,6 @@ impl<'a> Signal<'a> {
             self.set(name, value as usize);
         }
         self.set(REG_RIP, self.get(REG_RIP) + CPUID.len());
-        thread::set_cpuid(Cpuid::Faults)
     }
 
     /// Stores the interrupted state in the block.
@@ -309,20 +294,8 @@ impl<'a> Signal<'a> {
 
     /// Does what would have happened to the signal without the emulator.
     fn pass_to_host(&mut self) {
-        type Handler = extern "C" fn(i32, *mut siginfo_t, *mut ucontext_t);
-        HANDLED.with(|count| count.fetch_add(1, SeqCst));
-        match HOST_HANDLERS[self.number.unsigned_abs() as usize].load(SeqCst) {
-            libc::SIG_IGN if !self.is_synchronous() => {}
-            // SAFETY: the default action of each signal that can get here ends the process.
-            libc::SIG_DFL | libc::SIG_IGN => unsafe {
-                libc::signal(self.number, libc::SIG_DFL);
-                libc::raise(self.number);
-            },
-            // SAFETY: the host installed this handler. One that takes a single argument ignores
-            // the others, as it does when the kernel calls it.
-            handler => unsafe {
-                mem::transmute::<usize, Handler>(handler)(self.number, self.info, self.context);
-            },
+        if self.is_synchronous() || !actions::is_ignored(self.number) {
+            actions::deliver(self.number, self.info, self.context);
         }
     }
 }

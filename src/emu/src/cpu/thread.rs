@@ -14,7 +14,7 @@ use std::sync::{Arc, LazyLock};
 use super::interrupts::Mailbox;
 use super::state::Cpu;
 use super::step::{self, Stop};
-use super::{signals, stubs, xsave};
+use super::{actions, stubs, xsave};
 use crate::sys::{self, Region};
 
 const PR_SET_SYSCALL_USER_DISPATCH: i32 = 59;
@@ -119,8 +119,8 @@ impl Drop for Owner {
 impl Block {
     /// Turns on the traps. This cannot be done in a signal handler, whose stack it replaces.
     fn arm(&self) -> io::Result<()> {
-        signals::install()?;
-        sys::unblock(&signals::OWN);
+        actions::install()?;
+        sys::unblock(&actions::OWN);
         self.set_signal_stack(SIGNAL_STACK_BYTES)?;
         let allowed = stubs::system_call_range();
         let (start, len, selector) = (allowed.start, allowed.len(), self.selector.as_ptr());

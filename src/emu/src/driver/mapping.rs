@@ -91,14 +91,20 @@ impl Device {
     /// # Safety
     /// As for munmap.
     pub unsafe fn munmap(&self, address: usize, len: usize) -> io::Result<()> {
+        self.disown(address, len)?;
+        // SAFETY: the caller has given the range up.
+        unsafe { sys::munmap(address, len) }
+    }
+
+    /// Ends the device's mappings in a range, but keeps the addresses for the caller to map over.
+    pub fn disown(&self, address: usize, len: usize) -> io::Result<()> {
         let range = span(address, len)?;
         valid(!range.is_empty())?;
         let mut meter = Meter::for_driver(&self.machine);
         let mut mappings = self.driver.lock(&mut meter);
         mappings.remove(range.clone());
         self.update_page_tables(&range, 0);
-        // SAFETY: the caller has given the range up.
-        unsafe { sys::munmap(address, len) }
+        Ok(())
     }
 
     /// Makes `enclave` this device's, and puts its memory behind the mappings made so far.

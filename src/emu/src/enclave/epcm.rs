@@ -176,6 +176,8 @@ impl Epcm {
     }
 }
 
+/// Built on the heap, since a host thread may add a page from a small signal stack.
 fn empty_node<T: Default>() -> Box<[T; FAN_OUT]> {
-    Box::new(std::array::from_fn(|_| T::default()))
+    let node: Box<[T]> = (0..FAN_OUT).map(|_| T::default()).collect();
+    node.try_into().ok().expect("the length is FAN_OUT")
 }

@@ -119,9 +119,8 @@ impl Protections {
     }
 
     fn protect(&mut self, range: Range<usize>, protection: u16) -> std::io::Result<()> {
-        let start = sys::pointer(range.start);
         // SAFETY: the range is a mapping of the enclave, which no Rust reference points into.
-        sys::check(unsafe { libc::mprotect(start, range.len(), protection.into()) })?;
+        unsafe { sys::mprotect(&range, protection) }?;
         match protection {
             0 => self.granted.remove(range),
             _ => self.granted.insert(range, protection),

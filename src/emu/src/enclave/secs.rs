@@ -14,7 +14,7 @@ pub const SUPPORTED_ATTRIBUTES: usize = DEBUG | MODE64BIT | PROVISIONKEY | EINIT
 /// The one supported bit of MISCSELECT.
 pub const EXINFO: usize = 1;
 
-const MAX_SIZE: usize = 1 << 42;
+pub const MAX_SIZE: usize = 1 << 42;
 const USER_ADDRESSES: usize = 1 << 47;
 const RESERVED: [Range<usize>; 4] = [24..48, 96..128, 160..192, 262..PAGE];
 /// CONFIGID and CONFIGSVN.
