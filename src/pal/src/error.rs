@@ -6,6 +6,7 @@ use std::{fmt, io};
 use bellows_abi::call::AbortCause;
 use bellows_abi::layout::LayoutError;
 
+use crate::doctor::Diagnosis;
 use crate::files::FilesError;
 
 /// Why an enclave could not be signed, loaded or run to its end.
@@ -62,14 +63,9 @@ pub enum Error {
     /// The arguments do not fit a host call.
     #[error("the program's arguments and environment exceed the limit of 1MB; shorten them")]
     LaunchTooLarge,
-    /// This machine offers no SGX.
-    #[error(
-        "SGX is not available. Tried:\n  {}\nTo run on the emulator, rebuild with \
-         `SGX_MODE=SIM occlum build`. To use SGX in a container, start it with \
-         `--device /dev/sgx_enclave`",
-        .0.join("\n  ")
-    )]
-    NoSgx(Vec<String>),
+    /// This machine fails some of the checks of `occlum doctor`.
+    #[error("SGX2 is not available:\n{0}")]
+    NoSgx(Diagnosis),
     /// The enclave's addresses are not free.
     #[error("cannot reserve the lowest {}GB of addresses for the enclave: {reason}", size >> 30)]
     Reserve {
@@ -88,6 +84,16 @@ pub enum Error {
         step: &'static str,
         /// The failure.
         error: io::Error,
+    },
+    /// A leaf failed in the enclave that measures costs.
+    #[error("ENCLU leaf {leaf} with SECINFO flags {flags:#x} failed with code {code}")]
+    Leaf {
+        /// Its number.
+        leaf: u32,
+        /// The flags that it was given.
+        flags: usize,
+        /// What it left in RAX.
+        code: i64,
     },
     /// EENTER itself faulted.
     #[error("cannot enter the enclave: {0}")]
@@ -114,6 +120,9 @@ pub enum Error {
         /// The enclave's own words.
         reason: String,
     },
+    /// The hostile test mode cannot run, or has found a guard that does not hold.
+    #[error("{0}")]
+    Hostile(String),
     /// A thread of the runtime panicked.
     #[error("the runtime's {0} thread panicked")]
     Panicked(&'static str),

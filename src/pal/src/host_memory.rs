@@ -33,6 +33,16 @@ impl Block {
     }
 }
 
+/// A shared block with no image.
+pub(crate) fn empty_shared() -> Shared {
+    Shared {
+        ring: Ring::default(),
+        parking: array::from_fn(|_| AtomicU32::new(0)),
+        image_address: AtomicU64::new(0),
+        image_len: AtomicU64::new(0),
+    }
+}
+
 /// What every thread of the enclave sees.
 pub(crate) struct Common {
     pub(crate) shared: Shared,
@@ -43,10 +53,9 @@ impl Common {
     pub(crate) fn new(image_file: &Path) -> io::Result<Self> {
         let image = MmapOptions::new().map_raw_read_only(&File::open(image_file)?)?;
         let shared = Shared {
-            ring: Ring::default(),
-            parking: array::from_fn(|_| AtomicU32::new(0)),
             image_address: AtomicU64::new(image.as_ptr().expose_provenance() as u64),
             image_len: AtomicU64::new(image.len() as u64),
+            ..empty_shared()
         };
         Ok(Self {
             shared,

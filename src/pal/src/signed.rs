@@ -8,13 +8,13 @@ use std::borrow::Cow;
 use bellows_abi::VERSION;
 use bellows_abi::config::{Config, Manifest};
 use bellows_abi::image::ImageRoot;
-use bellows_abi::page::{PAGE_SIZE, Perms};
+use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
 use serde::{Deserialize, Serialize};
 use sgx_isa::Sigstruct;
 use sha2::{Digest, Sha256};
 use zerocopy::IntoBytes;
 
-use crate::blueprint::{Blueprint, encode, lay_out};
+use crate::blueprint::{Blueprint, Kind, encode, lay_out};
 use crate::elf::{Libos, Page, Unplaced};
 use crate::error::Error;
 use crate::key::SigningKey;
@@ -28,6 +28,16 @@ const MIN_GROWTH: usize = 2 << 20;
 pub struct SignedEnclave {
     pub(crate) blueprint: Blueprint,
     pub(crate) sigstruct: Box<Sigstruct>,
+}
+
+/// Pages that are added alike.
+pub struct InitialPages {
+    /// Where they lie.
+    pub range: PageRange,
+    /// Their permissions; a TCS has none.
+    pub perms: Option<Perms>,
+    /// Their content, unless they are unmeasured.
+    pub measured: Option<Vec<u8>>,
 }
 
 /// The layout is left out, because it follows from the rest.
@@ -62,7 +72,14 @@ impl SignedEnclave {
             return Err(Error::CommitLimit { limit, least });
         }
         let libos = libos.place(manifest.layout.libos.start())?;
-        let blueprint = Blueprint { manifest, libos };
+        Self::of(Blueprint { manifest, libos }, identity, key)
+    }
+
+    pub(crate) fn of(
+        blueprint: Blueprint,
+        identity: Identity,
+        key: &SigningKey,
+    ) -> Result<Self, Error> {
         let sigstruct = Box::new(sigstruct::sign(&blueprint, identity, key)?);
         Ok(Self {
             blueprint,
@@ -77,7 +94,7 @@ impl SignedEnclave {
         let body = encode(&Stored {
             config: Cow::Borrowed(&manifest.config),
             image: Cow::Borrowed(&manifest.image),
-            sigstruct: (*self.sigstruct).as_ref(),
+            sigstruct: self.sigstruct(),
             entry: libos.entry,
             perms: Cow::Borrowed(&libos.perms),
             pages: libos.pages.as_bytes(),
@@ -135,6 +152,24 @@ impl SignedEnclave {
     #[must_use]
     pub fn mrsigner(&self) -> [u8; 32] {
         Sha256::digest(self.sigstruct.modulus).into()
+    }
+
+    /// The SIGSTRUCT, as EINIT takes it.
+    #[must_use]
+    pub fn sigstruct(&self) -> &[u8] {
+        (*self.sigstruct).as_ref()
+    }
+
+    /// The pages that are added before start, in order: what it takes to check the measurement.
+    pub fn initial_pages(&self) -> impl Iterator<Item = InitialPages> {
+        self.blueprint.parts().into_iter().map(|part| InitialPages {
+            range: part.range,
+            perms: match part.kind {
+                Kind::Regular(perms) => Some(perms),
+                Kind::Tcs => None,
+            },
+            measured: part.measured.map(|pages| pages.as_bytes().to_vec()),
+        })
     }
 
     /// What the enclave is told at build time.

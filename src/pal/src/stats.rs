@@ -9,6 +9,7 @@ use bellows_abi::policy::Policy;
 use parking_lot::Mutex;
 use serde::Serialize;
 
+use crate::doctor::library_is_loaded;
 use crate::driver::Machine;
 
 /// Raised when a key goes or changes its meaning.
@@ -131,6 +132,9 @@ impl Recorder {
                 "emulated",
                 end.stall - start.stall + driver_wait,
             ),
+            None if library_is_loaded() => {
+                ("emulator", "emulated", seconds(libos.machine_stall_ns))
+            }
             None => ("hardware", "measured", seconds(libos.machine_stall_ns)),
         };
         let libos_stall_seconds = seconds(libos.libos_stall_ns);

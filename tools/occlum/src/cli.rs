@@ -39,7 +39,7 @@ const UNSUPPORTED: [(&[&str], &str); 9] = [
 
 /// Runs Linux programs in an Intel SGX2 enclave, on the Bellows library OS.
 ///
-/// Every command but `new` acts on the instance in the current folder.
+/// Every command but `new` and `doctor` acts on the instance in the current folder.
 #[derive(Parser)]
 #[command(name = "occlum", version = concat!(env!("CARGO_PKG_VERSION"), " (Bellows)"))]
 pub struct Cli {
@@ -70,6 +70,12 @@ pub enum Command {
     Print {
         /// Which one
         identity: Digest,
+    },
+    /// Check whether this machine can run enclaves in hardware mode
+    Doctor {
+        /// Measure what SGX events cost here, and end with a file for `run --costs`
+        #[arg(long)]
+        measure: bool,
     },
 }
 

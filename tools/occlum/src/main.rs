@@ -4,6 +4,7 @@ mod add;
 mod build;
 mod cli;
 mod config;
+mod doctor;
 mod files;
 mod instance;
 mod key;
@@ -39,6 +40,8 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Add { paths } => add::add(&paths)?,
         Command::Build(args) => build::build(args)?,
         Command::Run(args) => return run::run(args),
+        Command::Doctor { measure: false } => return doctor::check(),
+        Command::Doctor { measure: true } => doctor::measure()?,
         Command::Print { identity } => {
             let enclave = Instance::current()?.output()?.enclave()?;
             terminal::say(hex::encode(match identity {

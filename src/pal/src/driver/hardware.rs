@@ -9,13 +9,15 @@ use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::{io, ptr};
 
-use bellows_abi::page::{PageRange, Perms};
+use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
+use parking_lot::Mutex;
 
 use super::probe::Probe;
+use super::splits::Splits;
 use super::{Driver, MAP_FLAGS, Request, Reservation, vdso};
+use crate::doctor::{DEVICES, DeviceFacts, Diagnosis, Facts, HostFacts};
 use crate::error::Error;
 
-const DEVICES: [&str; 2] = ["/dev/sgx_enclave", "/dev/sgx/enclave"];
 const ENTER: &str = "__vdso_sgx_enter_enclave";
 
 pub(super) struct Hardware {
@@ -23,51 +25,64 @@ pub(super) struct Hardware {
     enter: usize,
     probe: Probe,
     reservation: Reservation,
+    splits: Mutex<Splits>,
+}
+
+/// Checks the machine for an enclave of `size` bytes, and opens it if every check passes.
+pub(super) fn open(size: usize) -> (Diagnosis, Option<Hardware>) {
+    let mut refusals = Vec::new();
+    let opened = DEVICES.into_iter().find_map(|path| {
+        let device = File::options().read(true).write(true).open(path);
+        let device = device.map_err(|error| refusals.push((path, error)));
+        Some((path, device.ok()?))
+    });
+    let device = opened.as_ref().ok_or(refusals);
+    let device = device.map(|(path, device)| DeviceFacts {
+        path,
+        empty_restriction: ioctl(
+            device,
+            &mut Request::restrict(PageRange::default(), Perms::empty()),
+        ),
+        executable_mapping: map_executable(device),
+    });
+    let (enter, reservation) = (vdso::find(ENTER), Reservation::new(size));
+    let diagnosis = Diagnosis::of(&Facts {
+        host: HostFacts::gather(),
+        device,
+        has_vdso_entry: enter.is_some(),
+        enclave_size: size,
+        reservation_failure: reservation.as_ref().err().map(Error::to_string),
+    });
+    let parts = opened.zip(enter).zip(reservation.ok());
+    let hardware = parts.filter(|_| diagnosis.is_ready());
+    let hardware = hardware.map(|(((_, device), enter), reservation)| Hardware {
+        device,
+        enter,
+        probe: Probe::install(),
+        reservation,
+        splits: Mutex::default(),
+    });
+    (diagnosis, hardware)
+}
+
+fn ioctl(device: &File, request: &mut Request<'_>) -> io::Result<()> {
+    let (number, argument) = request.raw();
+    // SAFETY: the kernel writes only to the argument, which has the size in the number.
+    succeeded(unsafe { libc::ioctl(device.as_raw_fd(), number, argument) } == 0)
+}
+
+/// Tries the widest mapping that an enclave gets. Before ECREATE the driver allows it anywhere.
+fn map_executable(device: &File) -> io::Result<()> {
+    let (perms, fd) = (Perms::all().bits().into(), device.as_raw_fd());
+    // SAFETY: the kernel picks a free address, and nothing touches the page before it goes.
+    unsafe {
+        let page = libc::mmap(ptr::null_mut(), PAGE_SIZE, perms, libc::MAP_SHARED, fd, 0);
+        succeeded(page != libc::MAP_FAILED && libc::munmap(page, PAGE_SIZE) == 0)
+    }
 }
 
 impl Hardware {
-    pub(super) fn open(size: usize) -> Result<Self, Error> {
-        let no_vdso = || {
-            Error::NoSgx(vec![format!(
-                "{ENTER}: not in the vDSO; Linux 6.0 or later has it"
-            )])
-        };
-        Ok(Self {
-            device: open_first(&DEVICES)?,
-            enter: vdso::find(ENTER).ok_or_else(no_vdso)?,
-            probe: Probe::install(),
-            reservation: Reservation::new(size)?,
-        })
-    }
-
-    fn pointer_to(&self, range: PageRange) -> *mut c_void {
-        ptr::without_provenance_mut(self.reservation.start_of(range))
-    }
-}
-
-fn open_first(paths: &[&str]) -> Result<File, Error> {
-    let mut tried = Vec::new();
-    for path in paths {
-        match File::options().read(true).write(true).open(path) {
-            Ok(device) => return Ok(device),
-            Err(error) => tried.push(format!("{path}: {error}")),
-        }
-    }
-    Err(Error::NoSgx(tried))
-}
-
-fn succeeded(success: bool) -> io::Result<()> {
-    success.then_some(()).ok_or_else(io::Error::last_os_error)
-}
-
-impl Driver for Hardware {
-    fn ioctl(&self, request: &mut Request<'_>) -> io::Result<()> {
-        let (number, argument) = request.raw();
-        // SAFETY: the kernel writes only to the argument, which has the size in the number.
-        succeeded(unsafe { libc::ioctl(self.device.as_raw_fd(), number, argument) } == 0)
-    }
-
-    fn mmap(&self, range: PageRange, perms: Perms) -> io::Result<()> {
+    fn map(&self, range: PageRange, perms: Perms) -> io::Result<()> {
         let (start, fd) = (self.pointer_to(range), self.device.as_raw_fd());
         // SAFETY: the range is reserved, so the mapping replaces no Rust value.
         succeeded(
@@ -76,12 +91,34 @@ impl Driver for Hardware {
         )
     }
 
+    fn pointer_to(&self, range: PageRange) -> *mut c_void {
+        ptr::without_provenance_mut(self.reservation.start_of(range))
+    }
+}
+
+fn succeeded(success: bool) -> io::Result<()> {
+    success.then_some(()).ok_or_else(io::Error::last_os_error)
+}
+
+impl Driver for Hardware {
+    fn ioctl(&self, request: &mut Request<'_>) -> io::Result<()> {
+        ioctl(&self.device, request)
+    }
+
+    fn mmap(&self, range: PageRange, perms: Perms) -> io::Result<()> {
+        let mut splits = self.splits.lock();
+        self.map(range, perms)?;
+        splits.note_mapping(range, perms);
+        Ok(())
+    }
+
     fn mprotect(&self, range: PageRange, perms: Perms) -> io::Result<()> {
+        let mut splits = self.splits.lock();
+        let start = self.pointer_to(range);
         // SAFETY: the range is reserved, so no Rust value loses its access.
-        succeeded(
-            unsafe { libc::mprotect(self.pointer_to(range), range.len(), perms.bits().into()) }
-                == 0,
-        )
+        succeeded(unsafe { libc::mprotect(start, range.len(), perms.bits().into()) } == 0)?;
+        let mut joins = splits.note_protection(range, perms).into_iter();
+        joins.try_for_each(|(range, perms)| self.map(range, perms))
     }
 
     fn host_read(&self, address: usize) {
@@ -91,21 +128,5 @@ impl Driver for Hardware {
 
     fn enter_function(&self) -> *const c_void {
         ptr::with_exposed_provenance(self.enter)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn without_a_device_each_failure_and_the_remedies_are_listed() {
-        let folder = tempfile::tempdir().unwrap();
-        let folder = folder.path().to_str().unwrap();
-        let missing = format!("{folder}/missing");
-        let message = open_first(&[&missing, folder]).unwrap_err().to_string();
-        assert!(message.contains(&format!("{missing}: No such file")));
-        assert!(message.contains(&format!("{folder}: Is a directory")));
-        assert!(message.contains("`SGX_MODE=SIM occlum build`") && message.contains("--device"));
     }
 }

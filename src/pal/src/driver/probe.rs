@@ -17,10 +17,10 @@ static PREVIOUS: [OnceLock<libc::sigaction>; 2] = [OnceLock::new(), OnceLock::ne
 type Handler = unsafe extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
 
 /// Proof that the handler is installed.
-pub(super) struct Probe(());
+pub(crate) struct Probe(());
 
 impl Probe {
-    pub(super) fn install() -> Self {
+    pub(crate) fn install() -> Self {
         static INSTALL: Once = Once::new();
         INSTALL.call_once(|| {
             for (signal, previous) in SIGNALS.into_iter().zip(&PREVIOUS) {
@@ -39,7 +39,7 @@ impl Probe {
     }
 
     /// Reads the byte at `address` and drops it. Returns whether the read completed.
-    pub(super) fn read(&self, address: usize) -> bool {
+    pub(crate) fn read(&self, address: usize) -> bool {
         // SAFETY: the byte is never used, and the handler turns a fault into a return.
         unsafe { read_byte(address) }
     }

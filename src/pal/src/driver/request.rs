@@ -23,6 +23,15 @@ pub(crate) enum Measure {
     Yes = 1,
 }
 
+/// The ioctls that build an enclave.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum BuildStep {
+    Create,
+    Add,
+    AddMeasured,
+    Init,
+}
+
 /// An ioctl's number and argument. Every pointer in the argument is valid for `'a`.
 pub(crate) struct Request<'a> {
     number: u64,
@@ -93,6 +102,17 @@ impl<'a> Request<'a> {
             ADD_PAGES => Some(self.fields[5]),
             RESTRICT_PERMISSIONS | MODIFY_TYPES => Some(self.fields[4]),
             REMOVE_PAGES => Some(self.fields[2]),
+            _ => None,
+        }
+    }
+
+    /// What the ioctl does to an enclave that is being built.
+    pub(crate) fn build_step(&self) -> Option<BuildStep> {
+        match self.number {
+            CREATE => Some(BuildStep::Create),
+            ADD_PAGES if self.fields[4] == Measure::No as usize => Some(BuildStep::Add),
+            ADD_PAGES => Some(BuildStep::AddMeasured),
+            INIT => Some(BuildStep::Init),
             _ => None,
         }
     }

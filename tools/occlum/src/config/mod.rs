@@ -49,6 +49,11 @@ impl Settings {
         Self::parse(&read_text(&instance.join(FILE_NAME))?).context(FILE_NAME)
     }
 
+    /// What a new instance has.
+    pub fn template() -> Result<Self> {
+        Self::parse(TEMPLATE)
+    }
+
     fn parse(text: &str) -> Result<Self> {
         serde_json::from_str::<IgnoredAny>(text).context("not valid JSON")?;
         let mut json = serde_json::Deserializer::from_str(text);
