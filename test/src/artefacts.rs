@@ -38,7 +38,15 @@ pub(crate) fn occlum() -> PathBuf {
     })
 }
 
-pub(crate) fn signing_key() -> PathBuf {
+/// The preloadable emulator, which is built beside the command.
+pub(crate) fn library() -> PathBuf {
+    let path = occlum().with_file_name("libsgxemu.so");
+    assert!(path.exists(), "cannot find {}; run `make`", path.display());
+    path
+}
+
+/// The key that signs every test's enclave.
+pub fn signing_key() -> PathBuf {
     cached("key.pem", &[], |output| {
         let mut openssl = Command::new("openssl");
         openssl.args(["genrsa", "-3", "-out"]).arg(output);

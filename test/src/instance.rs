@@ -1,36 +1,32 @@
 //! An instance in a folder of its own.
 
-use std::env;
 use std::fs;
 use std::path::PathBuf;
 
 use assert_cmd::Command;
+use bellows_pal::SignedEnclave;
 use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::artefacts::{Program, occlum, signing_key, work_folder};
+use crate::machine::Machine;
 use crate::outcome::Outcome;
 use crate::run::Run;
-
-fn sgx_mode() -> String {
-    env::var("SGX_MODE").unwrap_or_else(|_| "SIM".to_owned())
-}
-
-/// Whether enclaves run on the emulator, which alone counts events.
-pub fn on_emulator() -> bool {
-    sgx_mode() != "HW"
-}
 
 /// An instance made by `occlum new`. Dropping it deletes it and the folder around it.
 pub struct Instance {
     parent: TempDir,
+    pub(crate) machine: Machine,
 }
 
 impl Instance {
     /// Makes an instance with the default template and these programs. It is not built.
     pub fn new<'a>(programs: impl IntoIterator<Item = &'a Program>) -> Self {
         let parent = TempDir::new_in(work_folder()).unwrap();
-        let instance = Self { parent };
+        let instance = Self {
+            parent,
+            machine: Machine::chosen(),
+        };
         Outcome::of(Command::new(occlum()).arg("new").arg(instance.path(""))).success();
         for program in programs {
             // This brings the loader and libraries, but leaves the program outside entry_points.
@@ -39,6 +35,13 @@ impl Instance {
             fs::copy(&program.host_path, target).unwrap();
         }
         instance
+    }
+
+    /// Builds and runs on this machine, in place of the one that the environment names.
+    #[must_use]
+    pub fn on(self, machine: Machine) -> Self {
+        println!("machine: {machine:?}");
+        Self { machine, ..self }
     }
 
     /// The host path of a file of the instance, which programs see under `/host`.
@@ -75,7 +78,6 @@ impl Instance {
     /// Runs `occlum build`.
     pub fn build(&self) -> &Self {
         let mut build = self.command("build");
-        build.env("SGX_MODE", sgx_mode());
         Outcome::of(build.arg("--sign-key").arg(signing_key())).success();
         self
     }
@@ -93,6 +95,12 @@ impl Instance {
             .stdout
     }
 
+    /// What the last build signed.
+    pub fn signed_enclave(&self) -> SignedEnclave {
+        let file = fs::read(self.path("build/current/enclave.signed")).unwrap();
+        SignedEnclave::from_bytes(&file).unwrap()
+    }
+
     /// Prepares `occlum run`.
     pub fn run(&self) -> Run<'_> {
         Run::new(self)
@@ -101,6 +109,7 @@ impl Instance {
     pub(crate) fn command(&self, subcommand: &str) -> Command {
         let mut command = Command::new(occlum());
         command.current_dir(self.path("")).arg(subcommand);
+        command.env("SGX_MODE", self.machine.sgx_mode());
         command.env_remove("OCCLUM_LOG_LEVEL").env_remove("EXAMPLE");
         command
     }

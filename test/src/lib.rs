@@ -4,17 +4,21 @@
 //! |---|---|
 //! | `OCCLUM` | The command under test; by default `occlum` in cargo's release folder |
 //! | `SGX_MODE` | `SIM` by default. With `HW`, the emulator's counts and flags are left out |
+//! | `BELLOWS_TEST_LIBRARY` | With `1`, `HW` enclaves run under `libsgxemu.so` |
+//! | `BELLOWS_TEST_HOST_READ` | `returns`, the default, or `faults`: an emulated host read's outcome |
 //!
 //! The C programs in `programs/` check themselves; `programs/check.h` says how to run one case.
 //! Every function here panics on failure, which fails the test.
 
 mod artefacts;
 mod instance;
+mod machine;
 mod outcome;
 mod run;
 
-pub use self::artefacts::{Linking, Program, source};
-pub use self::instance::{Instance, on_emulator};
+pub use self::artefacts::{Linking, Program, signing_key, source};
+pub use self::instance::Instance;
+pub use self::machine::{HostRead, Machine, on_emulator};
 pub use self::outcome::{Outcome, Stats, native};
 pub use self::run::Run;
 

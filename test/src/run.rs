@@ -6,7 +6,7 @@ use assert_cmd::Command;
 use tempfile::TempDir;
 
 use crate::artefacts::{Program, work_folder};
-use crate::instance::{Instance, on_emulator};
+use crate::instance::Instance;
 use crate::outcome::{Outcome, Stats, native};
 
 /// An `occlum run` that has not started.
@@ -18,9 +18,11 @@ pub struct Run<'a> {
 
 impl<'a> Run<'a> {
     pub(crate) fn new(instance: &'a Instance) -> Self {
+        let mut command = instance.command("run");
+        instance.machine.select(&mut command);
         Self {
             instance,
-            command: instance.command("run"),
+            command,
             input: "",
         }
     }
@@ -28,7 +30,7 @@ impl<'a> Run<'a> {
     /// Adds flags that only the emulator takes. On hardware they are left out.
     #[must_use]
     pub fn emulator_flags(mut self, flags: &[&str]) -> Self {
-        if on_emulator() {
+        if self.instance.machine.counts() {
             self.command.args(flags);
         }
         self

@@ -7,7 +7,8 @@ use std::ops::RangeBounds;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use bellows_test::{
-    DYNAMIC_POLICIES, Instance, Outcome, Program, Stats, native, on_emulator, source,
+    DYNAMIC_POLICIES, HostRead, Instance, Machine, Outcome, Program, Stats, native, on_emulator,
+    source,
 };
 
 const MIB: u64 = 1 << 20;
@@ -42,10 +43,14 @@ struct Workloads {
 
 impl Workloads {
     fn new() -> Self {
+        Self::on(Machine::chosen())
+    }
+
+    fn on(machine: Machine) -> Self {
         let turn = take_turn();
         let program = Program::compile("workloads");
         Self {
-            instance: Instance::new([&program]),
+            instance: Instance::new([&program]).on(machine),
             program,
             _turn: turn,
         }
@@ -55,6 +60,15 @@ impl Workloads {
         let workloads = Self::new();
         workloads.instance.build_with(policy);
         workloads
+    }
+
+    /// Checks a policy under each outcome of a host read.
+    fn under_each_host_read(policy: &str, check: impl Fn(Self)) {
+        for machine in [Machine::chosen(), Machine::with_other_host_read()] {
+            let workloads = Self::on(machine);
+            workloads.instance.build_with(policy);
+            check(workloads);
+        }
     }
 
     fn run(&self, case: &str) -> (Outcome, Stats) {
@@ -87,7 +101,12 @@ impl Workloads {
 }
 
 /// Runs the benchmark under each policy, and asserts that it prints what it prints natively.
-fn gcbench<const N: usize>(depth: &str, flags: &[&str], policies: [&str; N]) -> [Stats; N] {
+fn gcbench<const N: usize>(
+    machine: Machine,
+    depth: &str,
+    flags: &[&str],
+    policies: [&str; N],
+) -> [Stats; N] {
     const PYTHON: &str = "/usr/bin/python3";
     let _turn = take_turn();
     let script = source("../../demos/gcbench/gcbench.py");
@@ -98,7 +117,7 @@ fn gcbench<const N: usize>(depth: &str, flags: &[&str], policies: [&str; N]) -> 
         "",
     );
 
-    let instance = Instance::new([]);
+    let instance = Instance::new([]).on(machine);
     instance.add(&[PYTHON, library.success().stdout.trim_end()]);
     fs::copy(script, instance.path("image/gcbench.py")).unwrap();
     policies.map(|policy| {
@@ -111,7 +130,7 @@ fn gcbench<const N: usize>(depth: &str, flags: &[&str], policies: [&str; N]) -> 
 
 #[test]
 fn gcbench_under_adaptive_needs_few_exits_and_little_epc() {
-    let [adaptive, eager] = gcbench("18", &["--timed"], ["adaptive", "eager"]);
+    let [adaptive, eager] = gcbench(Machine::chosen(), "18", &["--timed"], ["adaptive", "eager"]);
     if on_emulator() {
         adaptive.expect("app_exits", ..=eager.get("app_exits") / 20);
         adaptive.expect("epc_peak_bytes", 32 * MIB..=128 * MIB);
@@ -122,8 +141,21 @@ fn gcbench_under_adaptive_needs_few_exits_and_little_epc() {
 
 #[test]
 fn gcbench_runs_under_the_other_policies() {
-    let [fixed, ..] = gcbench("14", &[], ["static", "demand", "retain", "batched"]);
+    let [fixed, ..] = gcbench(
+        Machine::chosen(),
+        "14",
+        &[],
+        ["static", "demand", "retain", "batched"],
+    );
     expect(&fixed, "leaves/eaug", 0..=0);
+}
+
+#[test]
+fn gcbench_runs_through_the_hardware_layer() {
+    for read in [HostRead::Returns, HostRead::Faults] {
+        let [_, batched] = gcbench(Machine::Library(read), "14", &[], ["adaptive", "batched"]);
+        batched.expect("host_calls/populate", 1..);
+    }
 }
 
 #[test]
@@ -170,9 +202,18 @@ fn address_space_adds_no_pages() {
 
 #[test]
 fn commit_limit_is_a_real_cap() {
-    let workloads = Workloads::new();
+    check_commit_limit(Machine::chosen(), &DYNAMIC_POLICIES);
+}
+
+#[test]
+fn commit_limit_holds_with_the_other_host_read() {
+    check_commit_limit(Machine::with_other_host_read(), &["adaptive", "batched"]);
+}
+
+fn check_commit_limit(machine: Machine, policies: &[&str]) {
+    let workloads = Workloads::on(machine);
     workloads.instance.tune("commit_limit", "64MB");
-    for policy in DYNAMIC_POLICIES {
+    for policy in policies {
         workloads.instance.build_with(policy);
         for (case, status, message_count) in [
             ("churn", 0, 0),
@@ -237,25 +278,27 @@ fn retain_commits_a_mapping_on_its_fourth_fault_and_never_trims() {
 
 #[test]
 fn batched_exits_once_per_batch_and_bounds_its_cache() {
-    let batched = Workloads::under("batched");
-    expect(&batched.count("touch_three_pages"), "leaves/eaug", FRESH..);
-    let stats = batched.churn_from_the_cache();
-    expect(&stats, "app_exits", ..FRESH / 2);
-    expect(&stats, "worker_pages", 0..=0);
-    // The cache holds 15% of 512 MB, so over a block goes back and about two stay.
-    let stats = batched.count("free_128_mb");
-    expect(&stats, "leaves/emodt", BLOCK..2 * BLOCK);
+    Workloads::under_each_host_read("batched", |batched| {
+        expect(&batched.count("touch_three_pages"), "leaves/eaug", FRESH..);
+        let stats = batched.churn_from_the_cache();
+        expect(&stats, "app_exits", ..FRESH / 2);
+        expect(&stats, "worker_pages", 0..=0);
+        // The cache holds 15% of 512 MB, so over a block goes back and about two stay.
+        let stats = batched.count("free_128_mb");
+        expect(&stats, "leaves/emodt", BLOCK..2 * BLOCK);
+    });
 }
 
 #[test]
 fn adaptive_adds_through_the_worker_and_reuses_freed_pages() {
-    let adaptive = Workloads::under("adaptive");
-    let stats = adaptive.churn_from_the_cache();
-    expect(&stats, "app_exits", ..FRESH / 2);
-    expect(&stats, "worker_pages", FRESH / 2..);
+    Workloads::under_each_host_read("adaptive", |adaptive| {
+        let stats = adaptive.churn_from_the_cache();
+        expect(&stats, "app_exits", ..FRESH / 2);
+        expect(&stats, "worker_pages", FRESH / 2..);
 
-    let run = adaptive.instance.run().env("BELLOWS_WORKER", "dead");
-    let (outcome, stats) = run.measure(&adaptive.program.path, &["churn"]);
-    outcome.success();
-    expect(&stats, "worker_pages", 0..=0);
+        let run = adaptive.instance.run().env("BELLOWS_WORKER", "dead");
+        let (outcome, stats) = run.measure(&adaptive.program.path, &["churn"]);
+        outcome.success();
+        expect(&stats, "worker_pages", 0..=0);
+    });
 }

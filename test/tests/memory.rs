@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use bellows_test::{DYNAMIC_POLICIES, Instance, Program, Run};
+use bellows_test::{DYNAMIC_POLICIES, HostRead, Instance, Machine, Program, Run};
 
 const PROGRAMS: [&str; 8] = [
     "mmap",
@@ -16,9 +16,14 @@ const PROGRAMS: [&str; 8] = [
 ];
 
 /// Runs every memory program with one key of `resource_limits.edmm` set.
-fn check_all(key: &str, value: impl Into<serde_json::Value>, prepare: fn(Run) -> Run) {
+fn check_all(
+    machine: Machine,
+    key: &str,
+    value: impl Into<serde_json::Value>,
+    prepare: fn(Run) -> Run,
+) {
     let programs = PROGRAMS.map(Program::compile);
-    let instance = Instance::new(&programs);
+    let instance = Instance::new(&programs).on(machine);
     let value = value.into();
     if value == "static" {
         // As in Occlum without EDMM, `brk` and `mmap` then share a pool that the user must size.
@@ -37,7 +42,11 @@ fn check_all(key: &str, value: impl Into<serde_json::Value>, prepare: fn(Run) ->
 }
 
 fn check_policy(policy: &str) {
-    check_all("policy", policy, |run| run);
+    check_on(Machine::chosen(), policy);
+}
+
+fn check_on(machine: Machine, policy: &str) {
+    check_all(machine, "policy", policy, |run| run);
 }
 
 #[test]
@@ -72,19 +81,32 @@ fn batched() {
 
 #[test]
 fn adaptive_with_strict_unmap() {
-    check_all("strict_unmap", true, |run| run);
+    check_all(Machine::chosen(), "strict_unmap", true, |run| run);
 }
 
 #[test]
-fn adaptive_when_the_workers_reads_fault() {
-    check_all("policy", "adaptive", |run| {
-        run.emulator_flags(&["--host-read", "faults"])
-    });
+fn adaptive_with_the_other_host_read() {
+    check_on(Machine::with_other_host_read(), "adaptive");
+}
+
+#[test]
+fn batched_with_the_other_host_read() {
+    check_on(Machine::with_other_host_read(), "batched");
+}
+
+#[test]
+fn the_hardware_layer_when_host_reads_return() {
+    check_on(Machine::Library(HostRead::Returns), "adaptive");
+}
+
+#[test]
+fn the_hardware_layer_when_host_reads_fault() {
+    check_on(Machine::Library(HostRead::Faults), "adaptive");
 }
 
 #[test]
 fn adaptive_with_a_dead_worker() {
-    check_all("policy", "adaptive", |run| {
+    check_all(Machine::chosen(), "policy", "adaptive", |run| {
         run.env("BELLOWS_WORKER", "dead")
     });
 }
