@@ -20,6 +20,8 @@ pub const TRIM: u16 = 0x400;
 
 /// ENCLU leaves, in EAX.
 pub mod leaf {
+    pub const EREPORT: usize = 0;
+    pub const EGETKEY: usize = 1;
     pub const EENTER: usize = 2;
     pub const ERESUME: usize = 3;
     pub const EEXIT: usize = 4;
@@ -87,6 +89,9 @@ pub enum Code {
     NotTracked = 11,
     PageAttributesMismatch = 19,
     PageNotModifiable = 20,
+    InvalidCpusvn = 32,
+    InvalidIsvsvn = 64,
+    InvalidKeyname = 256,
 }
 
 /// A kind of memory access.

@@ -67,6 +67,8 @@ cost_table! {
     Eaccept eaccept Processor 8.0 "EACCEPT (assumed).",
     Emodpe emodpe Processor 8.0 "EMODPE (assumed).",
     Eacceptcopy eacceptcopy Processor 10.0 "EACCEPTCOPY (assumed).",
+    Ereport ereport Processor 30.0 "EREPORT (assumed).",
+    Egetkey egetkey Processor 30.0 "EGETKEY (assumed).",
     Etrack etrack Processor 5.0 "ETRACK with its IPI (assumed).",
     RemovalProbe removal_probe Kernel 3.5 "The driver's dummy EMODPR before a removal (assumed).",
     KernelFault kernel_fault Kernel 5.0 "The kernel's path for one exception (assumed).",

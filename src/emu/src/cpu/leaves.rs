@@ -107,7 +107,7 @@ fn is_fresh_tcs(page: &[u8; PAGE]) -> bool {
         && is_zero(&page[tcs::RESERVED..])
 }
 
-fn set_result(registers: &mut Registers, result: Result<(), Code>) {
+pub fn set_result(registers: &mut Registers, result: Result<(), Code>) {
     registers.rflags &= !rflags::ARITHMETIC;
     registers.rax = 0;
     if let Err(code) = result {

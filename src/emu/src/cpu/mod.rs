@@ -8,6 +8,7 @@ mod accepts;
 mod actions;
 pub mod interpose;
 mod interrupts;
+mod keys;
 mod latency;
 mod leaves;
 mod signals;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::interrupts::Interrupt;
 use super::state::Cpu;
-use super::{latency, leaves, stubs, transitions};
+use super::{keys, latency, leaves, stubs, transitions};
 use crate::arch::{
     Access, ENCLU, Exception, PAGE, is_canonical, leaf, page_of, pf, require, rflags, vector,
 };
@@ -160,7 +160,10 @@ fn enclu(cpu: &mut Cpu, enclave: &Arc<Enclave>, meter: &mut Meter) -> Result<(),
         check_entry(cpu)?;
         return transitions::enter(cpu, enclave, meter);
     }
-    let run_leaf = match cpu.registers.leaf() {
+    let number = cpu.registers.leaf();
+    let run_leaf = match number {
+        leaf::EREPORT => keys::ereport,
+        leaf::EGETKEY => keys::egetkey,
         leaf::EACCEPT => leaves::eaccept,
         leaf::EACCEPTCOPY => leaves::eacceptcopy,
         leaf::EMODPE => leaves::emodpe,
@@ -175,7 +178,10 @@ fn enclu(cpu: &mut Cpu, enclave: &Arc<Enclave>, meter: &mut Meter) -> Result<(),
         }
         _ => return Err(Exception::GP),
     };
-    meter.purpose = Purpose::Memory;
+    meter.purpose = match number {
+        leaf::EREPORT | leaf::EGETKEY => Purpose::Other,
+        _ => Purpose::Memory,
+    };
     run_leaf(cpu, enclave, meter)?;
     cpu.registers.rip += ENCLU.len();
     cpu.registers.rflags &= !rflags::RF;

@@ -13,9 +13,9 @@ use crate::arch::{
 use crate::costs::Event;
 use crate::cpu::thunk::Thunks;
 use crate::cpu::{signals_handled, xsave};
-use crate::enclave::Enclave;
 use crate::enclave::measurement::{EEXTEND_BYTES, Measurement, Sigstruct};
 use crate::enclave::secs::{DEBUG, EXINFO, KSS, MODE64BIT, SUPPORTED_ATTRIBUTES, Secs};
+use crate::enclave::{Enclave, identity};
 use crate::meter::{Machine, Meter};
 use crate::sys::{self, errno};
 
@@ -159,6 +159,9 @@ impl Build {
         if self.einit_error.is_some() {
             return Err(errno(EPERM));
         }
+        let secs = &enclave.secs;
+        secs.identity
+            .get_or_init(|| identity::new(secs, &sigstruct));
         self.thunks.redirect(enclave);
         enclave
             .thunks

@@ -54,7 +54,7 @@ const HEADERS: [(usize, usize); 4] = [
 const RESERVED: [Range<usize>; 4] = [44..128, 908..912, 992..1008, 1028..1040];
 const SIGNED: [Range<usize>; 2] = [0..128, 900..1028];
 const ISVFAMILYID: Range<usize> = 912..928;
-const ENCLAVEHASH: Range<usize> = 960..992;
+pub const ENCLAVEHASH: Range<usize> = 960..992;
 /// The DER prefix that names SHA-256 in PKCS#1 v1.5.
 const DIGEST_INFO: &[u8] =
     b"\x30\x31\x30\x0d\x06\x09\x60\x86\x48\x01\x65\x03\x04\x02\x01\x05\x00\x04\x20";

@@ -2,6 +2,7 @@
 
 mod backing;
 pub mod epcm;
+pub mod identity;
 pub mod measurement;
 pub mod protections;
 pub mod secs;

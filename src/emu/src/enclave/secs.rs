@@ -1,10 +1,13 @@
 //! The SECS and the checks of ECREATE.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
-use crate::arch::{Exception, PAGE, dword, is_zero, quad, require};
+use super::identity::{CONFIGID, CONFIGSVN, Identity};
+use crate::arch::{Exception, PAGE, dword, field, is_zero, quad, require};
 use crate::cpu::xsave;
 
+pub const INIT: usize = 1;
 pub const DEBUG: usize = 1 << 1;
 pub const MODE64BIT: usize = 1 << 2;
 pub const KSS: usize = 1 << 7;
@@ -17,8 +20,8 @@ pub const EXINFO: usize = 1;
 pub const MAX_SIZE: usize = 1 << 42;
 const USER_ADDRESSES: usize = 1 << 47;
 const RESERVED: [Range<usize>; 4] = [24..48, 96..128, 160..192, 262..PAGE];
-/// CONFIGID and CONFIGSVN.
-const NEEDS_KSS: [Range<usize>; 2] = [192..256, 260..262];
+/// These lie where they do in a report.
+const NEEDS_KSS: [Range<usize>; 2] = [CONFIGID, CONFIGSVN];
 
 pub struct Secs {
     pub range: Range<usize>,
@@ -26,6 +29,10 @@ pub struct Secs {
     pub miscselect: usize,
     pub attributes: usize,
     pub xfrm: usize,
+    pub config_id: [u8; 64],
+    pub config_svn: [u8; 2],
+    /// Set by EINIT.
+    pub identity: OnceLock<Identity>,
 }
 
 impl Secs {
@@ -39,6 +46,9 @@ impl Secs {
             miscselect: dword(page, 20),
             attributes: quad(page, 48),
             xfrm: quad(page, 56),
+            config_id: field(page, CONFIGID.start),
+            config_svn: field(page, CONFIGSVN.start),
+            identity: OnceLock::new(),
         };
         let all_zero = |parts: &[Range<usize>]| parts.iter().all(|at| is_zero(&page[at.clone()]));
         require(all_zero(&RESERVED) && (secs.attributes & KSS != 0 || all_zero(&NEEDS_KSS)))?;

@@ -7,6 +7,7 @@ mod edmm;
 mod exceptions;
 mod harness;
 mod host;
+mod keys;
 mod mappings;
 mod signer;
 mod sys;

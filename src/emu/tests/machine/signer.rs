@@ -1,16 +1,18 @@
-//! Makes SIGSTRUCTs, with a key derived from a seed.
+//! Makes SIGSTRUCTs, with keys derived from seeds.
 
 use std::sync::LazyLock;
 
 use num_bigint::BigUint;
 use sha2::{Digest, Sha256};
 
-const SEED: u32 = 0x5eed;
+const SEEDS: [u32; 2] = [0x5eed, 0xbeef];
+
+static KEYS: LazyLock<[(BigUint, BigUint); 2]> = LazyLock::new(|| SEEDS.map(key));
 
 /// A modulus of twelve 256-bit primes, which are quick to find, and its private exponent.
-static KEY: LazyLock<(BigUint, BigUint)> = LazyLock::new(|| {
+fn key(seed: u32) -> (BigUint, BigUint) {
     let one = BigUint::from(1_u8);
-    let candidates = (SEED..).map(|step| (&one << 256_u32) - step * 6 - 5_u8);
+    let candidates = (seed..).map(|step| (&one << 256_u32) - step * 6 - 5_u8);
     let primes = candidates.filter(|n| BigUint::from(3_u8).modpow(&(n - 1_u8), n) == one);
     let primes: Vec<_> = primes.take(12).collect();
     let totient: BigUint = primes.iter().map(|prime| prime - 1_u8).product();
@@ -18,7 +20,7 @@ static KEY: LazyLock<(BigUint, BigUint)> = LazyLock::new(|| {
         primes.iter().product(),
         BigUint::from(3_u8).modinv(&totient).unwrap(),
     )
-});
+}
 
 pub fn put(bytes: &mut [u8], offset: usize, value: &[u8]) {
     bytes[offset..][..value.len()].copy_from_slice(value);
@@ -32,7 +34,12 @@ pub fn put_words(bytes: &mut [u8], words: &[(usize, usize)]) {
 
 /// Signs `mrenclave`, with `words` among the signed fields.
 pub fn sigstruct(mrenclave: &[u8], words: &[(usize, usize)]) -> Vec<u8> {
-    let (modulus, exponent) = &*KEY;
+    sigstruct_by(0, mrenclave, words)
+}
+
+/// The same, with the first or the second key.
+pub fn sigstruct_by(signer: usize, mrenclave: &[u8], words: &[(usize, usize)]) -> Vec<u8> {
+    let (modulus, exponent) = &KEYS[signer];
     let mut bytes = vec![0; 1808];
     put_words(
         &mut bytes,
