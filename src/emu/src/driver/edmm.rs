@@ -2,6 +2,7 @@
 
 use std::io;
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 
 use libc::{EFAULT, EINVAL, EPERM};
 
@@ -81,7 +82,9 @@ fn modify(
                 return Err(errno(EFAULT));
             }
             enclave.narrow(&page_range(address), kept);
-            etrack(enclave, page, meter);
+            if !enclave.skips_tracking.load(Relaxed) {
+                etrack(enclave, page, meter);
+            }
             Ok(())
         },
     );

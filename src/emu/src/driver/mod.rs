@@ -12,7 +12,10 @@ pub mod fault;
 #[deny(unsafe_code)]
 mod lock;
 mod mapping;
+#[deny(unsafe_code)]
+mod tamper;
 
+use std::collections::HashMap;
 use std::ffi::c_void;
 use std::io;
 use std::ops::Range;
@@ -49,6 +52,8 @@ pub struct Device {
     enclave: OnceLock<Arc<Enclave>>,
     /// Held for the whole of an ioctl. Filled by CREATE.
     ioctl_state: Mutex<Option<Build>>,
+    /// The second page of each address that [`Device::swap_page`] has given one.
+    unmapped: Mutex<HashMap<usize, tamper::Unmapped>>,
 }
 
 impl Device {
@@ -63,6 +68,7 @@ impl Device {
             driver: Arc::default(),
             enclave: OnceLock::new(),
             ioctl_state: Mutex::default(),
+            unmapped: Mutex::default(),
         })
     }
 

@@ -9,6 +9,7 @@ pub mod secs;
 
 use std::io;
 use std::ops::Range;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, RwLock};
@@ -35,6 +36,8 @@ pub struct Enclave {
     pub epcm: Epcm,
     pub memory: Backing,
     pub protections: Mutex<Protections>,
+    /// Whether the driver leaves out ETRACK, as only a hostile one does.
+    pub skips_tracking: AtomicBool,
     /// Set by EINIT.
     pub thunks: OnceLock<Thunks>,
 }
@@ -45,6 +48,7 @@ impl Enclave {
             epcm: Epcm::new(&secs.range),
             memory: Backing::new(&secs.range)?,
             protections: Mutex::new(Protections::new(&machine.options)),
+            skips_tracking: AtomicBool::new(false),
             thunks: OnceLock::new(),
             machine,
             driver,
