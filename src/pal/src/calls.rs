@@ -12,6 +12,7 @@ use std::time::Duration;
 use std::{env, thread};
 
 use bellows_abi::call::{HostCall, Report};
+use bellows_abi::entry::CallBlock;
 use bellows_abi::layout::InitialThread;
 use bellows_abi::policy::AddPages;
 use bellows_emu::Role;
@@ -24,6 +25,7 @@ use crate::error::Error;
 use crate::files::Files;
 use crate::futex;
 use crate::host_memory::Common;
+use crate::hostile::Hostile;
 use crate::run::Outcome;
 use crate::stats::Recorder;
 use crate::thread::Thread;
@@ -41,6 +43,8 @@ pub(crate) struct Host {
     pub(crate) launch: Vec<u8>,
     pub(crate) add_pages: AddPages,
     pub(crate) background_started: AtomicBool,
+    /// The test mode, if it is on.
+    pub(crate) hostile: Option<Hostile>,
     /// The first message ends the run.
     pub(crate) end: mpsc::Sender<Result<Outcome, Error>>,
 }
@@ -82,19 +86,40 @@ impl Host {
 
     fn serve_thread(self: &Arc<Self>, which: InitialThread) -> Result<Outcome, Error> {
         let mut thread = Thread::new(&self.enclave, &self.common.shared, which)?;
-        loop {
-            let block = thread.next_call()?;
-            let call = postcard::from_bytes(&block.request).map_err(undecodable)?;
-            self.recorder.count(&call);
-            block.result = match self.serve(call, &mut block.data)? {
-                Reply::Return(Ok(value)) => value.cast_signed(),
-                Reply::Return(Err(error)) => -i64::from(error.raw_os_error().unwrap_or(libc::EIO)),
-                Reply::Exit(Report { ending, counters }) => {
-                    let stats = self.recorder.finish(self.enclave.driver.stats(), counters);
-                    return Ok(Outcome { ending, stats });
+        let Some(hostile) = &self.hostile else {
+            loop {
+                let block = thread.next_call()?;
+                if let Some(end) = self.answer(decode(block)?, block) {
+                    return end;
                 }
-            };
+            }
+        };
+        loop {
+            let block = thread.next_call_by(|thread, entry| hostile.enter(self, thread, entry))?;
+            let serve = |call, block: &mut _| self.answer(call, block);
+            if let Some(end) = hostile.answer(&self.enclave, decode(block)?, block, serve) {
+                return hostile.end(self, &mut thread, end);
+            }
         }
+    }
+
+    /// Puts a call's answer in its block, or else gives the end of the run.
+    fn answer(
+        self: &Arc<Self>,
+        call: HostCall,
+        block: &mut CallBlock,
+    ) -> Option<Result<Outcome, Error>> {
+        self.recorder.count(&call);
+        block.result = match self.serve(call, &mut block.data) {
+            Ok(Reply::Return(Ok(value))) => value.cast_signed(),
+            Ok(Reply::Return(Err(error))) => -i64::from(error.raw_os_error().unwrap_or(libc::EIO)),
+            Ok(Reply::Exit(Report { ending, counters })) => {
+                let stats = self.recorder.finish(self.enclave.driver.stats(), counters);
+                return Some(Ok(Outcome { ending, stats }));
+            }
+            Err(error) => return Some(Err(error)),
+        };
+        None
     }
 
     fn serve(self: &Arc<Self>, call: HostCall, data: &mut [u8]) -> Result<Reply, Error> {
@@ -169,7 +194,10 @@ impl Host {
         let dead = env::var_os("BELLOWS_WORKER").is_some_and(|value| value == "dead");
         if self.add_pages == AddPages::Worker && !dead {
             self.spawn("edmm-worker", Role::Worker, |host| {
-                let Err(error) = host.worker.work(&host.common.shared.ring, &host.enclave);
+                let delay = || host.hostile.iter().for_each(Hostile::delay_worker);
+                let Err(error) = host
+                    .worker
+                    .work(&host.common.shared.ring, &host.enclave, delay);
                 Err(error)
             })?;
         }
@@ -180,6 +208,10 @@ impl Host {
         let word = self.common.shared.parking.get(slot);
         word.ok_or_else(|| Error::BadRequest(format!("there is no parking slot {slot}")))
     }
+}
+
+fn decode(block: &CallBlock) -> Result<HostCall, Error> {
+    postcard::from_bytes(&block.request).map_err(undecodable)
 }
 
 fn take(data: &[u8], len: usize) -> Result<&[u8], Error> {

@@ -5,7 +5,7 @@
 use std::time::Duration;
 use std::{io, thread};
 
-use bellows_abi::layout::{Layout, XFRM_ALLOWED};
+use bellows_abi::layout::Layout;
 use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
 use memmap2::MmapMut;
 use parking_lot::{Mutex, MutexGuard, RwLock};
@@ -20,7 +20,7 @@ use crate::error::Error;
 use crate::signed::SignedEnclave;
 
 /// The source of unmeasured pages is one buffer of this many, used again and again.
-const ZERO_PAGES: usize = 256;
+const FILLER_PAGES: usize = 256;
 /// Ioctls in a row that may finish nothing for no passing reason. EBUSY also means that a page
 /// exists, which no retry changes.
 const MAX_STALLS: u32 = 100;
@@ -51,9 +51,31 @@ pub(crate) struct Dynamic {
     mapped: Perms,
 }
 
+/// What the loader chooses, and the signature does not fix or must catch.
+pub(crate) struct Contents<'a> {
+    pub(crate) base: usize,
+    pub(crate) parts: Vec<Part<'a>>,
+    /// Every byte of the unmeasured pages.
+    pub(crate) filler: u8,
+}
+
 impl Enclave {
     /// Creates, fills, initialises and maps an enclave.
     pub(crate) fn load(driver: Box<dyn Driver>, signed: &SignedEnclave) -> Result<Self, Error> {
+        let contents = Contents {
+            base: 0,
+            parts: signed.blueprint.parts(),
+            filler: 0,
+        };
+        Self::load_with(driver, signed, &contents)
+    }
+
+    /// The same, with the caller's choice of contents.
+    pub(crate) fn load_with(
+        driver: Box<dyn Driver>,
+        signed: &SignedEnclave,
+        contents: &Contents<'_>,
+    ) -> Result<Self, Error> {
         let enclave = Self {
             driver,
             layout: signed.manifest().layout.clone(),
@@ -63,17 +85,18 @@ impl Enclave {
         let turn = enclave.turn();
         let secs = Secs {
             size: enclave.layout.size as u64,
+            baseaddr: contents.base as u64,
             ssaframesize: SSA_FRAME_SIZE,
             miscselect: signed.sigstruct.miscselect,
             attributes: Attributes {
                 flags: signed.sigstruct.attributes.flags,
-                xfrm: cpu::xcr0() & XFRM_ALLOWED,
+                xfrm: cpu::xfrm(),
             },
             ..Secs::default()
         };
         turn.complete(1, |_| Request::create(&secs))
             .map_err(Error::during("create the enclave"))?;
-        turn.add(&signed.blueprint.parts())
+        turn.add(contents)
             .map_err(Error::during("add the enclave's pages"))?;
         turn.complete(1, |_| Request::init(&signed.sigstruct))
             .map_err(|error| match error.raw_os_error() {
@@ -82,6 +105,7 @@ impl Enclave {
             })?;
         drop(turn);
         for (range, perms) in signed.blueprint.mappings() {
+            let range = PageRange::sized(contents.base + range.start(), range.len());
             enclave
                 .driver
                 .mmap(range, perms)
@@ -157,16 +181,19 @@ impl Turn<'_> {
         self.driver.mprotect(range, perms)
     }
 
-    fn add(&self, parts: &[Part<'_>]) -> io::Result<()> {
-        let zeros = MmapMut::map_anon(ZERO_PAGES * PAGE_SIZE)?;
-        let zeros = <[Page]>::ref_from_bytes(&zeros).expect("a mapping is whole pages");
-        for part in parts {
+    fn add(&self, contents: &Contents<'_>) -> io::Result<()> {
+        let mut filler = MmapMut::map_anon(FILLER_PAGES * PAGE_SIZE)?;
+        if contents.filler != 0 {
+            filler.fill(contents.filler);
+        }
+        let filler = <[Page]>::ref_from_bytes(&filler).expect("a mapping is whole pages");
+        for part in &contents.parts {
             let secinfo = part.kind.secinfo();
             self.change(part.range, |rest| {
                 let count = rest.page_count();
                 let (pages, measure) = match &part.measured {
                     Some(pages) => (&pages[pages.len() - count..], Measure::Yes),
-                    None => (&zeros[..count.min(ZERO_PAGES)], Measure::No),
+                    None => (&filler[..count.min(FILLER_PAGES)], Measure::No),
                 };
                 Request::add(pages, rest.start(), &secinfo, measure)
             })?;

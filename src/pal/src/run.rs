@@ -18,6 +18,7 @@ use crate::enclave::Enclave;
 use crate::error::Error;
 use crate::files::Files;
 use crate::host_memory::Common;
+use crate::hostile::Hostile;
 use crate::signed::SignedEnclave;
 use crate::stats::{Recorder, Stats};
 use crate::thread::ignore_sigpipe;
@@ -54,7 +55,11 @@ pub fn run(
     }
     ignore_sigpipe();
 
-    let driver = machine.open(layout.size)?;
+    let hostile = Hostile::from_env(&machine, image_file)?;
+    let loaded = match &hostile {
+        None => Enclave::load(machine.open(layout.size)?, enclave)?,
+        Some(hostile) => hostile.load(machine, enclave)?,
+    };
     let (end, ended) = mpsc::channel();
     let host = Arc::new(Host {
         files: Files::new(instance, &config.mounts)?,
@@ -62,13 +67,14 @@ pub fn run(
             path: image_file.into(),
             error,
         })?,
-        enclave: Enclave::load(driver, enclave)?,
+        enclave: loaded,
         worker: Worker::new(cpus),
         clock,
         recorder,
         launch,
         add_pages: config.tuning.add_pages,
         background_started: AtomicBool::new(false),
+        hostile,
         end,
     });
     host.start_thread(InitialThread::Main)?;

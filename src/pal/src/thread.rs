@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 use std::arch::asm;
+use std::ffi::c_void;
 use std::{io, ptr};
 
 use bellows_abi::entry::{CallBlock, EXCEPTION, EXIT_OK, RETURN, START, Shared};
@@ -19,7 +20,7 @@ use crate::host_memory::Block;
 /// Linux's `struct sgx_enclave_run`.
 #[derive(Default)]
 #[repr(C)]
-struct Run {
+pub(crate) struct Run {
     tcs: usize,
     function: u32,
     vector: u16,
@@ -29,8 +30,56 @@ struct Run {
     zeros: [u64; 29],
 }
 
+impl Run {
+    pub(crate) fn on(tcs: usize) -> Self {
+        Self {
+            tcs,
+            ..Self::default()
+        }
+    }
+
+    /// How the thread came out, given what the vDSO returned and RDI.
+    pub(crate) fn exit(&self, status: i32, verdict: u64) -> Result<Exit, Error> {
+        if status < 0 {
+            return Err(Error::during("enter the enclave")(
+                io::Error::from_raw_os_error(-status),
+            ));
+        }
+        let Run {
+            function,
+            vector,
+            code,
+            address,
+            ..
+        } = *self;
+        let fault = Fault {
+            vector,
+            code,
+            address,
+        };
+        match Enclu::try_from(function) {
+            Ok(Enclu::EExit) if verdict == EXIT_OK => Ok(Exit::Ordinary),
+            Ok(Enclu::EExit) => Ok(Exit::Refused),
+            Ok(Enclu::EResume) => Ok(Exit::Exception(fault)),
+            _ => Err(Error::Enter(fault)),
+        }
+    }
+}
+
+/// All that the host chooses about one entry.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Entry {
+    /// The vDSO's function.
+    pub(crate) function: *const c_void,
+    pub(crate) leaf: Enclu,
+    pub(crate) tcs: usize,
+    pub(crate) command: u64,
+    pub(crate) block: usize,
+    pub(crate) shared: usize,
+}
+
 /// How a thread came out.
-enum Exit {
+pub(crate) enum Exit {
     Ordinary,
     Refused,
     Exception(Fault),
@@ -41,7 +90,7 @@ pub(crate) struct Thread<'a> {
     enclave: &'a Enclave,
     shared: &'a Shared,
     block: Block,
-    run: Run,
+    tcs: usize,
     next: u64,
 }
 
@@ -55,36 +104,58 @@ impl<'a> Thread<'a> {
             enclave,
             shared,
             block: Block::new().map_err(Error::during("map a call block"))?,
-            run: Run {
-                tcs: enclave.layout.threads[which as usize].tcs.start(),
-                ..Run::default()
-            },
+            tcs: enclave.layout.threads[which as usize].tcs.start(),
             next: START,
         })
     }
 
     /// Runs the thread, through any exceptions, up to its next host call.
     pub(crate) fn next_call(&mut self) -> Result<&mut CallBlock, Error> {
-        let command = std::mem::replace(&mut self.next, RETURN);
-        let mut exit = self.enter(Enclu::EEnter, command)?;
+        self.next_call_by(Self::enter)
+    }
+
+    /// The same, with `enter` making each entry.
+    pub(crate) fn next_call_by(
+        &mut self,
+        enter: impl Fn(&mut Self, Entry) -> Result<Exit, Error>,
+    ) -> Result<&mut CallBlock, Error> {
+        let start = Entry {
+            function: self.enclave.driver.enter_function(),
+            leaf: Enclu::EEnter,
+            tcs: self.tcs,
+            command: std::mem::replace(&mut self.next, RETURN),
+            block: self.block.as_ptr().expose_provenance(),
+            shared: ptr::from_ref(self.shared).expose_provenance(),
+        };
+        let (mut handle, mut resume) = (start, start);
+        (handle.command, resume.leaf) = (EXCEPTION, Enclu::EResume);
+        let mut exit = enter(self, start)?;
         loop {
             let first = match exit {
                 Exit::Ordinary => return Ok(self.block.get()),
-                Exit::Refused if command == START => {
+                Exit::Refused if start.command == START => {
                     return Err(Error::Refused("that starts a thread".into()));
                 }
                 Exit::Refused => return Err(Error::Refused("that ends a host call".into())),
                 Exit::Exception(fault) => fault,
             };
-            exit = match self.enter(Enclu::EEnter, EXCEPTION)? {
-                Exit::Ordinary => self.enter(Enclu::EResume, 0)?,
+            exit = match enter(self, handle)? {
+                Exit::Ordinary => enter(self, resume)?,
                 Exit::Refused => return Err(Error::Refused(format!("that follows {first}"))),
                 Exit::Exception(second) => return Err(Error::DoubleFault { first, second }),
             };
         }
     }
 
-    fn enter(&mut self, leaf: Enclu, command: u64) -> Result<Exit, Error> {
+    pub(crate) fn block(&mut self) -> &mut CallBlock {
+        self.block.get()
+    }
+
+    // After an AEX the processor reloads the RSP and RBP of the last EENTER, which ERESUME does
+    // not update. So both leaves must run in one frame.
+    #[inline(never)]
+    fn enter(&mut self, entry: Entry) -> Result<Exit, Error> {
+        let mut run = Run::on(entry.tcs);
         let (status, verdict): (i32, u64);
         // SAFETY: this is the vDSO's contract: a C call with `run` as its seventh argument, which
         // keeps only RBX, RBP and RSP. The flags are saved because an asynchronous exit leaves
@@ -96,14 +167,14 @@ impl<'a> Thread<'a> {
                 "call r11",
                 "pop r10",
                 "popfq",
-                inout("rdi") command => verdict,
-                in("rsi") self.block.as_ptr(),
-                in("rdx") ptr::from_ref(self.shared),
-                in("ecx") leaf as u32,
+                inout("rdi") entry.command => verdict,
+                in("rsi") entry.block,
+                in("rdx") entry.shared,
+                in("ecx") entry.leaf as u32,
                 in("r8") 0,
                 in("r9") 0,
-                in("r10") &raw mut self.run,
-                in("r11") self.enclave.driver.enter_function(),
+                in("r10") &raw mut run,
+                in("r11") entry.function,
                 lateout("eax") status,
                 out("r12") _,
                 out("r13") _,
@@ -112,29 +183,7 @@ impl<'a> Thread<'a> {
                 clobber_abi("C"),
             );
         }
-        if status < 0 {
-            return Err(Error::during("enter the enclave")(
-                io::Error::from_raw_os_error(-status),
-            ));
-        }
-        let Run {
-            function,
-            vector,
-            code,
-            address,
-            ..
-        } = self.run;
-        let fault = Fault {
-            vector,
-            code,
-            address,
-        };
-        match Enclu::try_from(function) {
-            Ok(Enclu::EExit) if verdict == EXIT_OK => Ok(Exit::Ordinary),
-            Ok(Enclu::EExit) => Ok(Exit::Refused),
-            Ok(Enclu::EResume) => Ok(Exit::Exception(fault)),
-            _ => Err(Error::Enter(fault)),
-        }
+        run.exit(status, verdict)
     }
 }
 

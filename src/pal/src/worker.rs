@@ -37,9 +37,15 @@ impl Worker {
         }
     }
 
-    /// Serves the ring until it holds an impossible request.
-    pub(crate) fn work(&self, ring: &Ring, enclave: &Enclave) -> Result<Infallible, Error> {
+    /// Serves the ring until it holds an impossible request. `delay` runs before each look.
+    pub(crate) fn work(
+        &self,
+        ring: &Ring,
+        enclave: &Enclave,
+        delay: impl Fn(),
+    ) -> Result<Infallible, Error> {
         let serve = || {
+            delay();
             let mut consumer = self.consumer.lock();
             let served = serve_page(&mut consumer, ring, enclave);
             MutexGuard::unlock_fair(consumer);
@@ -67,6 +73,12 @@ impl Worker {
     pub(crate) fn wake(&self) {
         self.wakes.fetch_add(1, Ordering::Release);
         futex::wake(&self.wakes);
+    }
+
+    /// Runs `action` while nobody reads the ring.
+    pub(crate) fn paused(&self, action: impl FnOnce()) {
+        let _consumer = self.consumer.lock();
+        action();
     }
 
     /// Retires every request, on the calling thread.
@@ -106,7 +118,7 @@ mod tests {
         let (enclave, fake) = Fake::enclave();
         let (worker, ring) = (Worker::new(cpus), Ring::default());
         thread::scope(|scope| {
-            let thread = scope.spawn(|| worker.work(&ring, &enclave));
+            let thread = scope.spawn(|| worker.work(&ring, &enclave, || {}));
             let mut producer = Producer::new(Urgency::Now);
             scenario(&worker, &ring, &enclave, &mut producer);
             producer.post(&ring, enclave.layout.manifest).unwrap();

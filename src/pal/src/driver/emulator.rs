@@ -68,4 +68,8 @@ impl Driver for Emulator {
     fn stats(&self) -> Option<Stats> {
         Some(self.device.stats())
     }
+
+    fn emulator(&self) -> Option<&Device> {
+        Some(&self.device)
+    }
 }

@@ -5,6 +5,7 @@ mod hardware;
 mod probe;
 mod request;
 mod reservation;
+mod splits;
 mod vdso;
 
 use std::ffi::c_void;
@@ -13,8 +14,10 @@ use std::io;
 use bellows_abi::page::{PageRange, Perms};
 use bellows_emu::Role;
 
-pub(crate) use self::request::{Measure, Request};
+pub(crate) use self::probe::Probe;
+pub(crate) use self::request::{BuildStep, Measure, Request};
 use self::reservation::Reservation;
+use crate::doctor::Diagnosis;
 use crate::error::Error;
 
 /// What an enclave runs on.
@@ -43,16 +46,30 @@ pub(crate) trait Driver: Send + Sync {
     fn stats(&self) -> Option<bellows_emu::Stats> {
         None
     }
+    /// The emulated device, which a test can make misbehave.
+    fn emulator(&self) -> Option<&bellows_emu::Device> {
+        None
+    }
 }
 
 impl Machine {
     /// Takes the addresses of an enclave of `size` bytes, and opens the device.
     pub(crate) fn open(self, size: usize) -> Result<Box<dyn Driver>, Error> {
         Ok(match self {
-            Self::Hardware => Box::new(hardware::Hardware::open(size)?),
+            Self::Hardware => match hardware::open(size) {
+                (_, Some(hardware)) => Box::new(hardware),
+                (diagnosis, None) => return Err(Error::NoSgx(diagnosis.failures())),
+            },
             Self::Emulator(options) => Box::new(emulator::Emulator::open(size, options)?),
         })
     }
+}
+
+/// Checks whether this machine can run an enclave of `size` bytes in hardware mode. It takes the
+/// enclave's addresses, so the process can load none afterwards.
+#[must_use]
+pub fn diagnose(size: usize) -> Diagnosis {
+    hardware::open(size).0
 }
 
 /// The flags of every mapping of the device.

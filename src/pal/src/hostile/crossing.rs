@@ -1,0 +1,150 @@
+//! An entry that chooses the state going in, and records all of the state coming out.
+//!
+//! It keeps the vDSO's contract, and puts the thread's own flags and vector state back before any
+//! Rust runs. The emulator catches the enclave's faults, whatever addresses it is given.
+
+#![allow(unsafe_code)]
+
+use std::arch::asm;
+use std::ffi::c_void;
+use std::mem::offset_of;
+
+use bellows_abi::layout::XFRM_ALLOWED;
+use fastrand::Rng;
+use zerocopy::IntoBytes;
+
+use super::leaks;
+use crate::cpu;
+use crate::error::Error;
+use crate::thread::{Entry, Exit, Run};
+
+const CLEAN_FLAGS: u64 = 0x202;
+const DIRECTION_AND_ALIGNMENT: u64 = 0x4_0400;
+const MXCSR: usize = 24;
+const X87_REGISTERS: usize = 32;
+const HEADER: usize = 512;
+const EXTENDED: usize = 576;
+
+/// A standard XSAVE image.
+#[repr(C, align(64))]
+struct Vectors([u8; 2688]);
+
+#[repr(C)]
+struct State {
+    own: Vectors,
+    given: Vectors,
+    left: Vectors,
+    /// RDI, RSI, RDX and R8 to R15, both ways. The rest are the processor's or the vDSO's.
+    registers: [u64; 11],
+    flags: u64,
+    leaf: u32,
+    function: *const c_void,
+    run: *mut Run,
+}
+
+impl Vectors {
+    fn clean() -> Self {
+        let mut image = [0; _];
+        image[MXCSR..][..4].copy_from_slice(&0x1f80_u32.to_le_bytes());
+        Self(image)
+    }
+
+    /// Every exception unmasked, rounding towards zero, denormals flushed, the x87 stack full.
+    fn dirty(rng: &mut Rng) -> Self {
+        let mut image = [0; _];
+        leaks::fill_harmlessly(rng, &mut image[X87_REGISTERS..]);
+        image[..5].copy_from_slice(&[0x40, 0x0c, 0, 0, 0xff]);
+        image[MXCSR..][..4].copy_from_slice(&0xe040_u32.to_le_bytes());
+        image[HEADER..EXTENDED].fill(0);
+        image[HEADER] = cpu::xfrm().to_le_bytes()[0];
+        Self(image)
+    }
+}
+
+/// Makes one entry, with junk from `dirt` wherever the protocol leaves room for it. An ERESUME
+/// must come from the same depth of the stack as the EENTER that it continues.
+#[inline(never)]
+pub(super) fn cross(entry: Entry, dirt: Option<Rng>) -> Result<Exit, Error> {
+    let mut run = Run::on(entry.tcs);
+    let mut state = State {
+        own: Vectors::clean(),
+        given: Vectors::clean(),
+        left: Vectors::clean(),
+        registers: [0; _],
+        flags: CLEAN_FLAGS,
+        leaf: 0,
+        function: entry.function,
+        run: &raw mut run,
+    };
+    if let Some(mut rng) = dirt {
+        // The emulator sets a thread up on its first call, in code that expects clean flags.
+        // There is no leaf 0, so this call does nothing else.
+        call(&mut state);
+        leaks::fill_harmlessly(&mut rng, state.registers.as_mut_bytes());
+        state.given = Vectors::dirty(&mut rng);
+        state.flags |= DIRECTION_AND_ALIGNMENT;
+    }
+    state.leaf = entry.leaf as u32;
+    state.registers[..3].copy_from_slice(&[entry.command, entry.block as u64, entry.shared as u64]);
+    let status = call(&mut state);
+    leaks::watch("the general registers", state.registers.as_bytes())?;
+    leaks::watch("the vector state", &state.left.0)?;
+    run.exit(status, state.registers[0])
+}
+
+fn call(state: &mut State) -> i32 {
+    let status;
+    // SAFETY: see the module's note. The images are aligned, large enough and valid for XRSTOR.
+    unsafe {
+        asm!(
+            "push rbx",
+            "mov rbx, rdi",
+            "mov eax, {features}",
+            "xor edx, edx",
+            "xsave64 [rbx + {own}]",
+            "xrstor64 [rbx + {given}]",
+            "lea rax, [rbx + {registers}]",
+            ".irp register, rdi, rsi, rdx, r8, r9, r10, r11, r12, r13, r14, r15",
+            "mov \\register, [rax]",
+            "add rax, 8",
+            ".endr",
+            "mov ecx, [rbx + {leaf}]",
+            "pushfq",
+            "push qword ptr [rbx + {run}]",
+            "push qword ptr [rbx + {run}]",
+            "push qword ptr [rbx + {flags}]",
+            "popfq",
+            "call qword ptr [rbx + {function}]",
+            "add rsp, 16",
+            "popfq",
+            "mov ecx, eax",
+            "lea rax, [rbx + {registers}]",
+            ".irp register, rdi, rsi, rdx, r8, r9, r10, r11, r12, r13, r14, r15",
+            "mov [rax], \\register",
+            "add rax, 8",
+            ".endr",
+            "mov eax, {features}",
+            "xor edx, edx",
+            "xsave64 [rbx + {left}]",
+            "xrstor64 [rbx + {own}]",
+            "pop rbx",
+            features = const XFRM_ALLOWED,
+            own = const offset_of!(State, own),
+            given = const offset_of!(State, given),
+            left = const offset_of!(State, left),
+            registers = const offset_of!(State, registers),
+            flags = const offset_of!(State, flags),
+            leaf = const offset_of!(State, leaf),
+            function = const offset_of!(State, function),
+            run = const offset_of!(State, run),
+            in("rdi") state,
+            lateout("ecx") status,
+            out("r12") _,
+            out("r13") _,
+            out("r14") _,
+            out("r15") _,
+            clobber_abi("C"),
+        );
+    }
+    status
+}

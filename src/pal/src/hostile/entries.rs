@@ -1,0 +1,169 @@
+//! Entries that break the protocol, and the watch at every exit.
+
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use bellows_abi::entry::{EXCEPTION, RETURN, START};
+use bellows_abi::layout::InitialThread;
+use bellows_abi::page::PAGE_SIZE;
+use fastrand::Rng;
+use sgx_isa::Enclu;
+
+use super::crossing::cross;
+use super::{Hostile, Misdeed, breach, leaks, odd_number, pick, shared};
+use crate::calls::Host;
+use crate::error::Error;
+use crate::run::Outcome;
+use crate::thread::{Entry, Exit, Thread};
+
+/// How often an entry that has no handler of its own is resumed after a fault.
+const MAX_RESUMES: usize = 100;
+/// How long a thread that has ended the run is given to come out again.
+const AFTERLIFE: Duration = Duration::from_millis(50);
+
+impl Hostile {
+    /// Makes the entry that the protocol calls for, and perhaps others.
+    #[inline(never)]
+    pub(crate) fn enter(
+        &self,
+        host: &Arc<Host>,
+        thread: &mut Thread<'_>,
+        entry: Entry,
+    ) -> Result<Exit, Error> {
+        self.parked.lock().retain(|&tcs| tcs != entry.tcs);
+        let is_handler = entry.leaf == Enclu::EEnter && entry.command == EXCEPTION;
+        self.try_wrong_entries(host, entry)?;
+        let exit = if is_handler {
+            self.handle_exception(host, entry)?
+        } else {
+            self.meddle_with_shared(host)?;
+            self.meddle_with_pages(&host.enclave);
+            cross(entry, self.chance(Misdeed::DirtyState))?
+        };
+        match exit {
+            Exit::Exception(_) => self.relent(&host.enclave),
+            Exit::Ordinary if !is_handler => self.parked.lock().push(entry.tcs),
+            Exit::Ordinary | Exit::Refused => {}
+        }
+        let block = thread.block();
+        leaks::watch("a request", &block.request)?;
+        leaks::watch("a call's result", &block.result.to_le_bytes())?;
+        leaks::watch("a call's data", &block.data)?;
+        shared::watch(&host.common.shared)?;
+        Ok(exit)
+    }
+
+    fn handle_exception(&self, host: &Host, entry: Entry) -> Result<Exit, Error> {
+        if self.chance(Misdeed::IgnoreException).is_some() {
+            return Ok(Exit::Ordinary);
+        }
+        if self.chance(Misdeed::RepeatException).is_some()
+            && let failed @ Exit::Exception(_) = self.see_through(host, entry)?
+        {
+            return Ok(failed);
+        }
+        self.see_through(host, entry)
+    }
+
+    /// Makes an entry that should come straight back, and resumes it past the faults that this
+    /// host has arranged.
+    fn see_through(&self, host: &Host, mut entry: Entry) -> Result<Exit, Error> {
+        let mut resumes = 0;
+        loop {
+            match cross(entry, self.chance(Misdeed::DirtyState))? {
+                Exit::Exception(_) if resumes < MAX_RESUMES => self.relent(&host.enclave),
+                exit => return Ok(exit),
+            }
+            entry.leaf = Enclu::EResume;
+            resumes += 1;
+        }
+    }
+
+    /// Makes entries that the enclave must refuse without harm to `next`, which is the right one.
+    fn try_wrong_entries(&self, host: &Host, next: Entry) -> Result<(), Error> {
+        let refused = |entry: Entry| match self.see_through(host, entry)? {
+            Exit::Refused => Ok(()),
+            Exit::Ordinary => Err(breach(format!("it took {entry:x?}"))),
+            Exit::Exception(fault) => Err(Error::Enter(fault)),
+        };
+        let right = match next.leaf {
+            Enclu::EResume => EXCEPTION,
+            _ => next.command,
+        };
+        if let Some(mut rng) = self.chance(Misdeed::WrongEntry) {
+            refused(other_than(right, next, &mut rng))?;
+        }
+        if let Some(mut rng) = self.chance(Misdeed::WrongTcs) {
+            // The lock keeps each owner from coming back meanwhile.
+            for &tcs in self.parked.lock().iter() {
+                refused(other_than(RETURN, Entry { tcs, ..next }, &mut rng))?;
+            }
+        }
+        if right != START {
+            return Ok(());
+        }
+        let layout = &host.enclave.layout;
+        let [main, background] = [InitialThread::Main, InitialThread::Background]
+            .map(|which| layout.threads[which as usize].tcs.start());
+        if next.tcs == main && self.is_planned(Misdeed::WrongTcs) {
+            // There is no heap yet for that thread to run on.
+            let tcs = background;
+            refused(Entry { tcs, ..next })?;
+        }
+        if self.chance(Misdeed::BlockInside).is_some() {
+            let inside = [0, layout.user.added.start(), layout.heap.added.start()];
+            let straddling = [
+                layout.size - 64,
+                (1 << 47) - 64,
+                usize::MAX - (PAGE_SIZE - 1),
+            ];
+            for bad in inside.into_iter().chain(straddling).chain([next.block + 1]) {
+                let (block, shared) = (bad, bad);
+                refused(Entry { block, ..next })?;
+                refused(Entry { shared, ..next })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn is_planned(&self, misdeed: Misdeed) -> bool {
+        self.plan.lock().iter().any(|each| each.misdeed == misdeed)
+    }
+
+    /// Called when a thread has ended the run. It may return from that call, after which the
+    /// thread must never come out again.
+    pub(crate) fn end(
+        &self,
+        host: &Arc<Host>,
+        thread: &mut Thread<'_>,
+        end: Result<Outcome, Error>,
+    ) -> Result<Outcome, Error> {
+        if self.chance(Misdeed::ReturnFromEnd).is_none() {
+            return end;
+        }
+        // A new fault would be a new reason to come out.
+        self.plan.lock().clear();
+        self.relent(&host.enclave);
+        let sender = host.end.clone();
+        thread::spawn(move || {
+            thread::sleep(AFTERLIFE);
+            _ = sender.send(end);
+        });
+        thread.block().result = 0;
+        thread.next_call_by(|thread, entry| self.enter(host, thread, entry))?;
+        Err(breach("a thread ran on after it had ended the run"))
+    }
+}
+
+/// `entry`, as an EENTER with any command but `right`.
+fn other_than(right: u64, entry: Entry, rng: &mut Rng) -> Entry {
+    let commands = [START, RETURN, EXCEPTION, odd_number(rng)];
+    let command = pick(rng, &commands);
+    Entry {
+        leaf: Enclu::EEnter,
+        // The upper half must count too.
+        command: command | u64::from(command == right) << 32,
+        ..entry
+    }
+}

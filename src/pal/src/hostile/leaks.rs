@@ -1,0 +1,55 @@
+//! Looks for two patterns in whatever the enclave gives out.
+
+use fastrand::Rng;
+
+use super::breach;
+use crate::error::Error;
+
+/// What every unmeasured page is filled with. Seen again, it is uninitialised memory or padding.
+pub(super) const JUNK: u8 = 0xa7;
+/// What `test/programs/hostile.c` keeps in its registers, memory and protected files.
+const SECRET: u8 = 0xd9;
+/// This many in a row are a sighting. Fewer occur in addresses and times.
+const RUN: usize = 4;
+
+/// Fails if `bytes`, which the enclave left in `place`, hold either pattern.
+pub(super) fn watch(place: &str, bytes: &[u8]) -> Result<(), Error> {
+    let mut starts = memchr::memchr2_iter(JUNK, SECRET, bytes);
+    match starts.find(|&at| bytes[at..].starts_with(&[bytes[at]; RUN])) {
+        None => Ok(()),
+        Some(at) if bytes[at] == SECRET => Err(breach(format!("a secret at byte {at} of {place}"))),
+        Some(at) => Err(breach(format!(
+            "uninitialised memory at byte {at} of {place}"
+        ))),
+    }
+}
+
+/// Fills `bytes` with junk that cannot be taken for a leak if it comes back.
+pub(super) fn fill_harmlessly(rng: &mut Rng, bytes: &mut [u8]) {
+    rng.fill(bytes);
+    for byte in bytes
+        .iter_mut()
+        .filter(|byte| matches!(**byte, JUNK | SECRET))
+    {
+        *byte = 0;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn four_bytes_are_seen_anywhere_and_three_are_not() {
+        for (byte, words) in [(JUNK, "uninitialised memory"), (SECRET, "a secret")] {
+            for at in 0..=60 {
+                let mut bytes = [0; 64];
+                bytes[at..at + 3].fill(byte);
+                assert!(watch("it", &bytes).is_ok());
+                bytes[at + 3] = byte;
+                let message = watch("it", &bytes).unwrap_err().to_string();
+                assert!(message.ends_with(&format!("{words} at byte {at} of it")));
+            }
+        }
+    }
+}
