@@ -185,6 +185,16 @@ impl Manager {
         states.find(|&state| !(locked.with(state) & pages).is_empty())
     }
 
+    /// Grants a live page the `perms` that it should have already. That undoes a restriction that
+    /// nobody asked for, and stops the enclave if the host has trimmed or replaced the page.
+    pub(crate) fn prove(&self, page: PageRange, perms: Perms) {
+        for (locked, pages) in self.lock_each(page) {
+            if !(pages & locked.with_any(LIVE)).is_empty() {
+                self.machine.extend(page, perms);
+            }
+        }
+    }
+
     /// Records the page that the driver added for a touch that is being refused.
     pub(crate) fn note_stray(&self, page: PageRange) {
         if self.state_of(page).is_none() {

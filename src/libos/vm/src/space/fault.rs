@@ -1,5 +1,7 @@
 //! Page faults, and how much around one to commit.
 
+use core::sync::atomic::Ordering::Relaxed;
+
 use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
 
 use super::regions::Region;
@@ -59,6 +61,10 @@ impl Space {
         let fill = self.fill(mapping, source);
         let state = manager.state_of(page);
         if state.is_some_and(|state| LIVE.contains(&state)) {
+            // One such fault is a race with the background. More may mean that the page is gone.
+            if self.last_needless_fault.swap(page.start(), Relaxed) == page.start() {
+                manager.prove(page, mapping.perms);
+            }
             return Ok(());
         }
         let bounds = fill.readable(region.range());

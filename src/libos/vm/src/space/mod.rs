@@ -6,6 +6,8 @@ mod regions;
 mod reserve;
 mod streams;
 
+use core::sync::atomic::AtomicUsize;
+
 use bellows_abi::layout::Area;
 use bellows_abi::page::{PageRange, Perms};
 
@@ -67,6 +69,8 @@ pub struct Space {
     regions: RwLock<Regions>,
     growth: Mutex<Growth>,
     streams: Mutex<Streams>,
+    /// The page of the last fault that the record says cannot have happened.
+    last_needless_fault: AtomicUsize,
 }
 
 impl Space {
@@ -90,6 +94,7 @@ impl Space {
             regions: RwLock::new(regions),
             growth: Mutex::default(),
             streams: Mutex::default(),
+            last_needless_fault: AtomicUsize::new(0),
         })
     }
 
