@@ -7,6 +7,8 @@ const XFRM_AVX512: u64 = 0xe0;
 /// The legacy area and the header of an XSAVE image.
 pub const XSAVE_BASE_SIZE: usize = 576;
 const XSAVE_AVX_SIZE: usize = 832;
+/// More than any processor's XSAVE image or any part of it, and too little for a sum to wrap.
+const XSAVE_MAX_SIZE: u32 = 16 << 10;
 
 /// The bits of EAX, EBX, ECX and EDX in one leaf that depend on more than the processor.
 #[derive(Default)]
@@ -78,19 +80,32 @@ pub fn xsave_size() -> usize {
     }
 }
 
+/// Programs size their XSAVE buffers by this leaf, so the host must neither shrink a size nor
+/// make one wrap.
+fn xsave_answer(subleaf: u32, [eax, ebx, ecx, edx]: [u32; 4]) -> [u32; 4] {
+    let least = u32::try_from(xsave_size()).expect("an XSAVE image is under a page");
+    let whole = |size: u32| size.clamp(least, XSAVE_MAX_SIZE);
+    let size = match subleaf {
+        0 => {
+            let enabled = cpu::vector_features().to_le_bytes()[0];
+            return [enabled.into(), whole(ebx), whole(ecx), 0];
+        }
+        1 => return [eax, whole(ebx), ecx, edx],
+        // The architecture fixes the sizes of the AVX and AVX-512 parts.
+        2 if has(XFRM_AVX) => 256,
+        5 if has(XFRM_AVX512) => 64,
+        6 if has(XFRM_AVX512) => 512,
+        7 if has(XFRM_AVX512) => 1024,
+        _ => return [eax.min(XSAVE_MAX_SIZE), ebx.min(XSAVE_MAX_SIZE), ecx, edx],
+    };
+    [size, ebx.min(least - size), 0, 0]
+}
+
 /// EAX, EBX, ECX and EDX.
 pub fn answer(leaf: u32, subleaf: u32) -> [u32; 4] {
     let mut answer = cpu::cpuid(leaf, subleaf);
-    if (leaf, subleaf) == (0xd, 0) {
-        // Programs size their XSAVE buffers by this leaf, so the host must not shrink it.
-        let least = u32::try_from(xsave_size()).expect("an XSAVE image is under a page");
-        let enabled = cpu::vector_features().to_le_bytes()[0];
-        return [
-            enabled.into(),
-            answer[1].max(least),
-            answer[2].max(least),
-            0,
-        ];
+    if leaf == 0xd {
+        return xsave_answer(subleaf, answer);
     }
     let features = features(leaf, subleaf);
     let hidden = [
