@@ -12,7 +12,7 @@
 use core::ops::Range;
 
 use bellows_abi::layout::{LOWEST_ADDRESS, SSA_FRAME_PAGES};
-use bellows_abi::page::PAGE_SIZE;
+use bellows_abi::page::{PAGE_SIZE, Perms, page_floor};
 
 use crate::thread::Thread;
 use crate::user::{Exception, Registers, Vector};
@@ -100,9 +100,12 @@ fn is_transient(thread: &Thread, exception: Exception, rip: u64) -> bool {
     let could_be_present = (LOWEST_ADDRESS..thread.header.enclave_size)
         .contains(&exception.address)
         && !memory::is_permanent_hole(exception.address);
-    exception.vector == Vector::PAGE_FAULT
-        && !exception.page_was_present()
-        && (could_be_present || rip == enclu::address() as u64)
+    let is_missing =
+        !exception.page_was_present() && (could_be_present || rip == enclu::address() as u64);
+    // A patched system call reads this page from the program's code, and it is always readable.
+    let is_own_page =
+        page_floor(exception.address) == thread.header.this && exception.access() == Perms::READ;
+    exception.vector == Vector::PAGE_FAULT && (is_missing || is_own_page)
 }
 
 fn redirect(frame: &mut Frame, thread: &Thread, rip: usize, rsp: u64) {
@@ -116,11 +119,17 @@ extern "C" fn report() -> ! {
     let thread = Thread::current();
     let exception = thread.exception.get();
     let offset = thread.exception_rip.get().wrapping_sub(libos_image().start);
-    let page = bellows_abi::page::page_floor(exception.address);
+    let page = page_floor(exception.address);
     if exception.vector == Vector::PAGE_FAULT && !memory::is_permanent_hole(page) {
         fatal::violation(format_args!(
             "the page at {page:#x} was taken from the LibOS (error code {:#x}, LibOS+{offset:#x})",
             exception.error_code
+        ));
+    }
+    let is_in_leaf = thread.exception_rip.get() == enclu::address() as u64;
+    if exception.vector == Vector::GENERAL_PROTECTION && is_in_leaf {
+        fatal::violation(format_args!(
+            "the host worked on a page at the same time as the enclave"
         ));
     }
     let vector = exception.vector.0;
