@@ -32,23 +32,64 @@ impl OnExec {
     }
 }
 
+#[derive(Clone)]
 struct Slot {
     file: Arc<OpenFile>,
     on_exec: OnExec,
 }
 
-pub struct Descriptors(Mutex<Vec<Option<Slot>>>);
+#[derive(Default)]
+pub struct Descriptors(Mutex<Table>);
 
-impl Default for Descriptors {
-    fn default() -> Self {
-        Self(Mutex::new(Vec::new()))
+#[derive(Default)]
+struct Table {
+    slots: Vec<Option<Slot>>,
+    /// A bit for each slot that is taken, so that a search passes 64 at a step.
+    taken: Vec<u64>,
+}
+
+impl Table {
+    fn first_free(&self, least: usize, limit: u64) -> Result<usize> {
+        let mut word = least / 64;
+        let bits_of = |word: usize| self.taken.get(word).copied().unwrap_or(0);
+        let mut bits = bits_of(word) | ((1 << (least % 64)) - 1);
+        while bits == u64::MAX {
+            word += 1;
+            bits = bits_of(word);
+        }
+        let fd = word * 64 + bits.trailing_ones() as usize;
+        ensure!((fd as u64) < limit, EMFILE, "too many open files");
+        Ok(fd)
+    }
+
+    fn grow(&mut self, len: usize) -> Result<()> {
+        if let Some(missing) = len.checked_sub(self.slots.len()) {
+            reserve(&mut self.slots, missing)?;
+            self.slots.resize(len, None);
+            self.taken.resize(len.div_ceil(64), 0);
+        }
+        Ok(())
+    }
+
+    /// Fills a slot that exists, and returns the file that it held.
+    fn put(&mut self, fd: usize, slot: Slot) -> Option<Arc<OpenFile>> {
+        self.taken[fd / 64] |= 1 << (fd % 64);
+        self.slots[fd].replace(slot).map(|old| old.file)
     }
 }
 
 impl Descriptors {
+    pub fn duplicate(&self) -> Result<Self> {
+        let (table, mut copy) = (self.0.lock(), Table::default());
+        copy.grow(table.slots.len())?;
+        copy.slots.clone_from_slice(&table.slots);
+        copy.taken.copy_from_slice(&table.taken);
+        Ok(Self(Mutex::new(copy)))
+    }
+
     fn with_slot<T>(&self, fd: i32, action: impl FnOnce(&mut Slot) -> T) -> Result<T> {
-        let mut slots = self.0.lock();
-        let slot = slots.get_mut(index(fd)?).and_then(Option::as_mut);
+        let mut table = self.0.lock();
+        let slot = table.slots.get_mut(index(fd)?).and_then(Option::as_mut);
         slot.map(action).ok_or(NOT_OPEN)
     }
 
@@ -77,12 +118,12 @@ impl Descriptors {
 
     /// A number above every open descriptor.
     pub fn bound(&self) -> usize {
-        self.0.lock().len()
+        self.0.lock().slots.len()
     }
 
     /// Fails if `add` would find no free descriptor.
     pub fn check_room(&self, limit: u64) -> Result<()> {
-        first_free(&self.0.lock(), 0, limit).map(drop)
+        self.0.lock().first_free(0, limit).map(drop)
     }
 
     /// Gives `file` the first free descriptor from `least` on that is below `limit`.
@@ -92,23 +133,36 @@ impl Descriptors {
         on_exec: OnExec,
         least: usize,
         limit: u64,
-    ) -> Result<u64> {
-        let mut slots = self.0.lock();
-        let fd = first_free(&slots, least, limit)?;
-        *grow_to(&mut slots, fd)? = Some(Slot { file, on_exec });
-        Ok(fd as u64)
+    ) -> Result<i32> {
+        let mut table = self.0.lock();
+        let fd = table.first_free(least, limit)?;
+        let number = i32::try_from(fd).map_err(|_| NOT_OPEN)?;
+        table.grow(fd + 1)?;
+        table.put(fd, Slot { file, on_exec });
+        Ok(number)
     }
 
-    /// Makes `fd` stand for `file`, closing what it stood for.
-    pub fn replace(&self, fd: i32, file: Arc<OpenFile>, on_exec: OnExec) -> Result<()> {
-        let old = grow_to(&mut self.0.lock(), index(fd)?)?.replace(Slot { file, on_exec });
-        drop(old);
-        Ok(())
+    /// Makes `fd` stand for `file`, and returns what it stood for.
+    pub fn replace(
+        &self,
+        fd: i32,
+        file: Arc<OpenFile>,
+        on_exec: OnExec,
+    ) -> Result<Option<Arc<OpenFile>>> {
+        let (fd, mut table) = (index(fd)?, self.0.lock());
+        table.grow(fd + 1)?;
+        Ok(table.put(fd, Slot { file, on_exec }))
     }
 
-    pub fn close(&self, fd: i32) -> Result<()> {
-        let old = self.0.lock().get_mut(index(fd)?).and_then(Option::take);
-        old.map(drop).ok_or(NOT_OPEN)
+    pub fn remove(&self, fd: i32) -> Result<Arc<OpenFile>> {
+        let (fd, mut table) = (index(fd)?, self.0.lock());
+        let old = table
+            .slots
+            .get_mut(fd)
+            .and_then(Option::take)
+            .ok_or(NOT_OPEN)?;
+        table.taken[fd / 64] &= !(1 << (fd % 64));
+        Ok(old.file)
     }
 
     /// The descriptors in `range` that may be open.
@@ -120,23 +174,4 @@ impl Descriptors {
 
 fn index(fd: i32) -> Result<usize> {
     usize::try_from(fd).map_err(|_| NOT_OPEN)
-}
-
-fn first_free(slots: &[Option<Slot>], least: usize, limit: u64) -> Result<usize> {
-    let fd = least
-        + slots
-            .iter()
-            .skip(least)
-            .take_while(|slot| slot.is_some())
-            .count();
-    ensure!((fd as u64) < limit, EMFILE, "too many open files");
-    Ok(fd)
-}
-
-fn grow_to(slots: &mut Vec<Option<Slot>>, fd: usize) -> Result<&mut Option<Slot>> {
-    if let Some(missing) = (fd + 1).checked_sub(slots.len()) {
-        reserve(slots, missing)?;
-        slots.resize_with(fd + 1, || None);
-    }
-    Ok(&mut slots[fd])
 }

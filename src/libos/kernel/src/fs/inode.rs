@@ -7,14 +7,15 @@ use core::iter;
 use core::ops::Range;
 
 use bellows_abi::file_call::{
-    Access, Allocation, Change, Handle, NewKind, Removal, RenameMode, Seek, Status, Usage,
+    Access, Allocation, Change, NewKind, Removal, RenameMode, Status, Usage,
 };
 use bellows_rt::Mutex;
 use linux_raw_sys::general::{S_IFDIR, S_IFLNK, S_IFMT, S_IFREG};
 
+pub use super::channel::Channel;
 use super::listing::Listing;
 use crate::errno::{Error, Result, error};
-use crate::mm::{Content, Mappable};
+use crate::mm::Content;
 
 pub const MAX_NAME_LEN: usize = 255;
 /// Without the final zero byte.
@@ -102,6 +103,11 @@ pub trait Inode: Any + Send + Sync {
         Err(NOT_A_LINK)
     }
 
+    /// What `/proc` shows for a file that has no path, such as `pipe:[7]`.
+    fn label(&self) -> Option<Vec<u8>> {
+        None
+    }
+
     fn as_directory(self: Arc<Self>) -> Result<Arc<dyn Directory>> {
         Err(NOT_A_DIRECTORY)
     }
@@ -160,47 +166,6 @@ pub trait Regular: Content {
 pub enum Extent {
     Data,
     Hole,
-}
-
-/// An open file that keeps its own position, if it has one, such as a device or a stream.
-pub trait Channel: Send + Sync {
-    fn read(&self, offset: Option<u64>, into: &mut [u8]) -> Result<usize>;
-
-    fn write(&self, offset: Option<u64>, bytes: &[u8]) -> Result<usize>;
-
-    fn seek(&self, to: Seek) -> Result<u64>;
-
-    /// Whether a read can wait for input, so that one call must not make two.
-    fn may_block(&self) -> bool {
-        false
-    }
-
-    /// What to ask the host about in `poll`. Without it, the channel is always ready.
-    fn host_handle(&self) -> Option<Handle> {
-        None
-    }
-
-    /// Hears of new status flags, and may refuse them.
-    fn set_flags(&self, _flags: u32) -> Result<()> {
-        Ok(())
-    }
-
-    /// An `ioctl`, with the data that it takes or gives.
-    fn control(&self, _request: u32, _data: &mut [u8]) -> Result<()> {
-        Err(NO_SUCH_CONTROL)
-    }
-
-    fn sync(&self) -> Result<()> {
-        Err(error!(EINVAL, "the file cannot be synced"))
-    }
-
-    fn resize(&self, _size: u64) -> Result<()> {
-        Err(error!(EINVAL, "the file has no size"))
-    }
-
-    fn mappable(&self) -> Option<Mappable> {
-        None
-    }
 }
 
 /// A directory's parent and its name there. The root of a file system has neither, and a removed

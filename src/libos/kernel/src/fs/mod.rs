@@ -6,7 +6,17 @@
 //! Lock order: an open file's position, then an address space, then a file system's own locks.
 //! None is held across a copy to or from user memory.
 
+mod anonymous;
+mod buffers;
 mod calls;
+mod channel;
+mod epoll;
+mod eventfd;
+mod locks;
+mod pidfd;
+pub mod pipe;
+mod signalfd;
+mod timerfd;
 mod descriptors;
 mod devices;
 mod host;
@@ -19,19 +29,24 @@ mod walk;
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::sync::atomic::AtomicU32;
+use core::sync::atomic::{AtomicU32, Ordering};
 
 use bellows_abi::config::Manifest;
 use bellows_abi::file_call::{Access, STREAMS};
 use bellows_rt::Mutex;
 
-pub use self::calls::dispatch;
+pub use self::anonymous::anonymous;
+pub use self::buffers::{Buffers, MAX_RECORD_LEN, Segments, write_pieces};
+pub use self::calls::{descriptor, dispatch};
+pub use self::channel::{Channel, Direction, READABLE, WOULD_BLOCK, WRITABLE, bits_if, block_on, give_count};
+pub use self::open_file::OpenFile;
 use self::descriptors::{Descriptors, OnExec};
 use self::inode::{Kind, Node, Object};
 use self::mounts::Mounts;
 use self::walk::Last;
 use crate::errno::{Result, ensure, error};
-use crate::mm::{Content, Mappable};
+use crate::mm::{Content, Mappable, UserAddr};
+use crate::task::Task;
 
 const FIRST_UMASK: u32 = 0o022;
 
@@ -68,6 +83,79 @@ impl Files {
             descriptors,
             umask: AtomicU32::new(FIRST_UMASK),
         }))
+    }
+
+    /// A copy for a new process. The two share their open files.
+    pub fn duplicate(&self) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            mounts: self.mounts.clone(),
+            descriptors: self.descriptors.duplicate()?,
+            working_directory: Mutex::new(self.working_directory()),
+            umask: AtomicU32::new(self.umask.load(Ordering::Relaxed)),
+        }))
+    }
+
+    /// Closes the descriptors that process `pid` marked to close at `exec`.
+    pub fn close_on_exec(&self, pid: u32) {
+        for fd in self.descriptors.within(0..=u32::MAX) {
+            if self.descriptors.on_exec(fd) == Ok(OnExec::Close) {
+                _ = self.close_as(pid, fd);
+            }
+        }
+    }
+
+    /// Releases the record locks of process `pid`, which is ending.
+    pub fn release_locks(&self, pid: u32) {
+        locks::release_process(pid);
+    }
+
+    /// The file that `fd` stands for, unless it was opened with `O_PATH`.
+    pub fn get(&self, fd: i32) -> Result<Arc<OpenFile>> {
+        self.descriptors.usable(fd)
+    }
+
+    /// The file that `fd` stands for, however it was opened.
+    pub fn get_any(&self, fd: i32) -> Result<Arc<OpenFile>> {
+        self.descriptors.get(fd)
+    }
+
+    /// Fails if no descriptor is free.
+    pub fn check_room(&self, task: &Task) -> Result<()> {
+        self.descriptors.check_room(task.open_file_limit())
+    }
+
+    /// Gives `file` the lowest free descriptor.
+    pub fn install(&self, task: &Task, file: Arc<OpenFile>, close_on_exec: bool) -> Result<i32> {
+        let on_exec = if close_on_exec { OnExec::Close } else { OnExec::Keep };
+        self.descriptors.add(file, on_exec, 0, task.open_file_limit())
+    }
+
+    /// Installs two files and writes their descriptors at `to`, or else leaves neither open.
+    pub fn install_pair(&self, task: &Task, [one, other]: [Arc<OpenFile>; 2], close_on_exec: bool, to: UserAddr) -> Result<()> {
+        let first = self.install(task, one, close_on_exec)?;
+        let second = self.install(task, other, close_on_exec);
+        let result = second.and_then(|second| task.memory().write_value(to, &[first, second]));
+        if result.is_err() {
+            _ = self.close(first);
+            _ = second.and_then(|second| self.close(second));
+        }
+        result
+    }
+
+    /// Takes back a descriptor that the program never learnt of.
+    pub fn close(&self, fd: i32) -> Result<()> {
+        self.descriptors.remove(fd).map(drop)
+    }
+
+    /// Closes `fd` for process `pid`, which loses its record locks on the file.
+    fn close_as(&self, pid: u32, fd: i32) -> Result<()> {
+        locks::release_records(&*self.descriptors.remove(fd)?, pid);
+        Ok(())
+    }
+
+    pub fn open_descriptors(&self) -> Vec<(i32, Arc<OpenFile>)> {
+        let open = |fd| Some((fd, self.descriptors.get(fd).ok()?));
+        self.descriptors.within(0..=u32::MAX).filter_map(open).collect()
     }
 
     /// What `fd` gives to `mmap`.
@@ -109,14 +197,14 @@ impl Files {
 }
 
 /// A buffer whose size a program or the host chose.
-fn zeroed(len: usize) -> Result<Vec<u8>> {
+pub fn zeroed(len: usize) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     reserve(&mut bytes, len)?;
     bytes.resize(len, 0);
     Ok(bytes)
 }
 
-fn reserve<T>(items: &mut Vec<T>, more: usize) -> Result<()> {
+pub fn reserve<T>(items: &mut Vec<T>, more: usize) -> Result<()> {
     items
         .try_reserve(more)
         .map_err(|_| error!(ENOMEM, "the LibOS heap is full"))

@@ -2,8 +2,10 @@
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::any::Any;
+use core::mem;
 use core::ops::Range;
-use core::sync::atomic::{AtomicU32, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use bellows_abi::file_call::{Allocation, Seek};
 use bellows_rt::Mutex;
@@ -11,19 +13,28 @@ use linux_raw_sys::general::{
     O_ACCMODE, O_APPEND, O_DIRECT, O_NOATIME, O_NONBLOCK, O_RDONLY, O_RDWR, O_WRONLY, S_IFDIR,
 };
 
+use super::channel::{Channel, Direction, READABLE, WRITABLE};
 use super::descriptors::NOT_OPEN;
+use super::epoll::Item;
 use super::inode::{Extent, IS_A_DIRECTORY, MAX_FILE_SIZE, NOT_A_DIRECTORY, Node, Object, Regular};
 use super::listing::Listing;
+use super::locks::{self, Owner};
 use super::{at_most, zeroed};
 use crate::errno::{Error, Result, ensure, error};
 use crate::mm::Mappable;
+use crate::task::Task;
+use crate::wait::WaitQueue;
 
 const CHANGEABLE_FLAGS: u32 = O_APPEND | O_NONBLOCK | O_DIRECT | O_NOATIME;
 const BAD_OFFSET: Error = error!(EINVAL, "the offset is out of range");
 
 pub struct OpenFile {
-    pub node: Node,
-    pub object: Object,
+    pub(super) node: Node,
+    pub(super) object: Object,
+    /// The items of epoll sets that watch it.
+    pub(super) watchers: Mutex<Vec<Arc<Item>>>,
+    /// Whether a lock was ever asked for through it.
+    pub(super) has_locked: AtomicBool,
     flags: AtomicU32,
     cursor: Mutex<Cursor>,
 }
@@ -40,6 +51,8 @@ impl OpenFile {
         Arc::new(Self {
             node,
             object,
+            watchers: Mutex::default(),
+            has_locked: AtomicBool::new(false),
             flags,
             cursor,
         })
@@ -67,8 +80,36 @@ impl OpenFile {
         matches!(self.flags() & O_ACCMODE, O_WRONLY | O_RDWR)
     }
 
+    pub fn channel(&self) -> Option<&Arc<dyn Channel>> {
+        match &self.object {
+            Object::Channel(channel) => Some(channel),
+            _ => None,
+        }
+    }
+
+    /// Its channel, if that is a `T`.
+    pub fn channel_as<T: Channel>(&self) -> Option<&T> {
+        let any: &dyn Any = &**self.channel()?;
+        any.downcast_ref()
+    }
+
+    pub fn queue(&self) -> Option<&WaitQueue> {
+        self.channel()?.queue()
+    }
+
+    /// The `POLL*` bits that hold now.
+    pub fn poll(&self, task: &Task) -> u32 {
+        self.channel()
+            .map_or(READABLE | WRITABLE, |channel| channel.poll_as(task))
+    }
+
     pub fn may_block(&self) -> bool {
-        matches!(&self.object, Object::Channel(channel) if channel.may_block())
+        self.channel().is_some_and(|channel| channel.may_block())
+    }
+
+    pub fn keeps_records(&self) -> bool {
+        self.channel()
+            .is_some_and(|channel| channel.keeps_records())
     }
 
     /// Runs a transfer at `offset`, or else at the position, which then moves past it.
@@ -91,20 +132,28 @@ impl OpenFile {
         Ok(at_most(moved.end - moved.start, len))
     }
 
-    pub fn read(&self, offset: Option<u64>, into: &mut [u8]) -> Result<usize> {
+    pub fn read(&self, task: &Task, offset: Option<u64>, into: &mut [u8]) -> Result<usize> {
         match &self.object {
             Object::Regular(file) => self.transfer(offset, into.len(), |start| {
                 file.views().before_read(start..start + into.len() as u64)?;
                 Ok(start..start + file.read_at(start, into)? as u64)
             }),
-            Object::Channel(channel) => channel.read(offset, into),
+            Object::Channel(channel) => run(task, &**channel, Direction::Read, || {
+                channel.read_as(task, offset, into)
+            }),
             Object::Directory(_) => Err(IS_A_DIRECTORY),
             Object::Path => Err(NOT_OPEN),
         }
     }
 
     /// Writes as a file with these status flags does.
-    pub fn write(&self, offset: Option<u64>, bytes: &[u8], flags: u32) -> Result<usize> {
+    pub fn write(
+        &self,
+        task: &Task,
+        offset: Option<u64>,
+        bytes: &[u8],
+        flags: u32,
+    ) -> Result<usize> {
         match &self.object {
             Object::Regular(_) if bytes.is_empty() => Ok(0),
             Object::Regular(file) => self.transfer(offset, bytes.len(), |start| {
@@ -115,7 +164,9 @@ impl OpenFile {
                 file.views().after_write(written.clone());
                 Ok(written)
             }),
-            Object::Channel(channel) => channel.write(offset, bytes),
+            Object::Channel(channel) => run(task, &**channel, Direction::Write, || {
+                channel.write_as(task, offset, bytes)
+            }),
             Object::Directory(_) | Object::Path => Err(NOT_OPEN),
         }
     }
@@ -224,6 +275,32 @@ impl OpenFile {
             Object::Directory(_) | Object::Path => None,
         };
         mappable.ok_or(error!(ENODEV, "the file cannot be mapped"))
+    }
+}
+
+impl Drop for OpenFile {
+    fn drop(&mut self) {
+        for item in mem::take(self.watchers.get_mut()) {
+            item.detach(self);
+        }
+        if *self.has_locked.get_mut() {
+            locks::release(self, Owner::description(self));
+            locks::release(self, Owner::whole(self));
+        }
+    }
+}
+
+/// Runs a transfer on a channel, without the turn if it can block in the host.
+fn run<T>(
+    task: &Task,
+    channel: &dyn Channel,
+    direction: Direction,
+    transfer: impl FnOnce() -> T,
+) -> T {
+    if channel.blocks_in_host(direction) {
+        task.away(transfer)
+    } else {
+        transfer()
     }
 }
 

@@ -2,15 +2,18 @@
 
 use bellows_abi::file_call::ControlData;
 use linux_raw_sys::general::{
-    F_DUPFD, F_DUPFD_CLOEXEC, F_GETFD, F_GETFL, F_GETLK, F_OFD_GETLK, F_OFD_SETLK, F_OFD_SETLKW,
-    F_SETFD, F_SETFL, F_SETLK, F_SETLKW, FD_CLOEXEC, O_CLOEXEC, O_NONBLOCK, POSIX_FADV_NOREUSE,
+    F_DUPFD, F_DUPFD_CLOEXEC, F_GETFD, F_GETFL, F_GETLK, F_GETPIPE_SZ, F_OFD_GETLK, F_OFD_SETLK,
+    F_OFD_SETLKW, F_SETFD, F_SETFL, F_SETLK, F_SETLKW, F_SETPIPE_SZ, FD_CLOEXEC, O_CLOEXEC,
+    O_NONBLOCK, POSIX_FADV_NOREUSE,
 };
-use linux_raw_sys::ioctl::{FIOCLEX, FIONBIO, FIONCLEX, FIONREAD};
+use linux_raw_sys::ioctl::{FIOCLEX, FIONBIO, FIONCLEX, FIONREAD, TIOCOUTQ};
 
-use super::{check_flags, non_negative};
+use super::{check_flags, descriptor, locking, non_negative};
+use crate::args::Args;
 use crate::errno::{Result, ensure, error};
 use crate::fs::descriptors::OnExec;
 use crate::fs::inode::{NO_SUCH_CONTROL, Object};
+use crate::fs::{locks, pipe};
 use crate::mm::UserAddr;
 use crate::task::Task;
 
@@ -19,12 +22,14 @@ const CLOSE_RANGE_CLOEXEC: u32 = 4;
 
 pub fn dup(task: &Task, fd: i32) -> Result<u64> {
     let descriptors = &task.files().descriptors;
-    descriptors.add(
-        descriptors.get(fd)?,
-        OnExec::Keep,
-        0,
-        task.open_file_limit(),
-    )
+    descriptors
+        .add(
+            descriptors.get(fd)?,
+            OnExec::Keep,
+            0,
+            task.open_file_limit(),
+        )
+        .map(descriptor)
 }
 
 pub fn dup2(task: &Task, fd: i32, new: i32) -> Result<u64> {
@@ -48,30 +53,34 @@ pub fn dup3(task: &Task, fd: i32, new: i32, flags: u32) -> Result<u64> {
         "past the limit of open files"
     );
     let descriptors = &task.files().descriptors;
-    descriptors.replace(
+    let old = descriptors.replace(
         new,
         descriptors.get(fd)?,
         OnExec::from_bit(flags, O_CLOEXEC),
     )?;
+    if let Some(old) = old {
+        locks::release_records(&old, task.pid());
+    }
     Ok(number)
 }
 
 pub fn close_range(task: &Task, first: u32, last: u32, flags: u32) -> Result<()> {
-    // No table is shared, so there is nothing to unshare.
+    // Only threads share a table, and they keep sharing it.
     check_flags(flags, CLOSE_RANGE_UNSHARE | CLOSE_RANGE_CLOEXEC)?;
     ensure!(first <= last, EINVAL, "the range is backwards");
     let descriptors = &task.files().descriptors;
     for fd in descriptors.within(first..=last) {
         // Either fails only for a descriptor that is not open.
         _ = match flags & CLOSE_RANGE_CLOEXEC {
-            0 => descriptors.close(fd),
+            0 => task.files().close_as(task.pid(), fd),
             _ => descriptors.set_on_exec(fd, OnExec::Close),
         };
     }
     Ok(())
 }
 
-pub fn fcntl(task: &Task, fd: i32, command: u32, argument: u32) -> Result<u64> {
+pub fn fcntl(task: &Task, args: &Args) -> Result<u64> {
+    let (fd, command, argument) = (args.int(0), args.uint(1), args.uint(2));
     let descriptors = &task.files().descriptors;
     match command {
         F_DUPFD | F_DUPFD_CLOEXEC => {
@@ -86,7 +95,9 @@ pub fn fcntl(task: &Task, fd: i32, command: u32, argument: u32) -> Result<u64> {
             } else {
                 OnExec::Close
             };
-            descriptors.add(file, on_exec, argument as usize, limit)
+            descriptors
+                .add(file, on_exec, argument as usize, limit)
+                .map(descriptor)
         }
         F_GETFD => Ok((descriptors.on_exec(fd)? == OnExec::Close).into()),
         F_SETFD => descriptors
@@ -94,9 +105,21 @@ pub fn fcntl(task: &Task, fd: i32, command: u32, argument: u32) -> Result<u64> {
             .map(|()| 0),
         F_GETFL => Ok(descriptors.get(fd)?.flags().into()),
         F_SETFL => descriptors.usable(fd)?.set_flags(argument).map(|()| 0),
-        F_GETLK | F_SETLK | F_SETLKW | F_OFD_GETLK | F_OFD_SETLK | F_OFD_SETLKW => descriptors
-            .usable(fd)
-            .and(Err(error!(ENOLCK, "file locks are not supported"))),
+        F_GETLK | F_SETLK | F_SETLKW | F_OFD_GETLK | F_OFD_SETLK | F_OFD_SETLKW => {
+            locking::lock_range(task, fd, command, args.addr(2)).map(|()| 0)
+        }
+        F_GETPIPE_SZ | F_SETPIPE_SZ => {
+            let file = descriptors.usable(fd)?;
+            let end = file
+                .channel_as::<pipe::End>()
+                .ok_or(error!(EBADF, "not a pipe"))?;
+            let capacity = if command == F_GETPIPE_SZ {
+                end.capacity()
+            } else {
+                end.set_capacity(argument)?
+            };
+            Ok(capacity as u64)
+        }
         _ => descriptors
             .usable(fd)
             .and(Err(error!(EINVAL, "an unsupported command"))),
@@ -119,7 +142,12 @@ pub fn ioctl(task: &Task, fd: i32, request: u32, argument: UserAddr) -> Result<(
         }
         (_, Object::Channel(channel)) => {
             let mut data = [0; ControlData::MAX_LEN];
-            match ControlData::of(request).ok_or(NO_SUCH_CONTROL)? {
+            let of_socket = (request == TIOCOUTQ && !file.node.is_on_host())
+                .then_some(ControlData::Gives(size_of::<i32>()));
+            match ControlData::of(request)
+                .or(of_socket)
+                .ok_or(NO_SUCH_CONTROL)?
+            {
                 ControlData::Takes(len) => {
                     memory.read(argument, &mut data[..len])?;
                     channel.control(request, &mut data[..len])

@@ -2,6 +2,9 @@
 
 mod attributes;
 mod control;
+mod epoll;
+mod events;
+mod locking;
 mod names;
 mod open;
 mod path;
@@ -14,7 +17,8 @@ use linux_raw_sys::general::{self as linux, AT_SYMLINK_NOFOLLOW, O_CREAT, O_TRUN
 
 use self::attributes::TimeFormat;
 use self::path::{At, Subject};
-use self::transfer::{Buffers, Request};
+use self::transfer::Request;
+use super::buffers::Buffers;
 use crate::args::Args;
 use crate::errno::{Result, ensure, error};
 use crate::task::Task;
@@ -55,7 +59,7 @@ fn with_value(task: &Task, number: u32, args: &Args) -> Option<Result<u64>> {
         linux::__NR_dup => control::dup(task, fd),
         linux::__NR_dup2 => control::dup2(task, fd, args.int(1)),
         linux::__NR_dup3 => control::dup3(task, fd, args.int(1), args.uint(2)),
-        linux::__NR_fcntl => control::fcntl(task, fd, args.uint(1), args.uint(2)),
+        linux::__NR_fcntl => control::fcntl(task, args),
 
         linux::__NR_readlink => status::readlink(task, cwd, args.addr(1), args.int(2)),
         linux::__NR_readlinkat => status::readlink(task, at, args.addr(2), args.int(3)),
@@ -65,6 +69,19 @@ fn with_value(task: &Task, number: u32, args: &Args) -> Option<Result<u64>> {
         linux::__NR_ppoll => poll::ppoll(task, args),
         linux::__NR_select => poll::select(task, args),
         linux::__NR_pselect6 => poll::pselect(task, args),
+        linux::__NR_epoll_create => epoll::create(task, args.int(0)),
+        linux::__NR_epoll_create1 => epoll::create1(task, args.uint(0)),
+        linux::__NR_epoll_wait => epoll::wait(task, args),
+        linux::__NR_epoll_pwait => epoll::pwait(task, args),
+        linux::__NR_epoll_pwait2 => epoll::pwait2(task, args),
+
+        linux::__NR_eventfd => events::eventfd(task, args.uint(0), 0),
+        linux::__NR_eventfd2 => events::eventfd(task, args.uint(0), args.uint(1)),
+        linux::__NR_signalfd => events::signalfd(task, args, 0),
+        linux::__NR_signalfd4 => events::signalfd(task, args, args.uint(3)),
+        linux::__NR_timerfd_create => events::timerfd_create(task, args.uint(0), args.uint(1)),
+        linux::__NR_pidfd_open => events::pidfd_open(task, args.int(0), args.uint(1)),
+        linux::__NR_memfd_create => events::memfd_create(task, args.addr(0), args.uint(1)),
         _ => return None,
     })
 }
@@ -80,11 +97,17 @@ fn without_value(task: &Task, number: u32, args: &Args) -> Option<Result<()>> {
         Err(error!(EOPNOTSUPP, "files have no extended attributes"))
     };
     Some(match number {
-        linux::__NR_close => task.files().descriptors.close(fd),
+        linux::__NR_close => task.files().close_as(task.pid(), fd),
         linux::__NR_close_range => {
             control::close_range(task, args.uint(0), args.uint(1), args.uint(2))
         }
         linux::__NR_ioctl => control::ioctl(task, fd, args.uint(1), args.addr(2)),
+        linux::__NR_flock => locking::flock(task, fd, args.uint(1)),
+        linux::__NR_pipe => events::pipe(task, args.addr(0), 0),
+        linux::__NR_pipe2 => events::pipe(task, args.addr(0), args.uint(1)),
+        linux::__NR_epoll_ctl => epoll::control(task, args),
+        linux::__NR_timerfd_settime => events::timerfd_settime(task, args),
+        linux::__NR_timerfd_gettime => events::timerfd_gettime(task, fd, args.addr(1)),
 
         linux::__NR_stat => status::stat(task, followed, args.addr(1)),
         linux::__NR_lstat => status::stat(task, unfollowed, args.addr(1)),
@@ -101,6 +124,8 @@ fn without_value(task: &Task, number: u32, args: &Args) -> Option<Result<()>> {
         linux::__NR_fchdir => names::chdir(task, Subject::Any(fd)),
         linux::__NR_mkdir => names::mkdir(task, cwd, args.uint(1)),
         linux::__NR_mkdirat => names::mkdir(task, at, args.uint(2)),
+        linux::__NR_mknod => names::mknod(task, cwd, args.uint(1)),
+        linux::__NR_mknodat => names::mknod(task, at, args.uint(2)),
         linux::__NR_rmdir => names::remove(task, cwd, Removal::Directory),
         linux::__NR_unlink => names::remove(task, cwd, Removal::File),
         linux::__NR_unlinkat => names::unlinkat(task, at, args.uint(2)),
@@ -155,6 +180,11 @@ fn without_value(task: &Task, number: u32, args: &Args) -> Option<Result<()>> {
         | linux::__NR_fremovexattr => no_attributes(open),
         _ => return None,
     })
+}
+
+/// A descriptor as the result of a call.
+pub fn descriptor(fd: i32) -> u64 {
+    fd.cast_unsigned().into()
 }
 
 fn check_flags(flags: u32, known: u32) -> Result<()> {

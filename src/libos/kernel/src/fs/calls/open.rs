@@ -11,6 +11,7 @@ use linux_raw_sys::general::{
     O_TMPFILE, O_TRUNC, O_WRONLY,
 };
 
+use super::descriptor;
 use super::path::{At, read_path};
 use crate::errno::{Result, ensure};
 use crate::fs::descriptors::OnExec;
@@ -18,6 +19,7 @@ use crate::fs::inode::{
     IS_A_DIRECTORY, Kind, NAME_TAKEN, NOT_A_DIRECTORY, New, Node, Object, PERMISSIONS,
 };
 use crate::fs::open_file::{self, OpenFile};
+use crate::fs::pipe;
 use crate::fs::walk::Last;
 use crate::task::Task;
 
@@ -82,7 +84,13 @@ pub fn open(task: &Task, at: At, flags: u32, mode: u32) -> Result<u64> {
             result => break result?,
         }
     };
-    descriptors.add(file, on_exec, 0, limit)
+    // A pipe that is reopened has no name, and does not wait.
+    if let Some(end) = file.channel_as::<pipe::End>()
+        && file.node.label().is_none()
+    {
+        end.await_partner(task, flags)?;
+    }
+    descriptors.add(file, on_exec, 0, limit).map(descriptor)
 }
 
 fn open_path(task: &Task, at: At, path: &[u8], flags: u32, mode: u32) -> Result<Arc<OpenFile>> {

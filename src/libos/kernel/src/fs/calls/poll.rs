@@ -1,28 +1,34 @@
-//! Waiting for files. No signal arrives during a wait, so a signal mask is only checked.
+//! Waiting for any of several files.
 
 use alloc::vec::Vec;
+use core::sync::atomic::{AtomicU64, Ordering};
 use core::time::Duration;
 
-use bellows_abi::call::HostCall;
-use bellows_abi::file_call::{FileCall, Handle, Time, Watch};
-use bellows_rt::{clock, host};
-use linux_raw_sys::general::{
-    POLLERR, POLLHUP, POLLIN, POLLNVAL, POLLOUT, POLLPRI, POLLRDNORM, POLLWRNORM,
-};
+use bellows_abi::file_call::Time;
+use bellows_rt::clock;
+use linux_raw_sys::general::{POLLERR, POLLHUP, POLLIN, POLLNVAL, POLLOUT, POLLPRI};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::args::Args;
 use crate::errno::{Result, ensure, error};
-use crate::fs::inode::Object;
 use crate::fs::{reserve, zeroed};
+use crate::host_io;
 use crate::mm::UserAddr;
+use crate::signal;
 use crate::task::Task;
+use crate::time::Deadline;
+use crate::wait::{WaitQueue, Woken};
+
+/// How long files in the enclave that are always ready can hide news from the host.
+const MAX_STALENESS_MICROS: u64 = 1000;
+
+/// When a wait last slept or asked the host, in microseconds on the monotonic clock.
+static LAST_NEWS: AtomicU64 = AtomicU64::new(0);
 
 const fn events(bits: u32) -> u16 {
     (bits & 0xffff) as u16
 }
 
-const ALWAYS_READY: u16 = events(POLLIN | POLLOUT | POLLRDNORM | POLLWRNORM);
 const ALWAYS_WATCHED: u16 = events(POLLERR | POLLHUP | POLLNVAL);
 /// The events that put a descriptor in each of `select`'s sets.
 const SET_EVENTS: [u16; 3] = [
@@ -41,30 +47,52 @@ struct Entry {
     ready: u16,
 }
 
-/// A time on the monotonic clock, or never.
-#[derive(Clone, Copy)]
-struct Deadline(Option<Duration>);
+/// A timeout, which is none if it is negative.
+pub fn milliseconds(count: i32) -> Option<Duration> {
+    u64::try_from(count).ok().map(Duration::from_millis)
+}
 
-impl Deadline {
-    fn after(timeout: Option<Duration>) -> Self {
-        Self(timeout.map(|timeout| clock::monotonic().saturating_add(timeout)))
+fn now_in_micros() -> u64 {
+    u64::try_from(clock::monotonic().as_micros()).unwrap_or(u64::MAX)
+}
+
+/// Waits until `scan` finds something, or gives `None` at a deadline on the monotonic clock.
+pub fn until_ready<T>(
+    task: &Task,
+    queues: &[&WaitQueue],
+    deadline: Option<Deadline>,
+    mut scan: impl FnMut() -> Option<T>,
+) -> Result<Option<T>> {
+    let now = now_in_micros();
+    let is_stale = now.saturating_sub(LAST_NEWS.load(Ordering::Relaxed)) > MAX_STALENESS_MICROS;
+    if is_stale {
+        LAST_NEWS.store(now, Ordering::Relaxed);
+        host_io::refresh();
     }
-
-    fn remaining(self) -> Option<Duration> {
-        self.0
-            .map(|deadline| deadline.saturating_sub(clock::monotonic()))
+    if let Some(found) = scan() {
+        return Ok(Some(found));
+    }
+    if deadline.is_some_and(|deadline| deadline.remaining().is_zero()) {
+        host_io::refresh();
+    }
+    let result = task.wait_for(queues, deadline, scan);
+    LAST_NEWS.store(now_in_micros(), Ordering::Relaxed);
+    match result {
+        Ok(found) => Ok(Some(found)),
+        Err(Woken::ByDeadline) => Ok(None),
+        Err(Woken::BySignal) => Err(signal::INTERRUPTED),
     }
 }
 
 pub fn poll(task: &Task, args: &Args) -> Result<u64> {
-    let timeout = u64::try_from(args.int(2)).ok().map(Duration::from_millis);
-    poll_array(task, args, Deadline::after(timeout))
+    poll_array(task, args, milliseconds(args.int(2)).map(Deadline::after))
 }
 
 pub fn ppoll(task: &Task, args: &Args) -> Result<u64> {
-    check_mask(task, args.addr(3), args.size(4))?;
     with_timeout(task, args.addr(2), 1, |deadline| {
-        poll_array(task, args, deadline)
+        task.with_signal_mask(args.addr(3), args.size(4), || {
+            poll_array(task, args, deadline)
+        })
     })
 }
 
@@ -75,25 +103,10 @@ pub fn select(task: &Task, args: &Args) -> Result<u64> {
 }
 
 pub fn pselect(task: &Task, args: &Args) -> Result<u64> {
-    if !args.addr(5).is_null() {
-        let [mask, size]: [usize; 2] = task.memory().read_value(args.addr(5))?;
-        check_mask(task, UserAddr(mask), size)?;
-    }
+    let [mask, size]: [usize; 2] = task.read_optional(args.addr(5))?.unwrap_or_default();
     with_timeout(task, args.addr(4), 1, |deadline| {
-        select_sets(task, args, deadline)
+        task.with_signal_mask(UserAddr(mask), size, || select_sets(task, args, deadline))
     })
-}
-
-fn check_mask(task: &Task, mask: UserAddr, size: usize) -> Result<()> {
-    if !mask.is_null() {
-        ensure!(
-            size == size_of::<u64>(),
-            EINVAL,
-            "a signal mask has 8 bytes"
-        );
-        task.memory().read_value::<u64>(mask)?;
-    }
-    Ok(())
 }
 
 /// Waits with the timeout at `address`, whose fraction counts in `unit` nanoseconds, and leaves
@@ -102,10 +115,10 @@ fn with_timeout(
     task: &Task,
     address: UserAddr,
     unit: i64,
-    wait: impl FnOnce(Deadline) -> Result<u64>,
+    wait: impl FnOnce(Option<Deadline>) -> Result<u64>,
 ) -> Result<u64> {
     if address.is_null() {
-        return wait(Deadline(None));
+        return wait(None);
     }
     let [seconds, fraction]: [i64; 2] = task.memory().read_value(address)?;
     let nanos = fraction.saturating_mul(unit);
@@ -114,11 +127,10 @@ fn with_timeout(
     let (true, Ok(seconds), Ok(nanos)) = (is_valid, seconds.try_into(), nanos.try_into()) else {
         return Err(error!(EINVAL, "the timeout is out of range"));
     };
-    let deadline = Deadline::after(Some(
-        Duration::from_secs(seconds).saturating_add(Duration::from_nanos(nanos)),
-    ));
-    let result = wait(deadline);
-    let left = deadline.remaining().unwrap_or_default();
+    let deadline =
+        Deadline::after(Duration::from_secs(seconds).saturating_add(Duration::from_nanos(nanos)));
+    let result = wait(Some(deadline));
+    let left = deadline.remaining();
     // The timeout may be in read-only memory, which Linux allows.
     _ = task.memory().write_value(
         address,
@@ -130,7 +142,7 @@ fn with_timeout(
     result
 }
 
-fn poll_array(task: &Task, args: &Args, deadline: Deadline) -> Result<u64> {
+fn poll_array(task: &Task, args: &Args, deadline: Option<Deadline>) -> Result<u64> {
     let (address, count) = (args.addr(0), args.uint(1));
     ensure!(
         u64::from(count) <= task.open_file_limit(),
@@ -141,12 +153,12 @@ fn poll_array(task: &Task, args: &Args, deadline: Deadline) -> Result<u64> {
     reserve(&mut entries, count as usize)?;
     entries.resize(count as usize, Entry::default());
     task.memory().read(address, entries.as_mut_bytes())?;
-    let ready = wait(task, &mut entries, ALWAYS_WATCHED, deadline)?;
+    let ready = wait(task, &mut entries, ALWAYS_WATCHED, deadline);
     task.memory().write(address, entries.as_bytes())?;
-    Ok(ready)
+    ready
 }
 
-fn select_sets(task: &Task, args: &Args, deadline: Deadline) -> Result<u64> {
+fn select_sets(task: &Task, args: &Args, deadline: Option<Deadline>) -> Result<u64> {
     /// Linux's table of descriptors is never smaller.
     const LEAST_BOUND: usize = 64;
     let descriptors = &task.files().descriptors;
@@ -193,74 +205,23 @@ fn select_sets(task: &Task, args: &Args, deadline: Deadline) -> Result<u64> {
 }
 
 /// Waits until an entry has an event that it wants or one of `also`. Returns how many have.
-fn wait(task: &Task, entries: &mut [Entry], also: u16, deadline: Deadline) -> Result<u64> {
-    // There are few streams, so the host hears of each only once.
-    let mut watches: Vec<Watch> = Vec::new();
-    let mut on_host: Vec<(usize, Handle)> = Vec::new();
-    for (index, entry) in entries.iter_mut().enumerate() {
-        let file = task.files().descriptors.usable(entry.fd);
-        let handle = match file.as_ref().map(|file| &file.object) {
-            Ok(Object::Channel(channel)) => channel.host_handle(),
-            _ => None,
-        };
-        entry.ready = match (&file, handle) {
-            (Err(_), _) if entry.fd < 0 => 0,
-            (Err(_), _) => events(POLLNVAL),
-            (Ok(_), None) => entry.wanted & ALWAYS_READY,
-            (Ok(_), Some(handle)) => {
-                reserve(&mut on_host, 1)?;
-                on_host.push((index, handle));
-                match watches.iter_mut().find(|watch| { watch.handle } == handle) {
-                    Some(watch) => watch.events |= entry.wanted,
-                    None => watches.push(Watch {
-                        handle,
-                        events: entry.wanted,
-                    }),
-                }
-                0
-            }
-        };
-    }
-
-    let count_ready =
-        |entries: &[Entry]| entries.iter().filter(|entry| entry.ready != 0).count() as u64;
-    loop {
-        let timeout = if count_ready(entries) > 0 {
-            Some(Duration::ZERO)
-        } else {
-            deadline.remaining()
-        };
-        let is_last = timeout == Some(Duration::ZERO);
-        if !(is_last && watches.is_empty()) {
-            for Watch { handle, events } in ask_host(&watches, timeout)? {
-                for &(index, _) in on_host.iter().filter(|(_, watched)| *watched == handle) {
-                    entries[index].ready = events & (entries[index].wanted | also);
-                }
-                // A stream that has hung up would end every further wait at once.
-                watches.retain(|watch| events == 0 || { watch.handle } != handle);
-            }
+fn wait(task: &Task, entries: &mut [Entry], also: u16, deadline: Option<Deadline>) -> Result<u64> {
+    let (mut files, mut queues) = (Vec::new(), Vec::new());
+    reserve(&mut files, entries.len())?;
+    reserve(&mut queues, entries.len())?;
+    files.extend(entries.iter().map(|entry| task.files().get(entry.fd).ok()));
+    queues.extend(files.iter().flatten().filter_map(|file| file.queue()));
+    let scan = || {
+        let mut count = 0;
+        for (entry, file) in entries.iter_mut().zip(&files) {
+            entry.ready = match file {
+                Some(file) => events(file.poll(task)) & (entry.wanted | also),
+                None if entry.fd < 0 => 0,
+                None => events(POLLNVAL),
+            };
+            count += u64::from(entry.ready != 0);
         }
-        let ready = count_ready(entries);
-        if is_last || ready > 0 {
-            return Ok(ready);
-        }
-    }
-}
-
-/// The events that the host reports for each watch.
-fn ask_host(watches: &[Watch], timeout: Option<Duration>) -> Result<Vec<Watch>> {
-    let timeout_ns = timeout.map(|timeout| u64::try_from(timeout.as_nanos()).unwrap_or(u64::MAX));
-    host::call(
-        HostCall::File(FileCall::Poll {
-            count: watches.len(),
-            timeout_ns,
-        }),
-        watches.as_bytes(),
-    )?;
-    let mut answers = watches.to_vec();
-    host::take_output(answers.as_mut_bytes());
-    for (answer, watch) in answers.iter_mut().zip(watches) {
-        answer.handle = watch.handle;
-    }
-    Ok(answers)
+        (count > 0).then_some(count)
+    };
+    Ok(until_ready(task, &queues, deadline, scan)?.unwrap_or(0))
 }

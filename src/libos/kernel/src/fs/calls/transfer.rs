@@ -1,31 +1,32 @@
 //! Moving bytes between files and user memory, in pieces that pass through the heap.
 
-use alloc::collections::VecDeque;
-use alloc::vec;
-use core::ops::Range;
+use alloc::sync::Arc;
 
 use bellows_abi::file_call::Seek;
 use bellows_abi::page::Perms;
+use bellows_rt::Mutex;
 use linux_raw_sys::errno::EPIPE;
 use linux_raw_sys::general::{
     O_APPEND, O_DSYNC, RWF_APPEND, RWF_DSYNC, RWF_HIPRI, RWF_SYNC, SEEK_CUR, SEEK_DATA, SEEK_END,
-    SEEK_HOLE, SEEK_SET, SIGPIPE, UIO_MAXIOV,
+    SEEK_HOLE, SEEK_SET, SIGPIPE,
 };
-use zerocopy::IntoBytes;
 
 use super::non_negative;
-use crate::errno::{Error, Result, ensure, error};
+use crate::errno::{Result, ensure, error};
+use crate::fs::buffers::{
+    BAD_BUFFER, Buffers, MAX_LEN, PIECE_LEN, Scratch, Segments, unless_moved, write_pieces,
+};
+use crate::fs::channel::{Direction, NOT_SEEKABLE, block_on};
 use crate::fs::inode::Object;
 use crate::fs::open_file::OpenFile;
-use crate::fs::zeroed;
 use crate::mm::UserAddr;
 use crate::task::Task;
 
-/// The most bytes in one piece: what a pipe holds.
-const PIECE_LEN: usize = 64 << 10;
-/// The most bytes in one call, as on Linux.
-const MAX_LEN: usize = 0x7fff_f000;
-const BAD_BUFFER: Error = error!(EFAULT, "the buffer is not mapped");
+const GATE_COUNT: usize = 61;
+
+/// A file's gate is held through a whole write to it, so that pieces do not interleave. It comes
+/// before every other lock, and nobody waits for it with a turn.
+static GATES: [Mutex<()>; GATE_COUNT] = [const { Mutex::new(()) }; GATE_COUNT];
 
 /// Where and how to transfer.
 #[derive(Clone, Copy, Default)]
@@ -67,164 +68,106 @@ impl Request {
     }
 }
 
-/// The user memory that a call names.
-#[derive(Clone, Copy)]
-pub enum Buffers {
-    One(UserAddr, usize),
-    /// An array of `struct iovec`, and its length.
-    Many(UserAddr, usize),
-}
-
-/// The part of some [`Buffers`] before the first byte that cannot be accessed.
-struct Segments {
-    left: VecDeque<[usize; 2]>,
-    len: usize,
-    /// Whether bytes were asked for, but not even the first can be accessed.
-    is_unusable: bool,
-}
-
-impl Segments {
-    fn new(task: &Task, buffers: Buffers, perms: Perms) -> Result<Self> {
-        let mut segments = match buffers {
-            Buffers::One(address, len) => {
-                ensure!(
-                    isize::try_from(len).is_ok(),
-                    EFAULT,
-                    "the buffer is larger than memory"
-                );
-                vec![[address.0, len]]
-            }
-            Buffers::Many(address, count) => {
-                ensure!(count <= UIO_MAXIOV as usize, EINVAL, "too many buffers");
-                let mut segments = vec![[0_usize; 2]; count];
-                task.memory().read(address, segments.as_mut_bytes())?;
-                ensure!(
-                    segments
-                        .iter()
-                        .all(|&[_, len]| isize::try_from(len).is_ok()),
-                    EINVAL,
-                    "a negative length"
-                );
-                segments
-            }
-        };
-        let (mut total, mut is_cut) = (0, false);
-        segments.retain_mut(|[address, len]| {
-            let wanted = if is_cut {
-                0
-            } else {
-                (*len).min(MAX_LEN - total)
-            };
-            if wanted == 0 {
-                return false;
-            }
-            *len = task.memory().accessible(UserAddr(*address), wanted, perms);
-            is_cut = *len < wanted;
-            total += *len;
-            true
-        });
-        Ok(Self {
-            left: segments.into(),
-            len: total,
-            is_unusable: is_cut && total == 0,
-        })
+/// The file of a transfer, if it is open in that direction and has the offset asked for.
+fn file_for(task: &Task, fd: i32, direction: Direction, request: Request) -> Result<Arc<OpenFile>> {
+    let file = task.files().get(fd)?;
+    if request.offset.is_some() && file.may_block() {
+        return Err(NOT_SEEKABLE);
     }
-
-    /// Uses up the next `len` bytes, giving `copy` each address and its place among those bytes.
-    fn advance(
-        &mut self,
-        len: usize,
-        mut copy: impl FnMut(UserAddr, Range<usize>) -> Result<()>,
-    ) -> Result<()> {
-        let mut done = 0;
-        while done < len {
-            let [address, room] = self.left.pop_front().ok_or(BAD_BUFFER)?;
-            let part = room.min(len - done);
-            copy(UserAddr(address), done..done + part)?;
-            done += part;
-            if part < room {
-                self.left.push_front([address + part, room - part]);
-            }
-        }
-        Ok(())
+    match direction {
+        Direction::Read => ensure!(file.is_readable(), EBADF, "not open for reading"),
+        Direction::Write => ensure!(file.is_writable(), EBADF, "not open for writing"),
     }
-}
-
-/// Moves up to `len` bytes, by giving `step` the count so far and a buffer for the next piece. It
-/// stops at a short piece. A failure is reported only if nothing has moved.
-fn in_pieces(len: usize, mut step: impl FnMut(usize, &mut [u8]) -> Result<usize>) -> Result<u64> {
-    let mut buffer = zeroed(len.min(PIECE_LEN))?;
-    let mut done = 0;
-    loop {
-        let piece = &mut buffer[..PIECE_LEN.min(len - done)];
-        let moved =
-            step(done, piece).or_else(|error| if done == 0 { Err(error) } else { Ok(0) })?;
-        done += moved;
-        if moved < piece.len() || done == len {
-            return Ok(done as u64);
-        }
-    }
+    Ok(file)
 }
 
 pub fn read(task: &Task, fd: i32, buffers: Buffers, request: Result<Request>) -> Result<u64> {
-    let (request, file) = (request?, task.files().descriptors.usable(fd)?);
-    ensure!(file.is_readable(), EBADF, "not open for reading");
-    let mut segments = Segments::new(task, buffers, Perms::WRITE)?;
-    if segments.is_unusable && file.remaining(request.offset)? != Some(0) {
+    let request = request?;
+    let file = file_for(task, fd, Direction::Read, request)?;
+    let mut segments = Segments::new(task, buffers, Direction::Read)?;
+    if segments.is_unusable() && file.remaining(request.offset)? != Some(0) {
         return Err(BAD_BUFFER);
     }
-    let len = if file.may_block() {
-        segments.len.min(PIECE_LEN)
-    } else {
-        segments.len
+    let count = match (file.may_block(), segments.len) {
+        (true, 0) => 0,
+        (true, _) => block_on(task, &file, Direction::Read, false, || {
+            let mut piece = segments.room(task, &file, 0)?;
+            let count = file.read(task, None, &mut piece)?;
+            segments.scatter(task, 0, &piece[..count]).map(|()| count)
+        })?,
+        (false, _) => read_pieces(task, &file, &segments, request)?,
     };
-    in_pieces(len, |done, piece| {
-        let count = file.read(request.offset_after(done), piece)?;
-        segments.advance(count, |address, part| {
-            task.memory().write(address, &piece[part])
-        })?;
-        Ok(count)
-    })
+    Ok(count as u64)
+}
+
+/// Reads until a piece comes up short.
+fn read_pieces(
+    task: &Task,
+    file: &OpenFile,
+    segments: &Segments,
+    request: Request,
+) -> Result<usize> {
+    let mut buffer = Scratch::new(segments.len.min(PIECE_LEN))?;
+    let mut done = 0;
+    loop {
+        let piece = &mut buffer[..PIECE_LEN.min(segments.len - done)];
+        let result = file
+            .read(task, request.offset_after(done), piece)
+            .and_then(|count| {
+                segments
+                    .scatter(task, done, &piece[..count])
+                    .map(|()| count)
+            });
+        let moved = unless_moved(done, result)?;
+        done += moved;
+        if moved < piece.len() || done == segments.len {
+            return Ok(done);
+        }
+    }
 }
 
 pub fn write(task: &Task, fd: i32, buffers: Buffers, request: Result<Request>) -> Result<u64> {
-    let (request, file) = (request?, task.files().descriptors.usable(fd)?);
-    ensure!(file.is_writable(), EBADF, "not open for writing");
-    let mut segments = Segments::new(task, buffers, Perms::READ)?;
-    if segments.is_unusable {
+    let request = request?;
+    let file = file_for(task, fd, Direction::Write, request)?;
+    let segments = Segments::new(task, buffers, Direction::Write)?;
+    if segments.is_unusable() || (segments.is_cut && file.keeps_records()) {
         return Err(BAD_BUFFER);
     }
-    in_pieces(segments.len, |done, piece| {
-        segments.advance(piece.len(), |address, part| {
-            task.memory().read(address, &mut piece[part])
-        })?;
-        write_piece(
-            task,
-            &file,
-            request.offset_after(done),
-            piece,
-            request.flags,
-        )
+    write_from(task, &file, request, segments.len, |done, piece| {
+        segments.gather(task, done, piece).map(|()| piece.len())
     })
 }
 
-fn write_piece(
+/// Writes up to `len` bytes, which `source` puts in each piece, given the count so far.
+fn write_from(
     task: &Task,
     file: &OpenFile,
-    offset: Option<u64>,
-    bytes: &[u8],
-    more_flags: u32,
-) -> Result<usize> {
-    let flags = file.flags() | more_flags;
-    let written = file.write(offset, bytes, flags).inspect_err(|error| {
-        if error.errno == EPIPE {
-            task.raise(SIGPIPE);
+    request: Request,
+    len: usize,
+    mut source: impl FnMut(usize, &mut [u8]) -> Result<usize>,
+) -> Result<u64> {
+    let is_regular = matches!(file.object, Object::Regular(_));
+    let _gate = (is_regular || (file.node.is_on_host() && !file.may_block())).then(|| {
+        let gate = &GATES[Arc::as_ptr(&file.node).addr() % GATE_COUNT];
+        gate.try_lock().unwrap_or_else(|| task.away(|| gate.lock()))
+    });
+    let flags = file.flags() | request.flags;
+    let written = write_pieces(task, file, len, false, |done, piece| {
+        let count = source(done, piece)?;
+        if count == 0 && len > 0 {
+            return Ok(0);
         }
+        file.write(task, request.offset_after(done), &piece[..count], flags)
+            .inspect_err(|error| {
+                if error.errno == EPIPE && !file.keeps_records() {
+                    task.raise(SIGPIPE);
+                }
+            })
     })?;
-    if flags & O_DSYNC != 0 && matches!(file.object, Object::Regular(_)) {
+    if flags & O_DSYNC != 0 && is_regular {
         file.sync()?;
     }
-    Ok(written)
+    Ok(written as u64)
 }
 
 pub fn sendfile(task: &Task, to: i32, from: i32, offset: UserAddr, len: usize) -> Result<u64> {
@@ -253,12 +196,13 @@ pub fn sendfile(task: &Task, to: i32, from: i32, offset: UserAddr, len: usize) -
     } else {
         non_negative(task.memory().read_value(offset)?)?
     };
-    let sent = in_pieces(len.min(MAX_LEN), |done, piece| {
-        match from.read(Some(start + done as u64), piece)? {
-            0 => Ok(0),
-            count => write_piece(task, &to, None, &piece[..count], 0),
-        }
-    })?;
+    let sent = write_from(
+        task,
+        &to,
+        Request::default(),
+        len.min(MAX_LEN),
+        |done, piece| from.read(task, Some(start + done as u64), piece),
+    )?;
     let end = start + sent;
     if offset.is_null() {
         from.seek(Seek::Start(end.cast_signed()))?;
