@@ -1,11 +1,12 @@
 //! Making, moving and removing names, and the working directory.
 
+use alloc::sync::Weak;
 use core::mem;
 
 use bellows_abi::file_call::{NewKind, Removal, RenameMode, is_plain_name};
 use linux_raw_sys::general::{
     AT_EMPTY_PATH, AT_REMOVEDIR, AT_SYMLINK_FOLLOW, AT_SYMLINK_NOFOLLOW, RENAME_EXCHANGE,
-    RENAME_NOREPLACE,
+    RENAME_NOREPLACE, S_IFBLK, S_IFCHR, S_IFDIR, S_IFIFO, S_IFMT, S_IFREG, S_IFSOCK,
 };
 
 use super::path::{At, Subject, read_path};
@@ -14,6 +15,7 @@ use crate::errno::{Error, Result, ensure, error};
 use crate::fs::inode::{
     IS_A_DIRECTORY, Kind, NAME_TAKEN, NOT_A_DIRECTORY, New, OTHER_MOUNT, ancestry, same,
 };
+use crate::fs::memory::{Special, create_special};
 use crate::fs::walk::{Found, Last};
 use crate::mm::UserAddr;
 use crate::task::Task;
@@ -63,6 +65,19 @@ pub fn mkdir(task: &Task, at: At, mode: u32) -> Result<()> {
         at,
         New::of(NewKind::Directory, open::masked(task, mode & 0o1777)),
     )
+}
+
+pub fn mknod(task: &Task, at: At, mode: u32) -> Result<()> {
+    let permissions = open::masked(task, mode);
+    let special = match mode & S_IFMT {
+        0 | S_IFREG => return create(task, at, New::of(NewKind::File, permissions)),
+        S_IFIFO => Special::Fifo,
+        S_IFSOCK => Special::Socket(Weak::<()>::new()),
+        S_IFCHR | S_IFBLK | S_IFDIR => return Err(error!(EPERM, "not a kind that mknod makes")),
+        _ => return Err(error!(EINVAL, "an unknown kind of file")),
+    };
+    let found = free_name(task, at, NewKind::File)?;
+    create_special(found.directory, &found.name, permissions, special)
 }
 
 pub fn symlink(task: &Task, target: UserAddr, at: At) -> Result<()> {
