@@ -3,13 +3,13 @@
 use std::env;
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
-use bellows_abi::call::{Ending, Launch, LogLevel};
+use bellows_abi::call::{Ending, Launch, LogLevel, ResolverFiles};
 use bellows_pal::{Costs, EmulatorOptions, HostRead, Machine};
 
 use crate::cli::{ReadOutcome, RunArgs};
@@ -37,6 +37,11 @@ pub fn run(args: RunArgs) -> Result<ExitCode> {
         args: command.collect(),
         env: passed_variables(env::vars_os(), &enclave.manifest().config.env_untrusted),
         log_level: log_level(&env::var("OCCLUM_LOG_LEVEL").unwrap_or_default()),
+        resolver: ResolverFiles {
+            hosts: resolver_file("/etc/hosts"),
+            hostname: resolver_file("/etc/hostname"),
+            resolv_conf: resolver_file("/etc/resolv.conf"),
+        },
         ..Launch::default()
     };
     let image = output.image_file();
@@ -47,6 +52,16 @@ pub fn run(args: RunArgs) -> Result<ExitCode> {
         writeln!(file, "{json}").with_context(|| unwritable(path))?;
     }
     Ok(exit_status(outcome.ending).into())
+}
+
+/// One of the host's files, unless it is unreadable or too long for the enclave.
+fn resolver_file(path: &str) -> Option<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let mut file = File::open(path)
+        .ok()?
+        .take(ResolverFiles::MAX_LEN as u64 + 1);
+    file.read_to_end(&mut bytes).ok()?;
+    (bytes.len() <= ResolverFiles::MAX_LEN).then_some(bytes)
 }
 
 fn machine(built: SgxMode, args: &RunArgs) -> Result<Machine> {

@@ -7,36 +7,33 @@ use super::inode::Channel;
 use crate::errno::{Result, ensure};
 use crate::mm::Mappable;
 
-/// A memory device, with Linux's minor number.
+/// A device, with Linux's `st_rdev`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Device {
-    Null = 3,
-    Zero = 5,
-    Full = 7,
-    Random = 8,
-    Urandom = 9,
+    Null = 0x103,
+    Zero = 0x105,
+    Full = 0x107,
+    Random = 0x108,
+    Urandom = 0x109,
+    /// The controlling terminal. No process has one, so it never opens.
+    Terminal = 0x500,
 }
 
 impl Device {
-    pub const ALL: [(&str, Self); 5] = [
+    pub const ALL: [(&str, Self); 6] = [
         ("null", Self::Null),
         ("zero", Self::Zero),
         ("full", Self::Full),
         ("random", Self::Random),
         ("urandom", Self::Urandom),
+        ("tty", Self::Terminal),
     ];
-
-    /// Its `st_rdev`.
-    pub fn number(self) -> u64 {
-        const MAJOR: u64 = 1;
-        MAJOR << 8 | self as u64
-    }
 }
 
 impl Channel for Device {
     fn read(&self, _offset: Option<u64>, into: &mut [u8]) -> Result<usize> {
         match self {
-            Self::Null => return Ok(0),
+            Self::Null | Self::Terminal => return Ok(0),
             Self::Zero | Self::Full => into.fill(0),
             Self::Random | Self::Urandom => cpu::fill_random(into),
         }

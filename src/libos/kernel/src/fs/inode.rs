@@ -58,10 +58,14 @@ impl Kind {
 #[derive(Clone)]
 pub enum Link {
     Path(Vec<u8>),
-    /// To the program of the process that follows it.
-    Executable,
-    /// To what the process that follows it has open as this descriptor.
-    Descriptor(i32),
+    /// Straight to a file, which may have no path.
+    Direct(Node),
+}
+
+/// Where a file other than a directory was last named. It may be there no longer.
+pub struct LastName {
+    pub directory: Option<Arc<dyn Directory>>,
+    pub name: Vec<u8>,
 }
 
 /// A file to create.
@@ -108,6 +112,10 @@ pub trait Inode: Any + Send + Sync {
         None
     }
 
+    fn last_name(&self) -> Option<LastName> {
+        None
+    }
+
     fn as_directory(self: Arc<Self>) -> Result<Arc<dyn Directory>> {
         Err(NOT_A_DIRECTORY)
     }
@@ -151,6 +159,10 @@ pub enum Object {
 
 /// An open regular file. Its caller keeps offsets within [`MAX_FILE_SIZE`], and tells its views.
 pub trait Regular: Content {
+    fn can_be_mapped(&self) -> bool {
+        true
+    }
+
     /// Writes at the end, and returns where the bytes went.
     fn append(&self, bytes: &[u8]) -> Result<Range<u64>>;
 

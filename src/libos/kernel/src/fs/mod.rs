@@ -25,6 +25,8 @@ mod listing;
 mod memory;
 mod mounts;
 mod open_file;
+mod proc;
+mod resolver;
 mod walk;
 
 use alloc::sync::Arc;
@@ -41,7 +43,10 @@ pub use self::calls::{descriptor, dispatch};
 pub use self::channel::{Channel, Direction, READABLE, WOULD_BLOCK, WRITABLE, bits_if, block_on, give_count};
 pub use self::open_file::OpenFile;
 use self::descriptors::{Descriptors, OnExec};
-use self::inode::{Kind, Node, Object};
+pub use self::inode::Node;
+use self::inode::{Kind, Object};
+pub use self::memory::{anonymous_file, memory_file};
+pub use self::resolver::host_name;
 use self::mounts::Mounts;
 use self::walk::Last;
 use crate::errno::{Result, ensure, error};
@@ -167,7 +172,6 @@ impl Files {
     pub fn open_executable(&self, path: &[u8]) -> Result<Executable> {
         let found = walk::walk(
             &self.mounts,
-            None,
             self.working_directory(),
             path,
             Last::Follow,

@@ -2,20 +2,27 @@
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::iter;
 
 use bellows_abi::config::{Manifest, MountKind};
 use bellows_abi::file_call::NewKind;
 use bellows_rt::logging::tell_user;
 
 use super::devices::Device;
-use super::host;
-use super::inode::{Directory, Link, MAX_PATH_LEN, NO_SUCH_FILE, New, Node, same};
-use super::memory::MemoryNode;
+use super::inode::{Directory, LastName, MAX_PATH_LEN, NO_SUCH_FILE, New, Node, same};
+use super::memory::{self, MemoryNode};
 use super::walk::{self, Last};
+use super::{host, proc};
 use crate::errno::{Result, ensure};
 
 const PUBLIC: u32 = 0o755;
 const SCRATCH: u32 = 0o1777;
+const DEVICE_LINKS: [(&str, &str); 4] = [
+    ("fd", "/proc/self/fd"),
+    ("stdin", "/proc/self/fd/0"),
+    ("stdout", "/proc/self/fd/1"),
+    ("stderr", "/proc/self/fd/2"),
+];
 
 pub struct Mounts {
     bottom: Node,
@@ -26,14 +33,15 @@ pub struct Mounts {
 struct Mount {
     covered: Arc<dyn Directory>,
     root: Arc<dyn Directory>,
+    kind: &'static str,
 }
 
 impl Mounts {
     pub fn boot(manifest: &Manifest) -> Result<Self> {
-        let capacity = manifest.config.heap_max_size as u64;
-        let empty = |mode| MemoryNode::empty_root(mode, capacity);
+        memory::set_capacity(manifest.config.heap_max_size as u64);
+        let empty = MemoryNode::empty_root;
         let mut mounts = Self {
-            bottom: MemoryNode::image_root(manifest.image.directory(), PUBLIC, capacity),
+            bottom: MemoryNode::image_root(manifest.image.directory(), PUBLIC),
             mounts: Vec::new(),
         };
 
@@ -41,22 +49,24 @@ impl Mounts {
         for (name, device) in Device::ALL {
             dev.add_device(name, device)?;
         }
-        for (fd, name) in (0..).zip(["stdin", "stdout", "stderr"]) {
-            dev.add_symlink(name, Link::Descriptor(fd))?;
+        for (name, target) in DEVICE_LINKS {
+            dev.add_symlink(name, target)?;
         }
-        mounts.mount("/dev", dev)?;
-        mounts.mount("/dev/shm", empty(SCRATCH))?;
-
-        let process = empty(PUBLIC);
-        process.add_symlink("exe", Link::Executable)?;
-        mounts.mount("/proc/self", process)?;
+        mounts.mount("/dev", "devtmpfs", dev)?;
+        mounts.mount("/dev/shm", "tmpfs", empty(SCRATCH))?;
+        mounts.mount("/proc", "proc", proc::proc_root())?;
+        mounts.mount("/sys", "sysfs", proc::sys_root())?;
+        let image = mounts.root().as_directory()?;
+        if image.clone().lookup(b"tmp")?.is_none() {
+            image.create(b"tmp", New::of(NewKind::Directory, SCRATCH))?;
+        }
 
         for (index, mount) in manifest.config.mounts.iter().enumerate() {
-            let root: Result<Arc<dyn Directory>> = match mount.kind {
-                MountKind::Host { .. } => host::root(index),
-                MountKind::Ram => Ok(empty(SCRATCH)),
+            let (kind, root): (_, Result<Arc<dyn Directory>>) = match mount.kind {
+                MountKind::Host { .. } => ("hostfs", host::root(index)),
+                MountKind::Ram => ("tmpfs", Ok(empty(SCRATCH))),
             };
-            root.and_then(|root| mounts.mount(&mount.target, root))
+            root.and_then(|root| mounts.mount(&mount.target, kind, root))
                 .inspect_err(|error| {
                     tell_user(format_args!(
                         "cannot mount {}: {}; check `mount` in Occlum.json",
@@ -67,11 +77,21 @@ impl Mounts {
         Ok(mounts)
     }
 
-    /// Mounts `root` at `target`, making the directories that are missing.
-    fn mount(&mut self, target: &str, root: Arc<dyn Directory>) -> Result<()> {
+    fn mount(&mut self, target: &str, kind: &'static str, root: Arc<dyn Directory>) -> Result<()> {
+        let covered = self.make_directories(target)?;
+        self.mounts.push(Mount {
+            covered,
+            root,
+            kind,
+        });
+        Ok(())
+    }
+
+    /// The directory at `path`, which is made, with those above it, if it is missing.
+    pub fn make_directories(&self, path: &str) -> Result<Arc<dyn Directory>> {
         let mut node = self.root();
-        for name in target.split('/').filter(|name| !name.is_empty()) {
-            let found = walk::walk(self, None, node, name.as_bytes(), Last::Follow)?;
+        for name in path.split('/').filter(|name| !name.is_empty()) {
+            let found = walk::walk(self, node, name.as_bytes(), Last::Follow)?;
             node = match found.node {
                 Some(node) => node,
                 None => found
@@ -79,9 +99,40 @@ impl Mounts {
                     .create(&found.name, New::of(NewKind::Directory, PUBLIC))?,
             };
         }
-        let covered = node.as_directory()?;
-        self.mounts.push(Mount { covered, root });
-        Ok(())
+        node.as_directory()
+    }
+
+    /// The path and type of each file system.
+    pub fn list(&self) -> impl Iterator<Item = (Vec<u8>, &'static str)> {
+        let mounted = self.mounts.iter();
+        let named =
+            mounted.filter_map(|mount| Some((self.path_of(&mount.root, None).ok()?, mount.kind)));
+        iter::once((b"/".to_vec(), "rootfs")).chain(named)
+    }
+
+    /// What `/proc` calls a file.
+    pub fn name_of(&self, node: &Node) -> Result<Vec<u8>> {
+        if let Some(label) = node.label() {
+            return Ok(label);
+        }
+        let (path, is_there) = if let Ok(directory) = node.clone().as_directory() {
+            (self.last_path(&directory, None)?, node.status()?.links != 0)
+        } else {
+            let LastName { directory, name } = node.last_name().ok_or(NO_SUCH_FILE)?;
+            match directory {
+                Some(directory) => {
+                    let path = self.last_path(&directory, Some(&name))?;
+                    let found = directory.lookup(&name)?;
+                    (path, found.is_some_and(|found| same(&found, node)))
+                }
+                None => ([b"/", &name[..]].concat(), false),
+            }
+        };
+        Ok(if is_there {
+            path
+        } else {
+            [&path[..], b" (deleted)"].concat()
+        })
     }
 
     pub fn root(&self) -> Node {
@@ -125,6 +176,11 @@ impl Mounts {
         if directory.status()?.links == 0 {
             return Err(NO_SUCH_FILE);
         }
+        self.last_path(directory, name)
+    }
+
+    /// The same, even if the directory is removed.
+    fn last_path(&self, directory: &Arc<dyn Directory>, name: Option<&[u8]>) -> Result<Vec<u8>> {
         let mut path = name.map(|name| [b"/", name].concat()).unwrap_or_default();
         let mut directory = directory.clone();
         while let Some((parent, name)) = self.base(directory).place().get() {

@@ -267,7 +267,7 @@ impl OpenFile {
     pub fn mappable(&self) -> Result<Mappable> {
         ensure!(self.is_readable(), EACCES, "not open for reading");
         let mappable = match &self.object {
-            Object::Regular(file) => Some(Mappable::File {
+            Object::Regular(file) => file.can_be_mapped().then(|| Mappable::File {
                 content: file.clone(),
                 writable: self.is_writable(),
             }),

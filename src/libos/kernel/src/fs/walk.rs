@@ -5,7 +5,6 @@
 //! directory. No such link can then put a protected file in place of a host file, or the reverse.
 
 use alloc::borrow::Cow;
-use alloc::format;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
@@ -16,7 +15,6 @@ use super::inode::{
 };
 use super::mounts::Mounts;
 use crate::errno::{Error, Result, ensure, error};
-use crate::task::Task;
 
 const MAX_LINKS: u32 = 40;
 const LEAVES_MOUNT: Error = error!(EACCES, "a path through a host link leaves its mount");
@@ -52,14 +50,7 @@ impl Found {
 }
 
 /// Follows `path`, from `start` if it is relative. Only its last component may be missing.
-/// Without a task, the links that depend on one lead nowhere.
-pub fn walk(
-    mounts: &Mounts,
-    task: Option<&Task>,
-    start: Node,
-    path: &[u8],
-    last: Last,
-) -> Result<Found> {
+pub fn walk(mounts: &Mounts, start: Node, path: &[u8], last: Last) -> Result<Found> {
     ensure!(!path.is_empty(), ENOENT, "the path is empty");
     let mut current = if path.starts_with(b"/") {
         mounts.root()
@@ -93,12 +84,8 @@ pub fn walk(
             links += 1;
             ensure!(links <= MAX_LINKS, ELOOP, "too many symbolic links");
             match link.link()? {
-                Link::Descriptor(fd) => {
-                    let file = task.and_then(|task| task.files().descriptors.get(fd).ok());
-                    node = file.map(|file| file.node.clone());
-                }
-                other => {
-                    let mut target = link_text(other, task)?;
+                Link::Direct(target) => node = Some(target),
+                Link::Path(mut target) => {
                     ensure!(!target.is_empty(), ENOENT, "the link is empty");
                     if link.is_on_host() && !confined {
                         check_stays_inside(&directory, rest)?;
@@ -133,11 +120,10 @@ pub fn walk(
 }
 
 /// What `readlink` gives for a link.
-pub fn link_text(link: Link, task: Option<&Task>) -> Result<Vec<u8>> {
+pub fn link_text(mounts: &Mounts, link: Link) -> Result<Vec<u8>> {
     match link {
         Link::Path(path) => Ok(path),
-        Link::Executable => task.map(Task::executable_path).ok_or(NO_SUCH_FILE),
-        Link::Descriptor(fd) => Ok(format!("/proc/self/fd/{fd}").into_bytes()),
+        Link::Direct(node) => mounts.name_of(&node),
     }
 }
 

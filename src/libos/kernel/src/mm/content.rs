@@ -6,6 +6,7 @@ use bellows_abi::patch::PatchTable;
 
 use super::Views;
 use crate::errno::Result;
+use crate::fs::Node;
 
 /// The bytes of a regular file. There is one for each file, however it is named or opened.
 ///
@@ -27,6 +28,11 @@ pub trait Content: Send + Sync {
 
     /// The file's shared mappings, which `read`, `write` and `truncate` must tell.
     fn views(&self) -> &Views;
+
+    /// The file that holds the bytes, for `/proc` to name.
+    fn file(self: Arc<Self>) -> Option<Node> {
+        None
+    }
 }
 
 /// What an open file gives to `mmap`.

@@ -46,7 +46,7 @@ impl At {
             [] | [b'/', ..] => mounts.root(),
             _ => self.start(task)?,
         };
-        walk::walk(mounts, Some(task), start, path, last)
+        walk::walk(mounts, start, path, last)
     }
 
     pub fn start(self, task: &Task) -> Result<Node> {

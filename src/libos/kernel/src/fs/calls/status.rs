@@ -104,7 +104,7 @@ fn saturated(value: u64) -> u32 {
 }
 
 /// The inverse of `makedev`.
-fn major_and_minor(device: u64) -> [u32; 2] {
+pub fn major_and_minor(device: u64) -> [u32; 2] {
     let major = (device >> 32) & 0xffff_f000 | (device >> 8) & 0xfff;
     let minor = (device >> 12) & 0xffff_ff00 | device & 0xff;
     [major, minor].map(saturated)
@@ -146,7 +146,7 @@ pub fn readlink(task: &Task, at: At, into: UserAddr, room: i32) -> Result<u64> {
     } else {
         at.follow(task, &path, Last::NoFollow)?.existing()?
     };
-    let mut text = walk::link_text(node.link()?, Some(task))?;
+    let mut text = walk::link_text(&task.files().mounts, node.link()?)?;
     text.truncate(room.unsigned_abs() as usize);
     task.memory().write(into, &text)?;
     Ok(text.len() as u64)

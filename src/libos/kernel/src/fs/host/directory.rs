@@ -50,6 +50,8 @@ impl HostNode {
             let is_above = ancestry(self.clone()).any(|above| same(&above, &child));
             ensure!(!is_above, ELOOP, "a host directory lies inside itself");
             child.place.set(self, name);
+        } else if !name.is_empty() {
+            child.place.set(self, name);
         }
         Ok(child)
     }

@@ -14,8 +14,8 @@ use linux_raw_sys::general::{
 use super::held::{self, Held};
 use crate::errno::{Result, error};
 use crate::fs::inode::{
-    Directory, Extent, Inode, Kind, Link, MAX_FILE_SIZE, MAX_PATH_LEN, NOT_A_DIRECTORY, NOT_A_LINK,
-    Object, Place, Regular,
+    Directory, Extent, Inode, Kind, LastName, Link, MAX_FILE_SIZE, MAX_PATH_LEN, NOT_A_DIRECTORY,
+    NOT_A_LINK, Node, Object, Place, Regular,
 };
 use crate::fs::{at_most, zeroed};
 use crate::mm::{Content, Views};
@@ -161,6 +161,12 @@ impl Inode for HostNode {
         Ok(Link::Path(target))
     }
 
+    fn last_name(&self) -> Option<LastName> {
+        let (directory, name) = self.place.get()?;
+        let directory = Some(directory);
+        Some(LastName { directory, name })
+    }
+
     fn as_directory(self: Arc<Self>) -> Result<Arc<dyn Directory>> {
         match self.kind() {
             Kind::Directory => Ok(self),
@@ -213,6 +219,10 @@ impl Content for HostNode {
 
     fn patches(&self) -> Result<Option<Arc<PatchTable>>> {
         Ok(None)
+    }
+
+    fn file(self: Arc<Self>) -> Option<Node> {
+        Some(self)
     }
 
     fn views(&self) -> &Views {

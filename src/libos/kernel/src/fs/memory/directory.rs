@@ -1,9 +1,9 @@
 //! Directories in memory.
 
 use alloc::collections::BTreeMap;
+use alloc::format;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::sync::atomic::Ordering;
 
 use bellows_abi::file_call::{NewKind, Removal, RenameMode, Time};
 use bellows_abi::image::{self, Blob, Entry, read_directory};
@@ -11,12 +11,12 @@ use linux_raw_sys::general::S_ISGID;
 
 use super::data::Data;
 use super::image::{Image, altered};
-use super::{Body, MemoryNode, now, space};
+use super::{Body, MemoryNode, new_inode, now, space};
 use crate::errno::{Result, ensure};
 use crate::fs::devices::Device;
 use crate::fs::inode::{
-    Directory, IS_A_DIRECTORY, Link, NAME_TAKEN, NO_SUCH_FILE, NOT_A_DIRECTORY, New, Node,
-    OTHER_MOUNT, PERMISSIONS, Place, ancestry, downcast, same,
+    Directory, IS_A_DIRECTORY, NAME_TAKEN, NO_SUCH_FILE, NOT_A_DIRECTORY, New, Node, OTHER_MOUNT,
+    PERMISSIONS, Place, ancestry, downcast, same,
 };
 use crate::fs::listing::Listing;
 
@@ -43,8 +43,8 @@ impl MemoryNode {
             .map(drop)
     }
 
-    pub fn add_symlink(&self, name: &str, link: Link) -> Result<()> {
-        self.add(name.as_bytes(), 0o777, Body::Symlink(link))
+    pub fn add_symlink(&self, name: &str, target: &str) -> Result<()> {
+        self.add(name.as_bytes(), 0o777, Body::Symlink(target.into()))
             .map(drop)
     }
 
@@ -67,7 +67,7 @@ impl MemoryNode {
             image::Kind::File { content, patches } => {
                 Body::file(Data::from_image(content, patches))
             }
-            image::Kind::Symlink(target) => Body::Symlink(Link::Path(target)),
+            image::Kind::Symlink(target) => Body::Symlink(target),
         };
         let time = Time {
             seconds: entry.mtime,
@@ -84,13 +84,16 @@ impl MemoryNode {
         (entry.name, child)
     }
 
-    /// Becomes the parent of `child`, if that is a directory.
+    /// Becomes the parent of `child`.
     fn adopt(&self, name: &[u8], child: &Self) {
         if let Body::Directory { place, .. } = &child.body
             && let Some(this) = self.this.upgrade()
         {
             place.set(this, name);
             self.attributes.lock().links += 1;
+        } else {
+            let mut attributes = child.attributes.lock();
+            (attributes.parent, attributes.name) = (self.this.clone(), name.to_vec());
         }
     }
 
@@ -101,14 +104,17 @@ impl MemoryNode {
     /// Makes `name` stand for `child`, or for nothing. The caller counts the children's links.
     fn set_entry(&self, name: &[u8], child: Option<&Arc<Self>>) -> Result<()> {
         let old = self.with_entries(|names| match child {
-            Some(child) => names.insert(name.to_vec(), child.clone()),
+            Some(child) => {
+                // Lookups take no `names` lock, and must not find a directory without its parent.
+                self.adopt(name, child);
+                names.insert(name.to_vec(), child.clone())
+            }
             None => names.remove(name),
         })?;
         if old.is_some_and(|old| old.is_directory()) {
             self.attributes.lock().links -= 1;
         }
         if let Some(child) = child {
-            self.adopt(name, child);
             child.update(|_, _| {});
         }
         self.note_modified();
@@ -153,8 +159,7 @@ impl MemoryNode {
     }
 
     fn new_child(&self, permissions: u32, body: Body) -> Arc<Self> {
-        let inode = self.volume.next_inode.fetch_add(1, Ordering::Relaxed);
-        let child = Self::new(self.volume.clone(), inode, permissions, now(), body);
+        let child = Self::new(self.volume.clone(), new_inode(), permissions, now(), body);
         let parent = self.attributes.lock();
         if parent.permissions & S_ISGID != 0 {
             let mut attributes = child.attributes.lock();
@@ -164,7 +169,7 @@ impl MemoryNode {
         child
     }
 
-    fn add(&self, name: &[u8], permissions: u32, body: Body) -> Result<Node> {
+    pub(super) fn add(&self, name: &[u8], permissions: u32, body: Body) -> Result<Node> {
         let _names = self.volume.names.lock();
         self.check_free(name)?;
         let child = self.new_child(permissions, body);
@@ -202,11 +207,12 @@ impl Directory for MemoryNode {
     fn create(self: Arc<Self>, name: &[u8], new: New<'_>) -> Result<Node> {
         let body = match new.kind {
             NewKind::Directory => Body::directory(None),
-            NewKind::Symlink => Body::Symlink(Link::Path(new.target.to_vec())),
+            NewKind::Symlink => Body::Symlink(new.target.to_vec()),
             NewKind::File => Body::file(Data::default()),
             NewKind::Unnamed | NewKind::Unnameable => {
                 space::check_room()?;
                 let child = self.new_child(new.mode, Body::file(Data::default()));
+                self.adopt(format!("#{}", child.inode).as_bytes(), &child);
                 child.lose_name();
                 child.attributes.lock().awaits_name = new.kind == NewKind::Unnamed;
                 return Ok(child);

@@ -8,11 +8,11 @@ use bellows_abi::image::{Reader, read_patches};
 use bellows_abi::patch::PatchTable;
 use bellows_rt::Mutex;
 
-use super::MemoryNode;
 use super::data::Data;
 use super::image::{Image, altered};
+use super::{MemoryNode, space};
 use crate::errno::{Result, ensure, error};
-use crate::fs::inode::{Extent, Regular};
+use crate::fs::inode::{Extent, Node, Regular};
 use crate::mm::{Content, Views};
 
 pub struct MemoryFile {
@@ -75,6 +75,10 @@ impl Content for MemoryFile {
         Ok(cached.clone())
     }
 
+    fn file(self: Arc<Self>) -> Option<Node> {
+        Some(self.node.clone())
+    }
+
     fn views(&self) -> &Views {
         &self.views
     }
@@ -101,7 +105,7 @@ impl Regular for MemoryFile {
             }
             let Range { start, end } = range;
             ensure!(
-                end - start <= self.node.volume.capacity,
+                end - start <= space::capacity(),
                 ENOSPC,
                 "more than the heap holds"
             );

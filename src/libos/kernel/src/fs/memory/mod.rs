@@ -11,38 +11,63 @@ mod directory;
 mod file;
 mod image;
 mod space;
+mod special;
+mod unnamed;
 
 use alloc::sync::{Arc, Weak};
+use alloc::vec::Vec;
+use core::any::Any;
 use core::sync::atomic::{AtomicU64, Ordering};
 
 use bellows_abi::file_call::{Access, Change, NewTime, Status, Time, Usage};
 use bellows_abi::image::{Blob, ROOT_INODE};
 use bellows_rt::{Mutex, clock};
 use linux_raw_sys::general::{
-    S_IFCHR, S_IFDIR, S_IFLNK, S_IFREG, S_ISGID, S_ISUID, S_IXGRP, TMPFS_MAGIC,
+    S_IFCHR, S_IFDIR, S_IFIFO, S_IFLNK, S_IFREG, S_IFSOCK, S_ISGID, S_ISUID, S_IXGRP, TMPFS_MAGIC,
 };
 
 use self::data::Data;
 use self::directory::Entries;
 use self::file::MemoryFile;
 use self::space::PAGE;
+pub use self::space::set_capacity;
+pub use self::special::{Special, create_special};
+pub use self::unnamed::{anonymous_file, memory_file};
 use super::devices::Device;
-use super::inode::{Directory, Inode, Kind, Link, NOT_A_DIRECTORY, NOT_A_LINK, Object, Place};
+use super::inode::{
+    Directory, Inode, Kind, LastName, Link, NOT_A_DIRECTORY, NOT_A_LINK, Object, Place,
+};
+use super::pipe::Fifo;
 use crate::errno::{Result, error};
 
 /// Above every device number that the host may report.
-const FIRST_DEVICE: u64 = 1 << 44;
+const UNNAMED_DEVICE: u64 = 1 << 44;
 /// Above every inode number of the image.
 const FIRST_NEW_INODE: u64 = 1 << 31;
 const SECTOR: u64 = 512;
 
 struct Volume {
     device: u64,
-    /// The most bytes that the heap can hold.
-    capacity: u64,
-    next_inode: AtomicU64,
     /// Held through every change of a name.
     names: Mutex<()>,
+}
+
+impl Volume {
+    fn new(device: u64) -> Arc<Self> {
+        let names = Mutex::new(());
+        Arc::new(Self { device, names })
+    }
+}
+
+/// A device number that no other file system has.
+pub fn new_device() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(UNNAMED_DEVICE + 1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+fn new_inode() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(FIRST_NEW_INODE);
+    NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
 pub struct MemoryNode {
@@ -60,6 +85,9 @@ struct Attributes {
     links: u64,
     /// Whether it may get a name although it has none.
     awaits_name: bool,
+    /// Where a file other than a directory last got a name, and that name.
+    parent: Weak<MemoryNode>,
+    name: Vec<u8>,
     accessed: Time,
     modified: Time,
     changed: Time,
@@ -74,8 +102,10 @@ enum Body {
         data: Arc<Mutex<Data>>,
         open: Mutex<Weak<MemoryFile>>,
     },
-    Symlink(Link),
+    Symlink(Vec<u8>),
     Device(Device),
+    Fifo(Fifo),
+    Socket(Weak<dyn Any + Send + Sync>),
 }
 
 impl Body {
@@ -95,24 +125,17 @@ impl Body {
 }
 
 impl MemoryNode {
-    pub fn image_root(directory: Blob, permissions: u32, capacity: u64) -> Arc<Self> {
-        Self::root(Some(directory), permissions, capacity)
+    pub fn image_root(directory: Blob, permissions: u32) -> Arc<Self> {
+        Self::root(Some(directory), permissions)
     }
 
-    pub fn empty_root(permissions: u32, capacity: u64) -> Arc<Self> {
-        Self::root(None, permissions, capacity)
+    pub fn empty_root(permissions: u32) -> Arc<Self> {
+        Self::root(None, permissions)
     }
 
-    fn root(unread: Option<Blob>, permissions: u32, capacity: u64) -> Arc<Self> {
-        static NEXT_DEVICE: AtomicU64 = AtomicU64::new(FIRST_DEVICE);
-        let volume = Arc::new(Volume {
-            device: NEXT_DEVICE.fetch_add(1, Ordering::Relaxed),
-            capacity,
-            next_inode: AtomicU64::new(FIRST_NEW_INODE),
-            names: Mutex::new(()),
-        });
+    fn root(unread: Option<Blob>, permissions: u32) -> Arc<Self> {
         Self::new(
-            volume,
+            Volume::new(new_device()),
             ROOT_INODE,
             permissions,
             now(),
@@ -132,6 +155,8 @@ impl MemoryNode {
                 1
             },
             awaits_name: false,
+            parent: Weak::new(),
+            name: Vec::new(),
             accessed: time,
             modified: time,
             changed: time,
@@ -152,6 +177,8 @@ impl MemoryNode {
             Body::File { .. } => S_IFREG,
             Body::Symlink(_) => S_IFLNK,
             Body::Device(_) => S_IFCHR,
+            Body::Fifo(_) => S_IFIFO,
+            Body::Socket(_) => S_IFSOCK,
         }
     }
 
@@ -185,9 +212,9 @@ impl Inode for MemoryNode {
             }
             // Its subdirectories count as links only once its entries are read.
             Body::Directory { .. } => self.with_entries(|_| (PAGE, 1, 0))?,
-            Body::Symlink(Link::Path(target)) => (target.len() as u64, 0, 0),
-            Body::Symlink(_) => (0, 0, 0),
-            Body::Device(device) => (0, 0, device.number()),
+            Body::Symlink(target) => (target.len() as u64, 0, 0),
+            Body::Fifo(_) | Body::Socket(_) => (0, 0, 0),
+            Body::Device(device) => (0, 0, *device as u64),
         };
         let attributes = self.attributes.lock();
         Ok(Status {
@@ -209,7 +236,7 @@ impl Inode for MemoryNode {
     }
 
     fn usage(&self) -> Result<Usage> {
-        let blocks = self.volume.capacity / PAGE;
+        let blocks = space::capacity() / PAGE;
         let free = blocks.saturating_sub(space::pages_in_use());
         Ok(Usage {
             magic: TMPFS_MAGIC.into(),
@@ -248,7 +275,7 @@ impl Inode for MemoryNode {
         Ok(())
     }
 
-    fn open(self: Arc<Self>, _access: Access) -> Result<Object> {
+    fn open(self: Arc<Self>, access: Access) -> Result<Object> {
         match &self.body {
             Body::Directory { .. } => Ok(Object::Directory(self)),
             Body::File { data, open } => {
@@ -259,7 +286,10 @@ impl Inode for MemoryNode {
                 *open = Arc::downgrade(&file);
                 Ok(Object::Regular(file))
             }
+            Body::Device(Device::Terminal) => Err(error!(ENXIO, "no controlling terminal")),
             Body::Device(device) => Ok(Object::Channel(Arc::new(*device))),
+            Body::Fifo(fifo) => Ok(fifo.open(access)),
+            Body::Socket(_) => Err(error!(ENXIO, "a socket cannot be opened")),
             Body::Symlink(_) => Err(error!(ELOOP, "a link cannot be opened")),
         }
     }
@@ -270,9 +300,18 @@ impl Inode for MemoryNode {
 
     fn link(&self) -> Result<Link> {
         match &self.body {
-            Body::Symlink(link) => Ok(link.clone()),
+            Body::Symlink(target) => Ok(Link::Path(target.clone())),
             _ => Err(NOT_A_LINK),
         }
+    }
+
+    fn last_name(&self) -> Option<LastName> {
+        let attributes = self.attributes.lock();
+        let parent = attributes.parent.upgrade();
+        Some(LastName {
+            directory: parent.map(|parent| parent as Arc<dyn Directory>),
+            name: attributes.name.clone(),
+        })
     }
 
     fn as_directory(self: Arc<Self>) -> Result<Arc<dyn Directory>> {
@@ -284,7 +323,7 @@ impl Inode for MemoryNode {
     }
 }
 
-fn now() -> Time {
+pub fn now() -> Time {
     let now = clock::realtime();
     Time {
         seconds: now.as_secs().cast_signed(),

@@ -25,6 +25,7 @@ const SPARE_LEN: usize = 256 << 10;
 const RECORDS_LEN: usize = 8 << 10;
 
 static SPARE: Mutex<Vec<u8>> = Mutex::new(Vec::new());
+static CAPACITY: AtomicU64 = AtomicU64::new(0);
 static PAGES_IN_USE: AtomicU64 = AtomicU64::new(0);
 
 /// Fails unless the heap has room for the records of one more file, name or page.
@@ -46,6 +47,15 @@ fn exhausted() -> Error {
         tell_user(format_args!("{LimitReached}"));
     }
     error!(ENOSPC, "files have filled the LibOS heap")
+}
+
+/// Notes the most bytes that the heap can hold.
+pub fn set_capacity(bytes: u64) {
+    CAPACITY.store(bytes, Ordering::Relaxed);
+}
+
+pub fn capacity() -> u64 {
+    CAPACITY.load(Ordering::Relaxed)
 }
 
 pub fn pages_in_use() -> u64 {

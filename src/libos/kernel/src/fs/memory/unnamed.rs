@@ -1,0 +1,42 @@
+//! Files that are in no directory.
+
+use alloc::sync::Arc;
+
+use bellows_abi::file_call::Access;
+use linux_raw_sys::general::{O_LARGEFILE, O_RDWR};
+
+use super::data::Data;
+use super::{Body, MemoryNode, UNNAMED_DEVICE, Volume, new_inode, now, space};
+use crate::errno::{Result, ensure, error};
+use crate::fs::inode::{Inode, MAX_FILE_SIZE, Object};
+use crate::fs::open_file::OpenFile;
+use crate::mm::Content;
+
+/// The file behind shared anonymous memory.
+pub fn anonymous_file(size: u64) -> Result<Arc<dyn Content>> {
+    ensure!(size <= MAX_FILE_SIZE, ENOMEM, "larger than any file");
+    let Object::Regular(file) = unnamed(b"dev/zero")?.open(Access::Both)? else {
+        unreachable!("a file opens as one");
+    };
+    file.resize(size)?;
+    Ok(file)
+}
+
+/// What `memfd_create` gives.
+pub fn memory_file(name: &[u8]) -> Result<Arc<OpenFile>> {
+    let node = unnamed(&[b"memfd:", name].concat())?;
+    let object = node.clone().open(Access::Both)?;
+    Ok(OpenFile::new(node, object, O_RDWR | O_LARGEFILE))
+}
+
+/// An empty file that `/proc` calls `label`. Its volume is its own, so nothing can link to it.
+fn unnamed(label: &[u8]) -> Result<Arc<MemoryNode>> {
+    space::check_room().map_err(|_| error!(ENOMEM, "the LibOS heap is full"))?;
+    let (volume, body) = (Volume::new(UNNAMED_DEVICE), Body::file(Data::default()));
+    let node = MemoryNode::new(volume, new_inode(), 0o777, now(), body);
+    let mut attributes = node.attributes.lock();
+    attributes.links = 0;
+    attributes.name = label.to_vec();
+    drop(attributes);
+    Ok(node)
+}
