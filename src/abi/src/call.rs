@@ -212,4 +212,6 @@ pub struct Counters {
     pub held_peak_bytes: u64,
     /// The EPC held at the end, by the manager's record.
     pub held_final_bytes: u64,
+    /// The LibOS heap in use at the end.
+    pub heap_final_bytes: u64,
 }

@@ -1,13 +1,13 @@
 //! The end of the run, and the counts that go to the host with it.
 
+use core::cell::Cell;
 use core::sync::atomic::{AtomicU64, Ordering};
 
 use bellows_abi::call::{Counters, Ending, HostCall, Report};
 use bellows_abi::page::PAGE_SIZE;
-use bellows_rt::{host, logging, memory, stall};
+use bellows_rt::{heap, host, logging, memory, stall};
 
 use crate::signal::Signal;
-use crate::task::Task;
 
 /// Room for a [`Report`] whose every number takes postcard's longest form.
 const REPORT_SIZE: usize = 2 * size_of::<Report>();
@@ -33,12 +33,38 @@ impl Count {
     }
 }
 
-/// Ends the last process. Its memory stays mapped, so that the host reads the final EPC as the
-/// program left it.
-pub fn exit(task: &Task, ending: Ending) -> ! {
-    task.memory().write_back_all();
-    log::info!("process {} ends: {ending:?}", task.process.pid);
-    report(ending)
+/// One thread's part of a [`Count`]. It is added in batches, and when it is dropped.
+pub struct Tally {
+    total: &'static Count,
+    unreported: Cell<u16>,
+}
+
+impl Tally {
+    pub fn new(total: &'static Count) -> Self {
+        Self {
+            total,
+            unreported: Cell::new(0),
+        }
+    }
+
+    pub fn add_one(&self) {
+        self.unreported.set(self.unreported.get() + 1);
+        if self.unreported.get() == u16::MAX {
+            self.flush();
+        }
+    }
+
+    fn flush(&self) {
+        self.total
+            .0
+            .fetch_add(self.unreported.take().into(), Ordering::Relaxed);
+    }
+}
+
+impl Drop for Tally {
+    fn drop(&mut self) {
+        self.flush();
+    }
 }
 
 /// Ends the run because the LibOS heap cannot grow. It neither allocates nor locks.
@@ -59,6 +85,7 @@ pub fn report(ending: Ending) -> ! {
         page_faults: PAGE_FAULTS.get(),
         held_peak_bytes: (usage.peak * PAGE_SIZE) as u64,
         held_final_bytes: (usage.held * PAGE_SIZE) as u64,
+        heap_final_bytes: heap::in_use() as u64,
     };
     let mut buffer = [0; REPORT_SIZE];
     let encoded = postcard::to_slice(&Report { ending, counters }, &mut buffer)

@@ -2,7 +2,6 @@
 
 use alloc::format;
 use alloc::string::String;
-use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::iter;
 
@@ -10,17 +9,16 @@ use bellows_abi::call::{Ending, HostCall, Launch};
 use bellows_abi::config::Config;
 use bellows_abi::policy::Policy;
 use bellows_rt::user::Context;
-use bellows_rt::{Boot, host, logging, stall};
+use bellows_rt::{Boot, executor, host, logging, stall, thread};
 use linux_raw_sys::errno::{E2BIG, EACCES, ENOENT, ENOEXEC, ENOMEM, ENOTDIR};
 
 use crate::exec::{self, Cause, Command, LoadError, Role};
 use crate::fs::Files;
-use crate::mm::AddressSpace;
-use crate::process::Process;
+use crate::process::{self, Credentials};
 use crate::task::Task;
-use crate::{ending, trap};
+use crate::{ending, signal, system, timer, trap};
 
-/// Runs the program and ends the run.
+/// Runs the first thread of the first process. The last thread of all ends the run.
 pub fn main(boot: Boot) -> ! {
     let path = text(&boot.launch.path);
     match start(boot) {
@@ -28,7 +26,12 @@ pub fn main(boot: Boot) -> ! {
             log::info!("process {} starts: {path}", task.process.pid);
             stall::take_totals();
             host::require(HostCall::Started);
-            trap::run(&task, context)
+            executor::spawn(timer::serve()).detach();
+            executor::spawn(signal::forward_from_host()).detach();
+            trap::run(task, context);
+            loop {
+                thread::park(None);
+            }
         }
         Err(why) => {
             logging::tell_user(format_args!("cannot run {path}: {why}"));
@@ -39,6 +42,7 @@ pub fn main(boot: Boot) -> ! {
 
 fn start(Boot { manifest, launch }: Boot) -> Result<(Task, Context), String> {
     check(&launch, &manifest.config)?;
+    system::start(&manifest.config, launch.cpus);
     let files = Files::boot(&manifest).map_err(|error| {
         let reason = error.reason;
         format!("mounting failed ({reason}); check `mount` in Occlum.json and run `occlum build`")
@@ -49,12 +53,14 @@ fn start(Boot { manifest, launch }: Boot) -> Result<(Task, Context), String> {
         path: &launch.path,
         args: iter::once(name.to_vec()).chain(launch.args).collect(),
         env: environment(&config, &launch.env),
+        stack_size: config.process_stack_size,
+        credentials: Credentials::default(),
     };
-    let memory = AddressSpace::new();
-    let program =
-        exec::load(&files, &memory, &config, command).map_err(|error| explain(&error, &config))?;
-    let process = Process::first(Arc::new(config), memory, files, program.path);
-    Ok((Task::first(process, name, launch.cpus), program.context))
+    let program = exec::load(&files, &config, command).map_err(|error| explain(&error, &config))?;
+    Ok((
+        process::start_first(config, files, &program),
+        program.begin(),
+    ))
 }
 
 fn check(launch: &Launch, config: &Config) -> Result<(), String> {

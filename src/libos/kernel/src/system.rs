@@ -1,9 +1,11 @@
 //! What a program can learn of the machine.
 
-use alloc::vec;
+use core::sync::atomic::{AtomicUsize, Ordering};
 
 use bellows_abi::call::HostCall;
+use bellows_abi::config::Config;
 use bellows_abi::page::{PAGE_SIZE, Perms};
+use bellows_abi::policy::Policy;
 use bellows_rt::{clock, cpu, host, memory};
 use linux_raw_sys::general::{GRND_INSECURE, GRND_NONBLOCK, GRND_RANDOM};
 use zerocopy::{FromZeros, Immutable, IntoBytes};
@@ -11,12 +13,18 @@ use zerocopy::{FromZeros, Immutable, IntoBytes};
 use crate::errno::{Result, ensure};
 use crate::mm::UserAddr;
 use crate::task::Task;
+use crate::{fs, process};
 
+/// The processors that a `cpu_set_t` holds.
+pub const MAX_CPUS: usize = 1024;
+/// With no limit, this much is reported: runtimes size their heaps from it.
+const DEFAULT_MEMORY: usize = 8 << 30;
+const NODE_NAME_FIELD: usize = 1;
 const UTS_FIELD_SIZE: usize = 65;
 /// C libraries and language runtimes refuse to start on a system or release they do not know.
-const UTS_FIELDS: [&str; 6] = [
+pub const UTS_FIELDS: [&str; 6] = [
     "Linux",
-    "bellows",
+    "",
     "6.1.0",
     concat!("Bellows ", env!("CARGO_PKG_VERSION")),
     "x86_64",
@@ -25,6 +33,9 @@ const UTS_FIELDS: [&str; 6] = [
 /// The most that one call transfers on Linux.
 const MAX_RANDOM_LEN: usize = 0x7fff_f000;
 const RANDOM_PIECE: usize = 1024;
+
+static CPUS: AtomicUsize = AtomicUsize::new(1);
+static TOTAL_MEMORY: AtomicUsize = AtomicUsize::new(0);
 
 /// `struct sysinfo`.
 #[derive(FromZeros, Immutable, IntoBytes)]
@@ -42,23 +53,46 @@ struct SystemInfo {
     end_padding: u32,
 }
 
+/// Settles the size of the machine. `cpus` is the host's word.
+pub fn start(config: &Config, cpus: u16) {
+    CPUS.store(usize::from(cpus).clamp(1, MAX_CPUS), Ordering::Relaxed);
+    let total = match memory::manager().usage().limit {
+        Some(pages) => pages * PAGE_SIZE,
+        None if config.policy == Policy::Static => config.user_max_size,
+        None => config.user_max_size.max(DEFAULT_MEMORY),
+    };
+    TOTAL_MEMORY.store(total, Ordering::Relaxed);
+}
+
+pub fn cpus() -> usize {
+    CPUS.load(Ordering::Relaxed)
+}
+
+/// In bytes.
+pub fn total_memory() -> usize {
+    TOTAL_MEMORY.load(Ordering::Relaxed)
+}
+
 pub fn uname(task: &Task, to: UserAddr) -> Result<()> {
-    let fields = UTS_FIELDS.map(|text| {
+    let node_name = fs::host_name();
+    let mut texts = UTS_FIELDS.map(str::as_bytes);
+    texts[NODE_NAME_FIELD] = &node_name;
+    let fields = texts.map(|text| {
         let mut field = [0; UTS_FIELD_SIZE];
-        field[..text.len()].copy_from_slice(text.as_bytes());
+        let len = text.len().min(UTS_FIELD_SIZE - 1);
+        field[..len].copy_from_slice(&text[..len]);
         field
     });
     task.memory().write_value(to, &fields)
 }
 
 pub fn sysinfo(task: &Task, to: UserAddr) -> Result<()> {
-    let usage = memory::manager().usage();
-    let total = usage.limit.unwrap_or(memory::user_span().page_count());
+    let held = memory::manager().usage().held * PAGE_SIZE;
     let info = SystemInfo {
         uptime: clock::monotonic().as_secs(),
-        total_memory: total * PAGE_SIZE,
-        free_memory: total.saturating_sub(usage.held) * PAGE_SIZE,
-        processes: 1,
+        total_memory: total_memory(),
+        free_memory: total_memory().saturating_sub(held),
+        processes: process::pids().len().try_into().unwrap_or(u16::MAX),
         memory_unit: 1,
         ..SystemInfo::new_zeroed()
     };
@@ -85,29 +119,18 @@ pub fn getrandom(task: &Task, to: UserAddr, len: usize, flags: u32) -> Result<u6
     Ok(room as u64)
 }
 
-pub fn sched_getaffinity(task: &Task, tid: i32, room: u32, to: UserAddr) -> Result<u64> {
-    let mut mask = vec![0_u64; task.cpus.div_ceil(64)];
-    let len = mask.as_bytes().len();
-    ensure!(
-        room as usize >= len && room.is_multiple_of(8),
-        EINVAL,
-        "bad size of mask"
-    );
-    task.find(tid)?;
-    for index in 0..task.cpus {
-        mask[index / 64] |= 1 << (index % 64);
-    }
-    task.memory().write(to, mask.as_bytes())?;
-    Ok(len as u64)
-}
-
-pub fn sched_yield() -> Result<()> {
-    host::call(HostCall::Yield, &[])?;
+/// The thread that the caller waits for may need its addresses.
+pub fn sched_yield(task: &Task) -> Result<()> {
+    task.away(|| host::call(HostCall::Yield, &[]))?;
     Ok(())
 }
 
-/// The enclave numbers its own processors, and its one thread has the first.
-pub fn getcpu(task: &Task, processor: UserAddr, node: UserAddr) -> Result<()> {
-    task.write_optional(processor, &0_u32)?;
-    task.write_optional(node, &0_u32)
+/// Only the query is served, and it lists no command.
+pub fn membarrier(command: u32, flags: u32) -> Result<u64> {
+    ensure!(
+        command == 0 && flags == 0,
+        EINVAL,
+        "no barrier is supported"
+    );
+    Ok(0)
 }

@@ -1,75 +1,91 @@
-//! A thread of a program.
+//! A thread of a program, as it sees itself.
 
-use alloc::sync::Arc;
-use alloc::vec::Vec;
-use core::time::Duration;
+use alloc::boxed::Box;
+use alloc::sync::{Arc, Weak};
+use core::cell::Cell;
 
-use bellows_rt::{Mutex, cpu};
-use linux_raw_sys::general::ARCH_SET_FS;
-use linux_raw_sys::prctl::{PR_GET_NAME, PR_SET_NAME};
+use bellows_rt::thread::{self, Handle};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::errno::{Result, ensure, error};
+use crate::ending::{SYSCALLS_PATCHED, SYSCALLS_TRAPPED, Tally};
+use crate::errno::Result;
+use crate::exec::Program;
 use crate::fs::Files;
-use crate::mm::{AddressSpace, UserAddr};
-use crate::process::Process;
-use crate::signal::{self, ThreadSignals};
-use crate::time;
+use crate::mm::{AddressSpace, Turn, UserAddr};
+use crate::process::{Process, Thread};
+use crate::wait::Observer;
+use crate::{signal, system};
 
 /// The end of the addresses that Linux gives to programs.
 pub const USER_END: usize = (1 << 47) - 4096;
 
-const NAME_SIZE: usize = 16;
-const ARCH_GET_FS: u32 = 0x1003;
-const ROBUST_LIST_HEAD_SIZE: usize = 24;
-/// The processors that a `cpu_set_t` holds.
-const MAX_CPUS: u16 = 1024;
-
-/// What a thread does not share. Its registers belong to the loop that runs it.
+/// What only a thread itself touches. Its registers belong to the loop that runs it.
 pub struct Task {
     pub tid: u32,
+    /// A copy, so that `getpid` reads nothing that is shared.
+    pid: u32,
     pub process: Arc<Process>,
-    pub signals: ThreadSignals,
-    /// How many processors it may run on.
+    pub thread: Arc<Thread>,
+    /// How many processors there are.
     pub cpus: usize,
-    /// The processor time that its host thread had used before it began.
-    pub cpu_time_before: Duration,
-    /// Ends with a NUL.
-    name: Mutex<[u8; NAME_SIZE]>,
+    /// Held except within [`Self::away`].
+    pub turn: Turn,
+    files: Arc<Files>,
+    is_away: Cell<bool>,
+    waker: Arc<Handle>,
+    /// The word to clear, and the futex to wake, when it leaves its address space.
+    pub clear_tid: Cell<UserAddr>,
+    /// What `execve` has loaded, for the loop to switch to.
+    pub next_program: Cell<Option<Box<Program>>>,
+    /// Makes the loop look at `next_program` and at signals before the program resumes.
+    pub detour: Cell<bool>,
+    pub patched_calls: Tally,
+    pub trapped_calls: Tally,
 }
 
 impl Task {
-    /// The first thread of `process`, on the calling host thread. `cpus` is the host's word.
-    pub fn first(process: Arc<Process>, name: &[u8], cpus: u16) -> Self {
-        let mut padded = [0; NAME_SIZE];
-        let len = name.len().min(NAME_SIZE - 1);
-        padded[..len].copy_from_slice(&name[..len]);
+    /// Becomes `thread` on the calling host thread, which holds `turn`.
+    pub fn new(
+        tid: u32,
+        process: Arc<Process>,
+        thread: Arc<Thread>,
+        turn: Turn,
+        files: Arc<Files>,
+    ) -> Self {
+        thread.attach();
         Self {
-            tid: process.pid,
+            tid,
+            pid: process.pid,
             process,
-            signals: ThreadSignals::new(),
-            cpus: cpus.clamp(1, MAX_CPUS).into(),
-            cpu_time_before: time::host_thread_time(),
-            name: Mutex::new(padded),
+            thread,
+            cpus: system::cpus(),
+            turn,
+            files,
+            is_away: Cell::new(false),
+            waker: Arc::new(thread::current()),
+            clear_tid: Cell::new(UserAddr(0)),
+            next_program: Cell::new(None),
+            detour: Cell::new(false),
+            patched_calls: Tally::new(&SYSCALLS_PATCHED),
+            trapped_calls: Tally::new(&SYSCALLS_TRAPPED),
         }
     }
 
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
     pub fn memory(&self) -> &Arc<AddressSpace> {
-        &self.process.memory
+        self.turn.space()
     }
 
     pub fn files(&self) -> &Arc<Files> {
-        &self.process.files
-    }
-
-    /// The resolved path of the program.
-    pub fn executable_path(&self) -> Vec<u8> {
-        self.process.executable.clone()
+        &self.files
     }
 
     /// One more than the highest descriptor that may be opened.
     pub fn open_file_limit(&self) -> u64 {
-        self.process.limits.open_files()
+        self.process.limits.open_files().0
     }
 
     /// Sends this thread a standard signal, which is delivered before the program resumes.
@@ -77,14 +93,23 @@ impl Task {
         signal::raise(self, signal);
     }
 
-    /// Checks an id that names a thread or a process, where 0 stands for the caller.
-    pub fn find(&self, id: i32) -> Result<()> {
-        ensure!(
-            id == 0 || id.cast_unsigned() == self.tid,
-            ESRCH,
-            "no such process"
-        );
-        Ok(())
+    /// Runs something that may block, with the turn given up.
+    pub fn away<T>(&self, work: impl FnOnce() -> T) -> T {
+        if self.is_away.replace(true) {
+            return work();
+        }
+        self.turn.give_up();
+        self.thread.set_blocked(true);
+        let value = work();
+        self.thread.set_blocked(false);
+        self.turn.take();
+        self.is_away.set(false);
+        value
+    }
+
+    /// What unparks this thread.
+    pub fn observer(&self) -> Weak<dyn Observer> {
+        Arc::<Handle>::downgrade(&self.waker)
     }
 
     /// Reads an argument that may be left out.
@@ -118,51 +143,4 @@ pub fn address_in(register: u64) -> UserAddr {
 /// The 32-bit register within a 64-bit one.
 pub fn low_half(register: u64) -> u32 {
     (register & 0xffff_ffff) as u32
-}
-
-pub fn prctl(task: &Task, option: u32, address: UserAddr) -> Result<()> {
-    match option {
-        PR_SET_NAME => {
-            let mut name = [0; NAME_SIZE];
-            for (index, byte) in name[..NAME_SIZE - 1].iter_mut().enumerate() {
-                *byte = task.memory().read_value(address.add(index))?;
-                if *byte == 0 {
-                    break;
-                }
-            }
-            *task.name.lock() = name;
-            Ok(())
-        }
-        PR_GET_NAME => {
-            let name = *task.name.lock();
-            task.memory().write(address, &name)
-        }
-        _ => Err(error!(EINVAL, "this prctl option is not supported")),
-    }
-}
-
-pub fn arch_prctl(task: &Task, option: u32, address: UserAddr) -> Result<()> {
-    match option {
-        ARCH_SET_FS => {
-            ensure!(
-                address.0 < USER_END,
-                EPERM,
-                "the FS base is not a user address"
-            );
-            cpu::set_fs_base(address.0);
-            Ok(())
-        }
-        ARCH_GET_FS => task.memory().write_value(address, &cpu::fs_base()),
-        _ => Err(error!(EINVAL, "only FS is the program's")),
-    }
-}
-
-/// The list serves threads that outlive this one. There are none, so it is never walked.
-pub fn set_robust_list(len: usize) -> Result<()> {
-    ensure!(
-        len == ROBUST_LIST_HEAD_SIZE,
-        EINVAL,
-        "wrong size of robust list head"
-    );
-    Ok(())
 }

@@ -2,9 +2,8 @@
 
 use core::time::Duration;
 
-use bellows_abi::call::HostCall;
 use bellows_abi::page::PAGE_SIZE;
-use bellows_rt::{clock, host, memory};
+use bellows_rt::{clock, memory};
 use linux_raw_sys::general::{
     CLOCK_BOOTTIME, CLOCK_MONOTONIC, CLOCK_MONOTONIC_COARSE, CLOCK_MONOTONIC_RAW,
     CLOCK_PROCESS_CPUTIME_ID, CLOCK_REALTIME, CLOCK_REALTIME_COARSE, CLOCK_TAI,
@@ -13,43 +12,68 @@ use linux_raw_sys::general::{
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use crate::args::Args;
-use crate::ending::PAGE_FAULTS;
 use crate::errno::{Result, ensure, error};
 use crate::mm::UserAddr;
-use crate::signal::{self, Woken};
+use crate::process::{self, Usage};
+use crate::signal;
 use crate::task::Task;
+use crate::wait::Woken;
 
 /// The unit of `clock_t`.
 pub const TICKS_PER_SECOND: u32 = 100;
 const NANOS_PER_SECOND: u32 = 1_000_000_000;
+/// In the id of a clock of processor time, it marks a thread's.
+const PER_THREAD: i32 = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Clock {
     Realtime,
     Monotonic,
-    /// The time of the thread, which is also that of its process.
-    Processor,
+    /// The processor time of the process with this id.
+    Process(u32),
+    Thread(u32),
 }
 
 impl Clock {
-    fn from_id(task: &Task, id: i32) -> Result<Self> {
+    pub fn from_id(task: &Task, id: i32) -> Result<Self> {
         match u32::try_from(id) {
-            Ok(CLOCK_REALTIME | CLOCK_REALTIME_COARSE | CLOCK_TAI) => Ok(Self::Realtime),
+            Ok(CLOCK_REALTIME | CLOCK_REALTIME_COARSE | CLOCK_TAI) => Some(Self::Realtime),
             Ok(CLOCK_MONOTONIC | CLOCK_MONOTONIC_RAW | CLOCK_MONOTONIC_COARSE | CLOCK_BOOTTIME) => {
-                Ok(Self::Monotonic)
+                Some(Self::Monotonic)
             }
-            Ok(CLOCK_PROCESS_CPUTIME_ID | CLOCK_THREAD_CPUTIME_ID) => Ok(Self::Processor),
+            Ok(CLOCK_PROCESS_CPUTIME_ID) => Some(Self::Process(task.pid())),
+            Ok(CLOCK_THREAD_CPUTIME_ID) => Some(Self::Thread(task.tid)),
             // The complement of a thread's or process's id, above three bits for the kind.
-            Err(_) if id & 3 != 3 && task.find(!(id >> 3)).is_ok() => Ok(Self::Processor),
-            _ => Err(error!(EINVAL, "no such clock")),
+            Err(_) if id & 3 != 3 => match ((!(id >> 3)).cast_unsigned(), id & PER_THREAD) {
+                (0, PER_THREAD) => Some(Self::Thread(task.tid)),
+                (tid, PER_THREAD) => {
+                    (process::owner(tid) == Some(task.pid())).then_some(Self::Thread(tid))
+                }
+                (own, _) if own == 0 || own == task.tid => Some(Self::Process(task.pid())),
+                (pid, _) => process::exit_watch(pid).map(|_| Self::Process(pid)),
+            },
+            _ => None,
         }
+        .ok_or(error!(EINVAL, "no such clock"))
     }
 
-    fn now(self, task: &Task) -> Duration {
+    /// The same, among the clocks that have timers.
+    pub fn for_timer(task: &Task, id: i32) -> Result<Self> {
+        let is_only_read = matches!(
+            id.cast_unsigned(),
+            CLOCK_MONOTONIC_RAW | CLOCK_MONOTONIC_COARSE | CLOCK_REALTIME_COARSE
+        );
+        ensure!(!is_only_read, EOPNOTSUPP, "this clock has no timers");
+        Self::from_id(task, id)
+    }
+
+    /// Processor time comes from the host, and is zero once its thread or process is gone.
+    pub fn now(self) -> Duration {
         match self {
             Self::Realtime => clock::realtime(),
             Self::Monotonic => clock::monotonic(),
-            Self::Processor => host_thread_time().saturating_sub(task.cpu_time_before),
+            Self::Process(pid) => process::process_usage(pid).unwrap_or_default().time,
+            Self::Thread(tid) => process::thread_usage(tid).unwrap_or_default().time,
         }
     }
 }
@@ -69,8 +93,8 @@ impl Deadline {
         }
     }
 
-    pub fn remaining(self, task: &Task) -> Duration {
-        self.time.saturating_sub(self.clock.now(task))
+    pub fn remaining(self) -> Duration {
+        self.time.saturating_sub(self.clock.now())
     }
 }
 
@@ -101,33 +125,67 @@ impl From<Duration> for Timespec {
     }
 }
 
+/// `struct timeval`.
+#[derive(Clone, Copy, Default, FromBytes, Immutable, IntoBytes)]
+#[repr(C)]
+pub struct Timeval {
+    seconds: i64,
+    micros: i64,
+}
+
+impl Timeval {
+    pub fn duration(self) -> Result<Duration> {
+        let (seconds, nanos) = (self.seconds, self.micros.saturating_mul(1000));
+        Timespec { seconds, nanos }.duration()
+    }
+}
+
+impl From<Duration> for Timeval {
+    fn from(time: Duration) -> Self {
+        let Timespec { seconds, nanos } = time.into();
+        Self {
+            seconds,
+            micros: nanos / 1000,
+        }
+    }
+}
+
 /// `struct rusage`. The host cannot tell the LibOS from the program, so all time is user time.
 #[derive(FromZeros, Immutable, IntoBytes)]
 #[repr(C)]
-struct Usage {
-    user_time: [u64; 2],
-    system_time: [u64; 2],
+pub struct ResourceUsage {
+    user_time: Timeval,
+    system_time: Timeval,
     peak_kilobytes: usize,
     integral_sizes: [u64; 3],
     minor_faults: u64,
     other_counts: [u64; 9],
 }
 
-/// The processor time of the calling host thread.
-pub fn host_thread_time() -> Duration {
-    Duration::from_nanos(host::require(HostCall::CpuTime))
+impl From<Usage> for ResourceUsage {
+    /// The peak is the whole enclave's.
+    fn from(usage: Usage) -> Self {
+        let has_run = !usage.time.is_zero();
+        let peak = if has_run {
+            memory::manager().usage().peak
+        } else {
+            0
+        };
+        Self {
+            user_time: usage.time.into(),
+            peak_kilobytes: peak * (PAGE_SIZE / 1024),
+            minor_faults: usage.faults,
+            ..Self::new_zeroed()
+        }
+    }
 }
 
-fn timeval(time: Duration) -> [u64; 2] {
-    [time.as_secs(), time.subsec_micros().into()]
-}
-
-fn ticks(time: Duration) -> u64 {
+pub fn ticks(time: Duration) -> u64 {
     time.saturating_mul(TICKS_PER_SECOND).as_secs()
 }
 
 pub fn clock_gettime(task: &Task, id: i32, to: UserAddr) -> Result<()> {
-    let now = Clock::from_id(task, id)?.now(task);
+    let now = Clock::from_id(task, id)?.now();
     task.memory().write_value(to, &Timespec::from(now))
 }
 
@@ -138,7 +196,7 @@ pub fn clock_getres(task: &Task, id: i32, to: UserAddr) -> Result<()> {
 
 pub fn gettimeofday(task: &Task, time: UserAddr, zone: UserAddr) -> Result<()> {
     const UTC: [i32; 2] = [0, 0];
-    task.write_optional(time, &timeval(clock::realtime()))?;
+    task.write_optional(time, &Timeval::from(clock::realtime()))?;
     task.write_optional(zone, &UTC)
 }
 
@@ -149,23 +207,20 @@ pub fn time(task: &Task, to: UserAddr) -> Result<u64> {
 }
 
 pub fn times(task: &Task, to: UserAddr) -> Result<u64> {
-    task.write_optional(to, &[ticks(Clock::Processor.now(task)), 0, 0, 0])?;
+    let own = Clock::Process(task.pid()).now();
+    let children = process::children_usage(task).time;
+    task.write_optional(to, &[ticks(own), 0, ticks(children), 0])?;
     Ok(ticks(clock::monotonic()))
 }
 
 pub fn getrusage(task: &Task, who: i32, to: UserAddr) -> Result<()> {
-    let mut usage = Usage::new_zeroed();
-    if who != RUSAGE_CHILDREN {
-        ensure!(
-            matches!(who.cast_unsigned(), RUSAGE_SELF | RUSAGE_THREAD),
-            EINVAL,
-            "bad target"
-        );
-        usage.user_time = timeval(Clock::Processor.now(task));
-        usage.peak_kilobytes = memory::manager().usage().peak * (PAGE_SIZE / 1024);
-        usage.minor_faults = PAGE_FAULTS.get();
-    }
-    task.memory().write_value(to, &usage)
+    let usage = match who.cast_unsigned() {
+        RUSAGE_SELF => process::process_usage(task.pid()).unwrap_or_default(),
+        RUSAGE_THREAD => task.thread.usage(),
+        _ if who == RUSAGE_CHILDREN => process::children_usage(task),
+        _ => return Err(error!(EINVAL, "bad target")),
+    };
+    task.memory().write_value(to, &ResourceUsage::from(usage))
 }
 
 pub fn nanosleep(task: &Task, request: UserAddr, remainder: UserAddr) -> Result<()> {
@@ -191,9 +246,9 @@ pub fn clock_nanosleep(task: &Task, args: &Args) -> Result<()> {
 }
 
 fn sleep(task: &Task, deadline: Deadline, remainder: UserAddr) -> Result<()> {
-    if signal::sleep(task, Some(deadline)) == Woken::ByDeadline {
+    if task.sleep(Some(deadline)) == Woken::ByDeadline {
         return Ok(());
     }
-    task.write_optional(remainder, &Timespec::from(deadline.remaining(task)))?;
+    task.write_optional(remainder, &Timespec::from(deadline.remaining()))?;
     Err(signal::INTERRUPTED)
 }

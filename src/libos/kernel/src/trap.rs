@@ -1,13 +1,15 @@
 //! The loop that runs a thread: program code, then whatever stopped it.
 
+use core::ops::ControlFlow;
+
 use bellows_abi::page::Perms;
 use bellows_rt::user::{Context, Exception, Registers, Trap, Vector};
 
-use crate::ending::{self, PAGE_FAULTS, SYSCALLS_PATCHED, SYSCALLS_TRAPPED};
+use crate::ending::PAGE_FAULTS;
 use crate::mm::{Fault, UserAddr};
 use crate::signal::{self, Signal};
 use crate::task::{Task, address_in, low_half};
-use crate::{cpuid, syscall};
+use crate::{cpuid, process, syscall};
 
 const TWO_BYTE_OPCODE: u8 = 0x0f;
 const SYSCALL: u8 = 0x05;
@@ -16,35 +18,49 @@ const INT3: u8 = 0xcc;
 /// The processor sets it in the flags that it saves for a fault. `syscall` leaves it clear.
 const RESUME_FLAG: u64 = 1 << 16;
 
-/// Runs the thread until the process ends.
-pub fn run(task: &Task, mut context: Context) -> ! {
+/// Runs the thread until it ends.
+pub fn run(mut task: Task, mut context: Context) {
     loop {
+        task.turn.renew();
+        if task.detour.take() || task.thread.needs_attention() {
+            if let Some(program) = task.next_program.take() {
+                context = process::switch_program(&mut task, *program);
+            }
+            if let ControlFlow::Break(ending) = signal::deliver(&task, &mut context) {
+                return process::exit_thread(task, ending);
+            }
+        }
         match context.run() {
             Trap::Syscall => {
-                SYSCALLS_PATCHED.add_one();
-                syscall::serve(task, &mut context);
+                task.patched_calls.add_one();
+                syscall::serve(&task, &mut context);
             }
-            Trap::Exception(exception) => match exception.vector {
-                Vector::PAGE_FAULT => page_fault(task, exception),
-                Vector::INVALID_OPCODE => invalid_opcode(task, &mut context, exception),
-                _ => signal::raise_exception(task, &context, exception),
-            },
+            Trap::Exception(exception) => {
+                match exception.vector {
+                    Vector::PAGE_FAULT => page_fault(&task, exception),
+                    Vector::INVALID_OPCODE => invalid_opcode(&task, &mut context, exception),
+                    _ => signal::raise_exception(&task, &context, exception),
+                }
+                end_if_out_of_memory(&task);
+            }
+            Trap::Interrupt => {}
         }
-        if task.signals.need_attention() {
-            signal::deliver(task, &mut context);
-        }
-        if task.memory().is_out_of_memory() {
-            ending::exit(task, Signal::KILL.ending());
-        }
+    }
+}
+
+/// Kills the process if its memory ran out where no error could say so.
+pub fn end_if_out_of_memory(task: &Task) {
+    if task.memory().is_out_of_memory() {
+        signal::end_process(task, Signal::KILL.ending());
     }
 }
 
 fn page_fault(task: &Task, exception: Exception) {
     PAGE_FAULTS.add_one();
+    task.thread.count_fault();
     let address = exception.address;
     let miss = match task.memory().fault(address, exception.access()) {
-        Ok(()) => return,
-        Err(Fault::OutOfMemory) => ending::exit(task, Signal::KILL.ending()),
+        Ok(()) | Err(Fault::OutOfMemory) => return,
         Err(Fault::Unmapped) => signal::Miss::Unmapped,
         Err(Fault::Unreadable) => signal::Miss::Unreadable,
         Err(Fault::Forbidden) => {
@@ -64,7 +80,7 @@ fn invalid_opcode(task: &Task, context: &mut Context, mut exception: Exception) 
     let byte = |index| task.memory().read_value::<u8>(rip.add(index)).ok();
     match (byte(0), byte(1)) {
         (Some(TWO_BYTE_OPCODE), Some(SYSCALL)) => {
-            SYSCALLS_TRAPPED.add_one();
+            task.trapped_calls.add_one();
             registers.rip += 2;
             registers.rflags &= !RESUME_FLAG;
             (registers.rcx, registers.r11) = (registers.rip, registers.rflags);

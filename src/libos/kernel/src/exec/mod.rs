@@ -1,4 +1,4 @@
-//! Loading a program into an empty address space.
+//! Loading a program into a new address space.
 
 mod elf;
 mod script;
@@ -10,14 +10,16 @@ use alloc::vec::Vec;
 
 use bellows_abi::config::Config;
 use bellows_abi::page::PageRange;
-use bellows_rt::cpu::VectorState;
+use bellows_rt::cpu::{self, VectorState};
 use bellows_rt::user::Context;
+use linux_raw_sys::errno::ENOEXEC;
 
 use self::elf::Elf;
 use self::script::Script;
 use crate::errno::{Error, error};
 use crate::fs::Files;
 use crate::mm::{AddressSpace, Content};
+use crate::process::Credentials;
 
 /// How much of a file decides its format, and so the longest `#!` line.
 const HEAD_SIZE: usize = 256;
@@ -30,13 +32,53 @@ pub struct Command<'a> {
     /// From `argv[0]` on.
     pub args: Vec<Vec<u8>>,
     pub env: Vec<Vec<u8>>,
+    pub stack_size: usize,
+    pub credentials: Credentials,
 }
 
-/// A program that is ready for its first instruction, on the thread that loaded it.
+/// A program that is ready for its first instruction.
 pub struct Program {
+    pub memory: Arc<AddressSpace>,
+    pub layout: Arc<Layout>,
+    /// The last part of the path that it was run by.
+    pub name: Vec<u8>,
+    entry: usize,
+}
+
+impl Program {
+    /// Gives the calling thread the registers that a program starts with.
+    pub fn begin(self) -> Context {
+        let mut context = Context::default();
+        context.registers.rip = self.entry as u64;
+        context.registers.rsp = self.layout.stack_pointer as u64;
+        VectorState::INITIAL.install(&mut context);
+        cpu::set_fs_base(0);
+        context
+    }
+}
+
+/// How a program started.
+pub struct Layout {
     /// The resolved path of its ELF file.
-    pub path: Vec<u8>,
-    pub context: Context,
+    pub executable: Vec<u8>,
+    /// Strings that each end with a NUL.
+    pub command_line: Vec<u8>,
+    pub environment: Vec<u8>,
+    pub stack: PageRange,
+    pub stack_pointer: usize,
+}
+
+impl Layout {
+    /// That of a zombie.
+    pub fn empty() -> Self {
+        Self {
+            executable: Vec::new(),
+            command_line: Vec::new(),
+            environment: Vec::new(),
+            stack: PageRange::new(0, 0),
+            stack_pointer: 0,
+        }
+    }
 }
 
 /// Why a file takes part in a command.
@@ -71,6 +113,20 @@ pub enum Cause {
 impl From<Error> for Cause {
     fn from(error: Error) -> Self {
         Self::Failed(error)
+    }
+}
+
+impl From<LoadError> for Error {
+    fn from(LoadError { role, cause, .. }: LoadError) -> Self {
+        match (cause, role) {
+            (Cause::Foreign | Cause::Failed(Self { errno: ENOEXEC, .. }), Role::Loader) => {
+                error!(ELIBBAD, "the loader is not an ELF file for x86-64")
+            }
+            (Cause::Failed(error), _) => error,
+            (Cause::Foreign, _) => error!(ENOEXEC, "it is built for another architecture"),
+            (Cause::OnHost, _) => error!(EACCES, "its interpreter is on a host mount"),
+            (Cause::FixedAddress(_), _) => error!(ENOMEM, "its fixed address is not available"),
+        }
     }
 }
 
@@ -117,10 +173,9 @@ impl Source {
     }
 }
 
-/// Maps the program, its loader and its stack. A failure may leave some of them in `memory`.
+/// Maps the program, its loader and its stack.
 pub fn load(
     files: &Files,
-    memory: &Arc<AddressSpace>,
     config: &Config,
     mut command: Command<'_>,
 ) -> Result<Program, LoadError> {
@@ -134,27 +189,32 @@ pub fn load(
         None => None,
     };
 
+    let memory = &AddressSpace::new();
     let program = source.blame(segments::map(memory, &elf, &source.content))?;
     source.blame(memory.start_break(program.end, config.process_heap_size))?;
     let loader = loader
         .map(|(elf, source)| source.blame(segments::map(memory, &elf, &source.content)))
         .transpose()?;
-    let auxiliary = stack::auxiliary(&program, loader.as_ref());
-    let stack = source.blame(stack::map(
-        memory,
-        config.process_stack_size,
-        elf.stack_perms(),
-    ))?;
+    let auxiliary = stack::auxiliary(&program, loader.as_ref(), &command.credentials);
+    let stack = source.blame(stack::map(memory, command.stack_size, elf.stack_perms()))?;
     let stack_pointer = source.blame(stack::fill(memory, stack, &command, &auxiliary))?;
 
-    let mut context = Context::default();
-    context.registers.rip = loader.unwrap_or(program).entry as u64;
-    context.registers.rsp = stack_pointer as u64;
-    VectorState::INITIAL.install(&mut context);
-    bellows_rt::cpu::set_fs_base(0);
+    let joined = |strings: &[Vec<u8>]| {
+        let bytes = strings.iter().flat_map(|string| string.iter().chain(&[0]));
+        bytes.copied().collect()
+    };
+    let name = command.path.rsplit(|&byte| byte == b'/').next();
     Ok(Program {
-        path: source.path,
-        context,
+        memory: memory.clone(),
+        layout: Arc::new(Layout {
+            executable: source.path,
+            command_line: joined(&command.args),
+            environment: joined(&command.env),
+            stack,
+            stack_pointer,
+        }),
+        name: name.unwrap_or_default().into(),
+        entry: loader.unwrap_or(program).entry,
     })
 }
 

@@ -23,7 +23,7 @@ use super::elf::PROGRAM_HEADER_SIZE;
 use super::segments::{self, Mapped};
 use crate::errno::{Result, ensure};
 use crate::mm::{AddressSpace, Backing, Map, UserAddr};
-use crate::process::ids::ROOT;
+use crate::process::Credentials;
 use crate::{cpuid, signal, time};
 
 const GUARD_SIZE: usize = 64 * 1024;
@@ -50,8 +50,13 @@ pub fn map(memory: &Arc<AddressSpace>, size: usize, perms: Perms) -> Result<Page
 }
 
 /// The entries of the auxiliary vector that do not point into the stack.
-pub fn auxiliary(program: &Mapped, loader: Option<&Mapped>) -> Vec<(u32, usize)> {
+pub fn auxiliary(
+    program: &Mapped,
+    loader: Option<&Mapped>,
+    credentials: &Credentials,
+) -> Vec<(u32, usize)> {
     let [_, _, _, features] = cpuid::answer(1, 0);
+    let [[uid, euid], [gid, egid]] = credentials.for_program();
     vec![
         (AT_MINSIGSTKSZ, signal::least_stack_size()),
         (AT_HWCAP, features as usize),
@@ -64,10 +69,10 @@ pub fn auxiliary(program: &Mapped, loader: Option<&Mapped>) -> Vec<(u32, usize)>
         (AT_BASE, loader.map_or(0, |loader| loader.bias)),
         (AT_FLAGS, 0),
         (AT_ENTRY, program.entry),
-        (AT_UID, ROOT as usize),
-        (AT_EUID, ROOT as usize),
-        (AT_GID, ROOT as usize),
-        (AT_EGID, ROOT as usize),
+        (AT_UID, uid as usize),
+        (AT_EUID, euid as usize),
+        (AT_GID, gid as usize),
+        (AT_EGID, egid as usize),
         (AT_SECURE, 0),
     ]
 }

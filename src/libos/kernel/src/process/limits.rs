@@ -1,13 +1,15 @@
-//! Resource limits. One that nothing enforces cannot be changed.
+//! Resource limits. One that would have to be enforced, and is not, cannot be lowered.
 
 use bellows_abi::config::Config;
+use bellows_abi::page::PAGE_SIZE;
 use bellows_rt::Mutex;
 use linux_raw_sys::general::{
-    RLIM_NLIMITS, RLIMIT_CORE, RLIMIT_NICE, RLIMIT_NOFILE, RLIMIT_RTPRIO, RLIMIT_SIGPENDING,
-    RLIMIT_STACK,
+    RLIM_NLIMITS, RLIMIT_AS, RLIMIT_CORE, RLIMIT_CPU, RLIMIT_DATA, RLIMIT_FSIZE, RLIMIT_NICE,
+    RLIMIT_NOFILE, RLIMIT_NPROC, RLIMIT_RTPRIO, RLIMIT_SIGPENDING, RLIMIT_STACK,
 };
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::table;
 use crate::errno::{Result, ensure, error};
 use crate::mm::UserAddr;
 use crate::signal::MAX_QUEUED;
@@ -16,7 +18,10 @@ use crate::task::Task;
 const UNLIMITED: u64 = u64::MAX;
 const DEFAULT_OPEN_FILES: u64 = 1024;
 /// It bounds the descriptor table, which is on the LibOS heap.
-const MAX_OPEN_FILES: u64 = 65536;
+const MAX_OPEN_FILES: u64 = 524_288;
+/// A stack does not grow, so all of it is reserved when a program starts.
+const MIN_STACK_SIZE: usize = 128 << 10;
+const MAX_STACK_SIZE: usize = 1 << 30;
 
 /// `struct rlimit`.
 #[derive(Clone, Copy, PartialEq, Eq, FromBytes, Immutable, IntoBytes)]
@@ -49,12 +54,38 @@ impl Limits {
         Self(Mutex::new(limits))
     }
 
-    pub fn open_files(&self) -> u64 {
-        self.0.lock()[RLIMIT_NOFILE as usize].soft
+    pub fn duplicate(&self) -> Self {
+        Self(Mutex::new(*self.0.lock()))
+    }
+
+    /// Soft and hard.
+    pub fn open_files(&self) -> (u64, u64) {
+        let Limit { soft, hard } = self.0.lock()[RLIMIT_NOFILE as usize];
+        (soft, hard)
+    }
+
+    /// How many threads there may be before one that is not root can make no more.
+    pub fn threads(&self) -> u64 {
+        self.0.lock()[RLIMIT_NPROC as usize].soft
+    }
+
+    /// That of the next program. No limit gives the configured size.
+    pub fn stack_size(&self, config: &Config) -> usize {
+        let configured = config.process_stack_size;
+        match usize::try_from(self.0.lock()[RLIMIT_STACK as usize].soft) {
+            Ok(usize::MAX) | Err(_) => configured,
+            Ok(size) => size
+                .clamp(
+                    MIN_STACK_SIZE.min(configured),
+                    MAX_STACK_SIZE.max(configured),
+                )
+                .next_multiple_of(PAGE_SIZE),
+        }
     }
 
     /// Sets a limit if `new` is given, and returns what it was.
-    fn exchange(&self, resource: u32, new: Option<Limit>) -> Result<Limit> {
+    fn exchange(&self, caller: &Task, resource: u32, new: Option<Limit>) -> Result<Limit> {
+        let is_root = caller.thread.credentials().is_root();
         let mut limits = self.0.lock();
         let limit = limits
             .get_mut(resource as usize)
@@ -65,28 +96,47 @@ impl Limits {
             EINVAL,
             "the soft limit exceeds the hard one"
         );
+        ensure!(
+            is_root || new.hard <= limit.hard,
+            EPERM,
+            "only root may raise a hard limit"
+        );
         match resource {
-            RLIMIT_NOFILE => ensure!(new.hard <= MAX_OPEN_FILES, EPERM, "over 65536 descriptors"),
-            // No core is ever written, which meets every limit.
-            RLIMIT_CORE => {}
-            _ => ensure!(new == *limit, EPERM, "nothing would enforce the new limit"),
+            RLIMIT_NOFILE => ensure!(new.hard <= MAX_OPEN_FILES, EPERM, "over 524288 descriptors"),
+            RLIMIT_AS | RLIMIT_CPU | RLIMIT_DATA | RLIMIT_FSIZE => {
+                ensure!(
+                    new.soft >= limit.soft,
+                    EPERM,
+                    "nothing would enforce the new limit"
+                );
+            }
+            RLIMIT_SIGPENDING => ensure!(
+                new.soft >= MAX_QUEUED as u64,
+                EPERM,
+                "the queue has a fixed size"
+            ),
+            // They are enforced, or limit what never happens here, such as writing a core.
+            _ => {}
         }
         Ok(core::mem::replace(limit, new))
     }
 }
 
 pub fn getrlimit(task: &Task, resource: u32, to: UserAddr) -> Result<()> {
-    let limit = task.process.limits.exchange(resource, None)?;
+    let limit = task.process.limits.exchange(task, resource, None)?;
     task.memory().write_value(to, &limit)
 }
 
 pub fn setrlimit(task: &Task, resource: u32, from: UserAddr) -> Result<()> {
     let new = task.memory().read_value(from)?;
-    task.process.limits.exchange(resource, Some(new)).map(drop)
+    task.process
+        .limits
+        .exchange(task, resource, Some(new))
+        .map(drop)
 }
 
-pub fn prlimit(task: &Task, pid: i32, resource: u32, new: UserAddr, old: UserAddr) -> Result<()> {
+pub fn prlimit(task: &Task, pid: u32, resource: u32, new: UserAddr, old: UserAddr) -> Result<()> {
     let new = task.read_optional(new)?;
-    task.find(pid)?;
-    task.write_optional(old, &task.process.limits.exchange(resource, new)?)
+    let process = table::find(table::id_or_own(task, pid))?;
+    task.write_optional(old, &process.limits.exchange(task, resource, new)?)
 }

@@ -1,51 +1,136 @@
-//! What the threads of a program share.
+//! Processes and their threads.
+//!
+//! Locks, outermost first: a process's timers; the table; a process's signals; the rest, which are
+//! leaves. Threads are woken, and memory and files dropped, with none held.
 
-pub mod ids;
-pub mod limits;
-pub mod wait;
+mod attributes;
+mod calls;
+mod clone;
+mod describe;
+mod execve;
+mod exit;
+mod groups;
+mod ids;
+mod limits;
+mod scheduling;
+mod table;
+mod thread;
+mod wait;
 
 use alloc::sync::Arc;
-use alloc::vec::Vec;
+use core::sync::atomic::{AtomicBool, Ordering};
+use core::time::Duration;
 
 use bellows_abi::config::Config;
+use bellows_rt::{Mutex, clock};
 
+pub use self::calls::dispatch;
+pub use self::describe::{Description, current_ids, describe, exit_watch, pids};
+pub use self::execve::switch_program;
+pub use self::exit::{exit_thread, tell_parent};
+pub use self::groups::{Recipients, is_orphaned, recipients};
+pub use self::ids::Credentials;
 use self::limits::Limits;
+pub use self::table::{children_usage, find, owner, process_usage, thread_usage};
+pub use self::thread::{Thread, Usage};
+use crate::exec::{Layout, Program};
 use crate::fs::Files;
-use crate::mm::AddressSpace;
+use crate::mm::{AddressSpace, Turn};
 use crate::signal::ProcessSignals;
+use crate::task::Task;
+use crate::timer::calls::Timers;
+use crate::wait::WaitQueue;
 
 /// The LibOS stands as `init`: the first process's parent, and the leader of its session. A
 /// program that had this id itself would expect the duties and immunities of `init`.
 pub const INIT_PID: u32 = 1;
+/// The process that the host launches. No other gets its id.
+pub const FIRST_PID: u32 = 2;
 
-/// A running program. It leads its own process group.
+/// What the threads of a program share. Its place among other processes is in the table.
 pub struct Process {
     pub pid: u32,
     pub config: Arc<Config>,
-    pub memory: Arc<AddressSpace>,
-    pub files: Arc<Files>,
-    /// The resolved path of its ELF file.
-    pub executable: Vec<u8>,
     pub limits: Limits,
     pub signals: ProcessSignals,
+    pub timers: Mutex<Timers>,
+    /// The monotonic time of its birth.
+    started: Duration,
+    /// `None` once its last thread has ended.
+    image: Mutex<Option<Image>>,
+    is_dumpable: AtomicBool,
+    /// Notified when a child changes state or a thread ends.
+    changes: WaitQueue,
+    /// When it leaves the address space that it was born in, which ends its parent's `vfork`.
+    departure: ExitWatch,
+    exit: Arc<ExitWatch>,
+}
+
+/// What a process runs in.
+#[derive(Clone)]
+struct Image {
+    memory: Arc<AddressSpace>,
+    files: Arc<Files>,
+    layout: Arc<Layout>,
+}
+
+/// An exit that can be waited for.
+#[derive(Default)]
+pub struct ExitWatch {
+    pub queue: WaitQueue,
+    has_exited: AtomicBool,
+}
+
+impl ExitWatch {
+    pub fn has_exited(&self) -> bool {
+        self.has_exited.load(Ordering::Acquire)
+    }
+
+    fn announce(&self) {
+        self.has_exited.store(true, Ordering::Release);
+        self.queue.notify_all();
+    }
 }
 
 impl Process {
-    /// The process that the host launches.
-    pub fn first(
+    fn new(
+        pid: u32,
         config: Arc<Config>,
-        memory: Arc<AddressSpace>,
-        files: Arc<Files>,
-        executable: Vec<u8>,
+        limits: Limits,
+        signals: ProcessSignals,
+        image: Image,
     ) -> Arc<Self> {
         Arc::new(Self {
-            pid: INIT_PID + 1,
-            limits: Limits::new(&config),
-            signals: ProcessSignals::new(),
+            pid,
             config,
-            memory,
-            files,
-            executable,
+            limits,
+            signals,
+            timers: Mutex::new(Timers::default()),
+            started: clock::monotonic(),
+            image: Mutex::new(Some(image)),
+            is_dumpable: AtomicBool::new(true),
+            changes: WaitQueue::new(),
+            departure: ExitWatch::default(),
+            exit: Arc::default(),
         })
     }
+}
+
+/// Makes the calling thread the first process.
+pub fn start_first(config: Config, files: Arc<Files>, program: &Program) -> Task {
+    let image = Image {
+        memory: program.memory.clone(),
+        files: files.clone(),
+        layout: program.layout.clone(),
+    };
+    let (limits, signals) = (Limits::new(&config), ProcessSignals::new());
+    let process = Process::new(FIRST_PID, Arc::new(config), limits, signals, image);
+    let thread = Thread::new(thread::Attributes::first(&program.name));
+    process
+        .signals
+        .add_thread(FIRST_PID, &thread, Default::default());
+    table::lock().add_first(&process, &thread);
+    let turn = Turn::new(program.memory.clone());
+    turn.take();
+    Task::new(FIRST_PID, process, thread, turn, files)
 }

@@ -53,6 +53,27 @@ impl Action {
         self.flags & u64::from(flag) != 0
     }
 
+    pub fn is_set_to_ignore(self) -> bool {
+        self.handler == SIG_IGN
+    }
+
+    pub fn has_handler(self) -> bool {
+        !matches!(self.handler, SIG_DFL | SIG_IGN)
+    }
+
+    /// A new program inherits only that a signal is ignored.
+    pub fn after_exec(self) -> Self {
+        let handler = if self.has_handler() {
+            SIG_DFL
+        } else {
+            self.handler
+        };
+        Self {
+            handler,
+            ..Self::default()
+        }
+    }
+
     pub fn reset(&mut self) {
         self.handler = SIG_DFL;
     }
@@ -61,7 +82,7 @@ impl Action {
         match self.handler {
             SIG_IGN => Effect::Ignore,
             SIG_DFL if SignalSet::IGNORED_BY_DEFAULT.contains(signal) => Effect::Ignore,
-            SIG_DFL if signal == Signal::STOP => Effect::Stop,
+            SIG_DFL if SignalSet::STOPS.contains(signal) => Effect::Stop,
             SIG_DFL => Effect::Kill,
             _ => Effect::Handle,
         }

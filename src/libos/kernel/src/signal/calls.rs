@@ -1,21 +1,27 @@
 //! The system calls on signals.
 
+use alloc::sync::Arc;
+
 use bellows_rt::user::Context;
+use linux_raw_sys::errno::EINTR;
 use linux_raw_sys::general::{
     self as linux, SI_TKILL, SI_USER, SIG_BLOCK, SIG_SETMASK, SIG_UNBLOCK,
 };
 use zerocopy::IntoBytes;
 
 use super::action::Action;
-use super::delivery;
+use super::delivery::{self, INTERRUPTED};
 use super::number::{Signal, SignalSet};
 use super::queue::{Event, Info};
-use super::state::{INTERRUPTED, Target, Woken, sleep, with_state};
+use super::sending::{self, Target, sender};
+use super::state::{with_all, with_state};
 use crate::args::Args;
 use crate::errno::{Result, ensure, error};
 use crate::mm::UserAddr;
+use crate::process::{self, INIT_PID, Process, Recipients};
 use crate::task::Task;
 use crate::time::{Deadline, Timespec};
+use crate::wait::Woken;
 
 /// Serves a call, or gives `None` if it is not about signals.
 pub fn dispatch(
@@ -24,7 +30,6 @@ pub fn dispatch(
     number: u32,
     args: &Args,
 ) -> Option<Result<u64>> {
-    let pid = task.process.pid.cast_signed();
     let done = match number {
         linux::__NR_rt_sigreturn => return Some(Ok(delivery::leave_handler(task, context))),
         linux::__NR_rt_sigtimedwait => return Some(sigtimedwait(task, args)),
@@ -35,8 +40,8 @@ pub fn dispatch(
         linux::__NR_sigaltstack => sigaltstack(task, args, context.registers.rsp),
         linux::__NR_pause => pause(task),
         linux::__NR_kill => kill(task, args.int(0), args.uint(1)),
-        linux::__NR_tkill => tgkill(task, pid, args.int(0), args.uint(1)),
-        linux::__NR_tgkill => tgkill(task, args.int(0), args.int(1), args.uint(2)),
+        linux::__NR_tkill => tgkill(task, None, args.int(0), args.uint(1)),
+        linux::__NR_tgkill => tgkill(task, Some(args.int(0)), args.int(1), args.uint(2)),
         linux::__NR_rt_sigqueueinfo => sigqueueinfo(task, args),
         linux::__NR_rt_tgsigqueueinfo => tgsigqueueinfo(task, args),
         _ => return None,
@@ -62,10 +67,10 @@ fn sigaction(task: &Task, args: &Args) -> Result<()> {
         EINVAL,
         "its action is fixed"
     );
-    let old = with_state(task, |state| {
-        let old = state.action(signal);
+    let old = with_all(task, |all, _| {
+        let old = all.shared.actions[signal.index()];
         if let Some(new) = new {
-            state.set_action(signal, new.cleaned());
+            all.set_action(signal, new.cleaned());
         }
         old
     });
@@ -110,18 +115,50 @@ fn sigaltstack(task: &Task, args: &Args, stack_pointer: u64) -> Result<()> {
 }
 
 fn pause(task: &Task) -> Result<()> {
-    sleep(task, None);
+    task.sleep(None);
     Err(INTERRUPTED)
 }
 
 fn sigsuspend(task: &Task, from: UserAddr, size: usize) -> Result<()> {
     check_set_size(size)?;
-    let mask = task.memory().read_value(from)?;
-    with_state(task, |state| {
-        state.own.suspended_mask = Some(state.blocked());
-        state.set_blocked(mask);
-    });
-    pause(task)
+    ensure!(!from.is_null(), EFAULT, "no mask");
+    task.with_signal_mask(from, size, || pause(task))
+}
+
+impl Task {
+    /// Runs `wait` under another mask, unless that is null. If a signal ends the wait, the mask
+    /// stays until its handler is entered.
+    pub fn with_signal_mask<T>(
+        &self,
+        mask: UserAddr,
+        size: usize,
+        wait: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        if mask.is_null() {
+            return wait();
+        }
+        check_set_size(size)?;
+        let mask = self.memory().read_value(mask)?;
+        with_state(self, |state| {
+            state.own.suspended_mask = Some(state.blocked());
+            state.set_blocked(mask);
+        });
+        let result = wait();
+        if !matches!(&result, Err(error) if error.errno == EINTR) {
+            with_state(self, |state| state.restore_mask());
+        }
+        result
+    }
+
+    /// Takes one of the signals in `mask`, as a `signalfd_siginfo`.
+    pub fn take_signal_info(&self, mask: u64) -> Option<[u8; 128]> {
+        let wanted = SignalSet(mask) & !SignalSet::FIXED;
+        with_state(self, |state| state.take(wanted)).map(Event::for_descriptor)
+    }
+
+    pub fn has_pending(&self, mask: u64) -> bool {
+        with_state(self, |state| state.pending() & !SignalSet::FIXED).0 & mask != 0
+    }
 }
 
 fn sigtimedwait(task: &Task, args: &Args) -> Result<u64> {
@@ -131,57 +168,98 @@ fn sigtimedwait(task: &Task, args: &Args) -> Result<u64> {
         .read_optional(args.addr(2))?
         .map(Timespec::duration)
         .transpose()?;
-    // Only the thread itself sends signals, so one that is not pending yet never will be.
-    let Some(event) = with_state(task, |state| state.take(wanted)) else {
-        return Err(match sleep(task, timeout.map(Deadline::after)) {
-            Woken::ByDeadline => error!(EAGAIN, "no signal came"),
-            Woken::BySignal => INTERRUPTED,
-        });
-    };
+    let taken = task.wait_for(&[], timeout.map(Deadline::after), || {
+        with_state(task, |state| {
+            state.own.awaited = wanted;
+            state.take(wanted)
+        })
+    });
+    with_all(task, |all, wakeups| {
+        all.state(task.tid).own.awaited = SignalSet::EMPTY;
+        all.retarget(wanted, wakeups);
+    });
+    let event = taken.map_err(|woken| match woken {
+        Woken::ByDeadline => error!(EAGAIN, "no signal came"),
+        Woken::BySignal => INTERRUPTED,
+    })?;
     task.write_optional(args.addr(1), &event.info())?;
     Ok(event.signal.number().into())
 }
 
 /// Signal 0 only asks whether the target exists.
-fn send(task: &Task, to: Target, number: u32, event: impl FnOnce(Signal) -> Event) -> Result<()> {
+fn send(process: &Process, to: Target, number: u32, event: impl Fn(Signal) -> Event) -> Result<()> {
     if number == 0 {
         return Ok(());
     }
-    let event = event(Signal::new(number)?);
-    with_state(task, |state| state.send(to, event))
+    sending::send(process, to, event(Signal::new(number)?))
 }
 
 fn kill(task: &Task, pid: i32, number: u32) -> Result<()> {
-    // A negative id names a group, and the process is alone in the one that has its id.
-    task.find(pid.wrapping_abs())?;
-    let event = |signal| Event::sent(signal, SI_USER.cast_signed(), task.process.pid);
-    send(task, Target::Process, number, event)
+    // `init` has no handlers, and so takes no signal.
+    if pid == INIT_PID.cast_signed() {
+        return Signal::new(number.max(1)).map(drop);
+    }
+    let processes = process::recipients(match pid {
+        1.. => Recipients::One(pid.unsigned_abs()),
+        0 => Recipients::GroupOf(task.pid()),
+        -1 => Recipients::AllBut(task.pid()),
+        _ => Recipients::Group(pid.unsigned_abs()),
+    });
+    ensure!(!processes.is_empty(), ESRCH, "no such process");
+    let event = |signal| Event::sent(signal, SI_USER.cast_signed(), sender(task));
+    (processes.iter()).try_for_each(|process| send(process, Target::Process, number, event))
 }
 
-fn find_thread(task: &Task, pid: i32, tid: i32) -> Result<()> {
-    ensure!(pid > 0 && tid > 0, EINVAL, "ids are positive");
-    task.find(pid).and(task.find(tid))
+fn find_thread(pid: Option<i32>, tid: i32) -> Result<(Arc<Process>, Target)> {
+    ensure!(
+        pid.unwrap_or(tid) > 0 && tid > 0,
+        EINVAL,
+        "ids are positive"
+    );
+    let process = process::find(tid.cast_unsigned())?;
+    ensure!(
+        pid.is_none_or(|pid| pid.cast_unsigned() == process.pid),
+        ESRCH,
+        "the thread is in another process"
+    );
+    Ok((process, Target::Thread(tid.cast_unsigned())))
 }
 
-fn tgkill(task: &Task, pid: i32, tid: i32, number: u32) -> Result<()> {
-    find_thread(task, pid, tid)?;
-    send(task, Target::Thread, number, |signal| {
-        Event::sent(signal, SI_TKILL, task.process.pid)
+fn tgkill(task: &Task, pid: Option<i32>, tid: i32, number: u32) -> Result<()> {
+    let (process, to) = find_thread(pid, tid)?;
+    send(&process, to, number, |signal| {
+        Event::sent(signal, SI_TKILL, sender(task))
     })
 }
 
+/// Reads the details of a signal that is bound for the thread or process `id`.
+fn read_info(task: &Task, from: UserAddr, id: i32) -> Result<Info> {
+    let info: Info = task.memory().read_value(from)?;
+    ensure!(
+        !info.is_reserved() || id.cast_unsigned() == task.tid,
+        EPERM,
+        "that code is the kernel's to give"
+    );
+    Ok(info)
+}
+
 fn sigqueueinfo(task: &Task, args: &Args) -> Result<()> {
-    let info: Info = task.memory().read_value(args.addr(2))?;
-    ensure!(args.uint(0) == task.process.pid, ESRCH, "no such process");
-    send(task, Target::Process, args.uint(1), |signal| {
+    let info = read_info(task, args.addr(2), args.int(0))?;
+    let process = process::find(args.uint(0))?;
+    send(&process, Target::Process, args.uint(1), |signal| {
         Event::new(signal, info)
     })
 }
 
 fn tgsigqueueinfo(task: &Task, args: &Args) -> Result<()> {
-    let info: Info = task.memory().read_value(args.addr(3))?;
-    find_thread(task, args.int(0), args.int(1))?;
-    send(task, Target::Thread, args.uint(2), |signal| {
+    ensure!(
+        args.int(0) > 0 && args.int(1) > 0,
+        EINVAL,
+        "ids are positive"
+    );
+    let info = read_info(task, args.addr(3), args.int(1))?;
+    let (process, to) = find_thread(Some(args.int(0)), args.int(1))?;
+    send(&process, to, args.uint(2), |signal| {
         Event::new(signal, info)
     })
 }

@@ -1,45 +1,144 @@
 //! Acting on signals as a thread returns to the program, and returning from handlers.
 
-use core::sync::atomic::AtomicU32;
+use core::ops::ControlFlow;
 
+use bellows_abi::call::Ending;
+use bellows_rt::logging;
 use bellows_rt::user::Context;
-use bellows_rt::{logging, park};
-use linux_raw_sys::general::{SA_NODEFER, SA_RESETHAND};
+use linux_raw_sys::general::{SA_NODEFER, SA_RESETHAND, SA_RESTART};
 
 use super::action::{Action, Effect};
 use super::alt_stack::AltStack;
 use super::frame::{self, Saved};
+use super::lifetime::end_process;
 use super::number::Signal;
 use super::queue::Event;
-use super::state::{State, with_state};
-use crate::ending;
+use super::state::{Job, JobChange, State, with_all, with_state};
+use crate::errno::{Error, error};
+use crate::host_io;
+use crate::process::{self, FIRST_PID};
 use crate::task::Task;
 
-/// Takes every signal that is not blocked. Handlers nest, so the last one taken runs first.
-pub fn deliver(task: &Task, context: &mut Context) {
-    while let Some((event, action)) = with_state(task, take_next) {
-        match action.effect(event.signal) {
-            Effect::Ignore => {}
-            Effect::Stop => stop(),
-            Effect::Kill => die(task, context, event),
-            Effect::Handle => enter_handler(task, context, event, action),
+/// The error of a call that fails if a handler runs.
+pub const INTERRUPTED: Error = error!(EINTR, "a signal came");
+/// The error of a call that starts again after a handler that has `SA_RESTART`.
+pub const RESTART: Error = error!(EINTR, "a signal came, and the call may restart");
+
+/// What a thread has to do next.
+#[derive(Clone, Copy)]
+enum Step {
+    Resume,
+    End(Ending),
+    Stop(Signal),
+    StayStopped,
+    /// Take this signal, which kills or has a handler. No other thread can take it first.
+    Take(Signal, Action),
+}
+
+fn next_step(state: &mut State<'_>) -> Step {
+    if let Some(ending) = state.ending() {
+        return Step::End(ending);
+    } else if state.is_killed() {
+        return Step::Take(Signal::KILL, Action::default());
+    } else if state.shared.job == Job::Stopped {
+        return Step::StayStopped;
+    }
+    loop {
+        let open = !state.blocked();
+        if (state.own.pending.signals() & open).first().is_none()
+            && let Some(event) = state.shared.pending.take(open)
+        {
+            state.own.pending.put(event);
+        }
+        let Some(signal) = (state.own.pending.signals() & open).first() else {
+            return Step::Resume;
+        };
+        let action = state.action(signal);
+        match action.effect(signal) {
+            Effect::Kill | Effect::Handle => return Step::Take(signal, action),
+            Effect::Ignore => _ = state.take(signal.into()),
+            Effect::Stop => {
+                state.take(signal.into());
+                state.shared.job = Job::Stopping;
+                return Step::Stop(signal);
+            }
         }
     }
 }
 
-fn take_next(state: &mut State<'_>) -> Option<(Event, Action)> {
-    let Some(event) = state.take(!state.blocked()) else {
-        if let Some(mask) = state.own.suspended_mask.take() {
-            state.set_blocked(mask);
-            return take_next(state);
+/// Deals with stops and ignored signals, which the program does not see, and gives the next step.
+fn settle(task: &Task) -> Step {
+    loop {
+        match with_state(task, next_step) {
+            Step::Stop(signal) => stop(task, signal),
+            Step::StayStopped => task.away(|| host_io::sleep(None)),
+            step => return step,
         }
-        return None;
-    };
-    let action = state.action(event.signal);
-    if action.has(SA_RESETHAND) && action.effect(event.signal) == Effect::Handle {
-        state.reset_action(event.signal);
     }
-    Some((event, action))
+}
+
+fn stop(task: &Task, signal: Signal) {
+    if signal != Signal::STOP && process::is_orphaned(task) {
+        return;
+    }
+    if task.pid() == FIRST_PID && process::pids().len() == 1 {
+        logging::tell_user(format_args!("stopped by {signal}"));
+    }
+    with_all(task, |all, wakeups| {
+        if all.shared.job == Job::Stopping {
+            all.change_job(task.pid(), JobChange::Stopped(signal), wakeups);
+        }
+    });
+}
+
+/// Whether a wait must end. It may first stay stopped for a while.
+pub fn is_interrupted(task: &Task) -> bool {
+    !matches!(settle(task), Step::Resume)
+}
+
+pub fn is_killed(task: &Task) -> bool {
+    with_state(task, |state| state.is_killed())
+}
+
+/// Whether a call that failed with `error` is to be made again.
+pub fn restarts(task: &Task, error: Error) -> bool {
+    // A mask may have been set aside, which delivery puts back.
+    task.detour.set(true);
+    (error == RESTART || error == INTERRUPTED)
+        && match settle(task) {
+            Step::Take(_, action) => error == RESTART && action.has(SA_RESTART),
+            _ => true,
+        }
+}
+
+/// Takes every signal that is not blocked, and breaks if the thread must end. Handlers nest, so
+/// the last one taken runs first.
+pub fn deliver(task: &Task, context: &mut Context) -> ControlFlow<Ending> {
+    loop {
+        match settle(task) {
+            Step::End(ending) => return ControlFlow::Break(ending),
+            Step::Take(signal, _) => take(task, context, signal),
+            _ if with_state(task, |state| state.restore_mask()) => {}
+            _ => return ControlFlow::Continue(()),
+        }
+    }
+}
+
+fn take(task: &Task, context: &mut Context, signal: Signal) {
+    let taken = with_state(task, |state| {
+        let (event, action) = (state.take(signal.into())?, state.action(signal));
+        if action.has(SA_RESETHAND) && action.has_handler() {
+            state.reset_action(signal);
+        }
+        Some((event, action))
+    });
+    // Another thread may have changed the action, or discarded the signal.
+    let Some((event, action)) = taken else { return };
+    match action.effect(signal) {
+        Effect::Kill => die(task, context, event),
+        Effect::Handle => enter_handler(task, context, event, action),
+        Effect::Ignore | Effect::Stop => {}
+    }
 }
 
 fn enter_handler(task: &Task, context: &mut Context, event: Event, action: Action) {
@@ -56,10 +155,11 @@ fn enter_handler(task: &Task, context: &mut Context, event: Event, action: Actio
     if let Err(error) = frame::push(task.memory(), context, event, action, &saved, exception) {
         log::debug!("no frame for {}: {}", event.signal, error.reason);
         if task.memory().is_out_of_memory() {
-            ending::exit(task, Signal::KILL.ending());
+            end_process(task, Signal::KILL.ending());
+            return;
         }
         if event.signal == Signal::SEGV {
-            die(task, context, event);
+            return die(task, context, event);
         }
         // Its handler may have a stack that works.
         return force_segv(task);
@@ -97,17 +197,11 @@ fn force_segv(task: &Task) {
     with_state(task, |state| state.force(Event::from_kernel(Signal::SEGV)));
 }
 
-/// No other process exists to send SIGCONT, so only the host can end this.
-fn stop() -> ! {
-    logging::tell_user(format_args!("stopped by {}", Signal::STOP));
-    let never = AtomicU32::new(0);
-    loop {
-        park::wait(&never, 0, None);
-    }
-}
-
-fn die(task: &Task, context: &Context, event: Event) -> ! {
+fn die(task: &Task, context: &Context, event: Event) {
     let (signal, rip) = (event.signal, context.registers.rip);
+    if !end_process(task, signal.ending()) || task.pid() != FIRST_PID {
+        return;
+    }
     // The host reads the line, and an address can give away a secret.
     match event
         .fault_address()
@@ -119,5 +213,4 @@ fn die(task: &Task, context: &Context, event: Event) -> ! {
         )),
         None => logging::tell_user(format_args!("killed by {signal}")),
     }
-    ending::exit(task, signal.ending())
 }

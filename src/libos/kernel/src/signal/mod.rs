@@ -1,6 +1,7 @@
-//! Signals.
+//! Signals, and with them the stopping and killing of threads.
 //!
-//! A thread's state is locked before its process's, and neither is held during a user copy.
+//! One lock in each process guards its signals and its threads'. It is not held during a user copy
+//! or while a thread is woken.
 
 mod action;
 mod alt_stack;
@@ -8,14 +9,23 @@ mod calls;
 mod delivery;
 mod exception;
 mod frame;
+mod host;
+mod lifetime;
 mod number;
 mod queue;
+mod sending;
 mod state;
 
 pub use self::calls::dispatch;
-pub use self::delivery::deliver;
+pub use self::delivery::{INTERRUPTED, RESTART, deliver, is_interrupted, is_killed, restarts};
 pub use self::exception::{Miss, raise_exception, raise_page_fault};
 pub use self::frame::least_stack_size;
+pub use self::host::forward_from_host;
+pub use self::lifetime::{
+    Inherited, end_process, end_thread, kill_other_threads, remove_thread, reset_for_exec,
+};
 pub use self::number::Signal;
-pub use self::queue::MAX_QUEUED;
-pub use self::state::{INTERRUPTED, ProcessSignals, ThreadSignals, Woken, raise, sleep};
+pub use self::queue::{Event, MAX_QUEUED};
+pub use self::sending::{ARRIVALS, Target, Wakeups, notify, raise, send};
+pub use self::state::{JobChange, ProcessSignals};
+pub use crate::wait::Woken;

@@ -20,25 +20,31 @@ const NAMES: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE
 pub struct Signal(u32);
 
 impl Signal {
+    pub const ALRM: Self = Self(linux::SIGALRM);
     pub const BUS: Self = Self(linux::SIGBUS);
+    pub const CHLD: Self = Self(linux::SIGCHLD);
     pub const CONT: Self = Self(linux::SIGCONT);
     pub const FPE: Self = Self(linux::SIGFPE);
+    pub const HUP: Self = Self(linux::SIGHUP);
     pub const ILL: Self = Self(linux::SIGILL);
     pub const INT: Self = Self(linux::SIGINT);
     pub const KILL: Self = Self(linux::SIGKILL);
     pub const PIPE: Self = Self(linux::SIGPIPE);
+    pub const PROF: Self = Self(linux::SIGPROF);
+    pub const QUIT: Self = Self(linux::SIGQUIT);
     pub const SEGV: Self = Self(linux::SIGSEGV);
     pub const STOP: Self = Self(linux::SIGSTOP);
     pub const TRAP: Self = Self(linux::SIGTRAP);
+    pub const VTALRM: Self = Self(linux::SIGVTALRM);
 
-    pub(super) fn new(number: u32) -> Result<Self> {
+    pub fn new(number: u32) -> Result<Self> {
         match number {
             1..=linux::_NSIG => Ok(Self(number)),
             _ => Err(error!(EINVAL, "no such signal")),
         }
     }
 
-    pub(super) fn number(self) -> u32 {
+    pub fn number(self) -> u32 {
         self.0
     }
 
@@ -68,10 +74,11 @@ impl fmt::Display for Signal {
 /// The kernel's `sigset_t`.
 #[derive(Clone, Copy, Default, PartialEq, Eq, FromBytes, Immutable, IntoBytes)]
 #[repr(transparent)]
-pub struct SignalSet(u64);
+pub struct SignalSet(pub u64);
 
 impl SignalSet {
     pub const EMPTY: Self = Self(0);
+    pub const ALL: Self = Self(u64::MAX);
     /// Those that cannot be blocked, ignored or caught.
     pub const FIXED: Self = Self::of(&[linux::SIGKILL, linux::SIGSTOP]);
     pub const STOPS: Self = Self::of(&[
@@ -80,15 +87,11 @@ impl SignalSet {
         linux::SIGTTIN,
         linux::SIGTTOU,
     ]);
-    /// With no job control, the terminal's stops do nothing, as in an orphaned process group.
     pub const IGNORED_BY_DEFAULT: Self = Self::of(&[
         linux::SIGCHLD,
         linux::SIGCONT,
         linux::SIGURG,
         linux::SIGWINCH,
-        linux::SIGTSTP,
-        linux::SIGTTIN,
-        linux::SIGTTOU,
     ]);
     const SYNCHRONOUS: Self = Self::of(&[
         linux::SIGSEGV,
@@ -108,6 +111,14 @@ impl SignalSet {
 
     pub fn contains(self, signal: Signal) -> bool {
         self & signal.into() != Self::EMPTY
+    }
+
+    pub fn iter(mut self) -> impl Iterator<Item = Signal> {
+        core::iter::from_fn(move || {
+            let signal = self.first()?;
+            self = self & !Self::from(signal);
+            Some(signal)
+        })
     }
 
     /// The one to deliver first: the lowest of those that instructions raise, else the lowest.

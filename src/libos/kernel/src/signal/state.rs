@@ -1,108 +1,209 @@
-//! What threads and processes keep about signals, and sleeping until one comes.
+//! What threads and processes keep about signals.
 
-use core::sync::atomic::{AtomicU32, Ordering};
+use alloc::collections::BTreeMap;
+use alloc::sync::Arc;
 
-use bellows_rt::{Mutex, park};
-use linux_raw_sys::general::SI_USER;
+use bellows_abi::call::Ending;
+use bellows_rt::Mutex;
+use linux_raw_sys::general::{SA_NOCLDSTOP, SA_NOCLDWAIT};
 
 use super::action::{Action, Effect};
 use super::alt_stack::AltStack;
 use super::exception::LastException;
 use super::number::{SIGNAL_COUNT, Signal, SignalSet};
 use super::queue::{Event, Queue};
-use crate::errno::{Error, Result, error};
+use super::sending::Wakeups;
+use crate::process::Thread;
 use crate::task::Task;
-use crate::time::Deadline;
 
-pub const INTERRUPTED: Error = error!(EINTR, "a signal came");
+/// The signals of a process and of its threads.
+pub struct ProcessSignals(pub(super) Mutex<All>);
 
-const QUIET: u32 = 0;
-const ALERTED: u32 = 1;
-
-/// A process's actions, and the signals that any of its threads may take.
-pub struct ProcessSignals(Mutex<Shared>);
+pub(super) struct All {
+    pub shared: Shared,
+    pub threads: BTreeMap<u32, Own>,
+}
 
 pub(super) struct Shared {
-    actions: [Action; SIGNAL_COUNT],
-    pending: Queue,
+    pub actions: [Action; SIGNAL_COUNT],
+    /// Those that any thread may take. SIGKILL is always here.
+    pub pending: Queue,
+    pub job: Job,
+    /// What its parent has yet to wait for.
+    pub job_change: Option<JobChange>,
+    /// Once it is set, every thread ends.
+    pub ending: Option<Ending>,
+    /// The thread that is in `execve`, for which the others end.
+    pub survivor: Option<u32>,
+    /// For each POSIX timer, that of its signal that was taken last.
+    pub overruns: BTreeMap<u32, u32>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Job {
+    Running,
+    /// A thread has taken a signal to stop, which SIGCONT can still cancel.
+    Stopping,
+    Stopped,
+}
+
+#[derive(Clone, Copy)]
+pub enum JobChange {
+    Stopped(Signal),
+    Continued,
+}
+
+/// A thread's mask, its alternate stack and the signals sent to it alone.
+pub(super) struct Own {
+    pub thread: Arc<Thread>,
+    pub blocked: SignalSet,
+    /// The mask that a wait has set aside, for the next handler to return to.
+    pub suspended_mask: Option<SignalSet>,
+    /// Those that it waits for in `rt_sigtimedwait`.
+    pub awaited: SignalSet,
+    pub alt_stack: AltStack,
+    pub last_exception: LastException,
+    pub pending: Queue,
+    /// Set by `exit`.
+    pub ending: Option<Ending>,
 }
 
 impl ProcessSignals {
     pub fn new() -> Self {
-        let actions = [Action::default(); SIGNAL_COUNT];
-        Self(Mutex::new(Shared {
-            actions,
-            pending: Queue::default(),
+        Self::with_actions([Action::default(); SIGNAL_COUNT])
+    }
+
+    /// What a child starts with.
+    pub fn duplicate(&self) -> Self {
+        Self::with_actions(self.0.lock().shared.actions)
+    }
+
+    fn with_actions(actions: [Action; SIGNAL_COUNT]) -> Self {
+        Self(Mutex::new(All {
+            shared: Shared {
+                actions,
+                pending: Queue::default(),
+                job: Job::Running,
+                job_change: None,
+                ending: None,
+                survivor: None,
+                overruns: BTreeMap::new(),
+            },
+            threads: BTreeMap::new(),
         }))
+    }
+
+    /// How the process ends, if it was told to as a whole.
+    pub fn ending(&self) -> Option<Ending> {
+        self.0.lock().shared.ending
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.0.lock().shared.job == Job::Stopped
+    }
+
+    pub fn with_job_change<T>(&self, work: impl FnOnce(&mut Option<JobChange>) -> T) -> T {
+        work(&mut self.0.lock().shared.job_change)
+    }
+
+    fn child_action(&self) -> Action {
+        self.0.lock().shared.actions[Signal::CHLD.index()]
+    }
+
+    pub fn ignores_children(&self) -> bool {
+        self.child_action().is_set_to_ignore()
+    }
+
+    pub fn keeps_zombies(&self) -> bool {
+        !self.ignores_children() && !self.child_action().has(SA_NOCLDWAIT)
+    }
+
+    pub fn hears_of_stops(&self) -> bool {
+        !self.ignores_children() && !self.child_action().has(SA_NOCLDSTOP)
+    }
+
+    pub fn overrun(&self, timer: u32) -> Option<u32> {
+        self.0.lock().shared.overruns.get(&timer).copied()
+    }
+
+    pub fn reset_overrun(&self, timer: u32) {
+        self.0.lock().shared.overruns.insert(timer, 0);
+    }
+
+    pub fn forget_timer(&self, timer: u32) {
+        self.0.lock().shared.overruns.remove(&timer);
+    }
+
+    /// The signals that a thread has pending, blocks, ignores and catches.
+    pub fn summary(&self, tid: u32) -> [u64; 4] {
+        let all = self.0.lock();
+        let (pending, blocked) = (all.threads.get(&tid))
+            .map(|own| (own.pending.signals(), own.blocked))
+            .unwrap_or_default();
+        let those = |test: fn(Action) -> bool| {
+            let signals = SignalSet::ALL.iter();
+            let chosen = signals.filter(|signal| test(all.shared.actions[signal.index()]));
+            chosen.fold(SignalSet::EMPTY, |set, signal| set | signal.into())
+        };
+        [
+            pending | all.shared.pending.signals(),
+            blocked,
+            those(Action::is_set_to_ignore),
+            those(Action::has_handler),
+        ]
+        .map(|set| set.0)
     }
 }
 
-/// A thread's mask, its alternate stack and the signals sent to it alone.
-pub struct ThreadSignals {
-    own: Mutex<Own>,
-    /// [`ALERTED`] whenever there may be something to deliver. The thread sleeps on it.
-    attention: AtomicU32,
+/// The state of one thread and its process, locked.
+pub(super) struct State<'a> {
+    pub tid: u32,
+    pub own: &'a mut Own,
+    pub shared: &'a mut Shared,
 }
 
-pub(super) struct Own {
-    blocked: SignalSet,
-    /// The mask that `rt_sigsuspend` set aside, for the next handler to return to.
-    pub suspended_mask: Option<SignalSet>,
-    pub alt_stack: AltStack,
-    pub last_exception: LastException,
-    pending: Queue,
-}
-
-impl ThreadSignals {
-    pub fn new() -> Self {
-        let own = Own {
-            blocked: SignalSet::EMPTY,
-            suspended_mask: None,
-            alt_stack: AltStack::DISABLED,
-            last_exception: LastException::default(),
-            pending: Queue::default(),
-        };
-        Self {
-            own: Mutex::new(own),
-            attention: AtomicU32::new(QUIET),
+impl All {
+    pub fn state(&mut self, tid: u32) -> State<'_> {
+        let own = self.threads.get_mut(&tid);
+        State {
+            tid,
+            own: own.expect("a thread has signals until it ends"),
+            shared: &mut self.shared,
         }
     }
 
-    /// Whether to call [`super::deliver`] before the program resumes.
-    pub fn need_attention(&self) -> bool {
-        self.attention.load(Ordering::Relaxed) == ALERTED
+    pub fn set_action(&mut self, signal: Signal, action: Action) {
+        self.shared.actions[signal.index()] = action;
+        if action.effect(signal) == Effect::Ignore {
+            self.discard(signal.into());
+        }
+    }
+
+    pub fn discard(&mut self, signals: SignalSet) {
+        self.shared.pending.discard(signals);
+        for own in self.threads.values_mut() {
+            own.pending.discard(signals);
+        }
     }
 }
 
-/// Whom a signal is for.
-#[derive(Clone, Copy)]
-pub(super) enum Target {
-    Thread,
-    Process,
-}
-
-/// The state of the current thread and its process, locked.
-pub(super) struct State<'a> {
-    pub own: &'a mut Own,
-    shared: &'a mut Shared,
-}
-
-/// Runs `work` under both locks, and notes whether it leaves anything to deliver.
-pub(super) fn with_state<T>(task: &Task, work: impl FnOnce(&mut State<'_>) -> T) -> T {
-    let mut own = task.signals.own.lock();
-    let mut shared = task.process.signals.0.lock();
-    let mut state = State {
-        own: &mut own,
-        shared: &mut shared,
-    };
-    let value = work(&mut state);
-    let attention = if state.has_deliverable() {
-        ALERTED
-    } else {
-        QUIET
-    };
-    task.signals.attention.store(attention, Ordering::Relaxed);
+/// Runs `work` under the lock, and notes whether it leaves the caller anything to act on.
+pub(super) fn with_all<T>(task: &Task, work: impl FnOnce(&mut All, &mut Wakeups) -> T) -> T {
+    let mut wakeups = Wakeups::default();
+    let mut all = task.process.signals.0.lock();
+    let was_open = !all.state(task.tid).blocked();
+    let value = work(&mut all, &mut wakeups);
+    let state = all.state(task.tid);
+    task.thread.set_attention(state.needs_attention());
+    let closed = was_open & state.blocked();
+    all.retarget(closed, &mut wakeups);
+    drop(all);
     value
+}
+
+/// The same, for work that concerns no other thread.
+pub(super) fn with_state<T>(task: &Task, work: impl FnOnce(&mut State<'_>) -> T) -> T {
+    with_all(task, |all, _| work(&mut all.state(task.tid)))
 }
 
 impl State<'_> {
@@ -114,6 +215,12 @@ impl State<'_> {
         self.own.blocked = signals & !SignalSet::FIXED;
     }
 
+    /// Puts back the mask that a wait set aside, and says whether there was one.
+    pub fn restore_mask(&mut self) -> bool {
+        let mask = self.own.suspended_mask.take();
+        mask.map(|mask| self.set_blocked(mask)).is_some()
+    }
+
     pub fn pending(&self) -> SignalSet {
         self.own.pending.signals() | self.shared.pending.signals()
     }
@@ -122,27 +229,8 @@ impl State<'_> {
         self.shared.actions[signal.index()]
     }
 
-    pub fn set_action(&mut self, signal: Signal, action: Action) {
-        self.shared.actions[signal.index()] = action;
-        if action.effect(signal) == Effect::Ignore {
-            self.discard(signal.into());
-        }
-    }
-
     pub fn reset_action(&mut self, signal: Signal) {
         self.shared.actions[signal.index()].reset();
-    }
-
-    pub fn send(&mut self, target: Target, event: Event) -> Result<()> {
-        if SignalSet::STOPS.contains(event.signal) {
-            self.discard(Signal::CONT.into());
-        } else if event.signal == Signal::CONT {
-            self.discard(SignalSet::STOPS);
-        }
-        match target {
-            Target::Thread => self.own.pending.push(event),
-            Target::Process => self.shared.pending.push(event),
-        }
     }
 
     /// Sends the thread a fault, which it cannot run past: blocked or ignored, it kills.
@@ -152,57 +240,33 @@ impl State<'_> {
             self.reset_action(signal);
             self.set_blocked(self.blocked() & !SignalSet::from(signal));
         }
-        self.send(Target::Thread, event)
-            .expect("a standard signal always has room");
+        (self.own.pending.push(event)).expect("a standard signal always has room");
     }
 
     pub fn take(&mut self, wanted: SignalSet) -> Option<Event> {
-        self.own
-            .pending
-            .take(wanted)
-            .or_else(|| self.shared.pending.take(wanted))
-    }
-
-    fn discard(&mut self, signals: SignalSet) {
-        self.own.pending.discard(signals);
-        self.shared.pending.discard(signals);
-    }
-
-    /// An ignored signal stays pending only while it is blocked, so this drops the others.
-    fn has_deliverable(&mut self) -> bool {
-        while let Some(signal) = (self.pending() & !self.blocked()).first() {
-            if self.action(signal).effect(signal) != Effect::Ignore {
-                return true;
-            }
-            self.discard(signal.into());
+        let event = (self.own.pending.take(wanted)).or_else(|| self.shared.pending.take(wanted))?;
+        if let Some((timer, overrun)) = event.timer()
+            && let Some(last) = self.shared.overruns.get_mut(&timer)
+        {
+            *last = overrun;
         }
-        false
+        Some(event)
     }
-}
 
-/// Sends the current thread a standard signal, as if from its own process.
-pub fn raise(task: &Task, number: u32) {
-    Signal::new(number)
-        .map(|signal| Event::sent(signal, SI_USER.cast_signed(), task.process.pid))
-        .and_then(|event| with_state(task, |state| state.send(Target::Thread, event)))
-        .expect("the LibOS raises only standard signals");
-}
-
-/// Why a sleep ended.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Woken {
-    ByDeadline,
-    BySignal,
-}
-
-/// Sleeps, using no processor time. The host can end a wait early, so only the clock counts.
-pub fn sleep(task: &Task, deadline: Option<Deadline>) -> Woken {
-    while !task.signals.need_attention() {
-        let remaining = deadline.map(|deadline| deadline.remaining(task));
-        if remaining.is_some_and(|time| time.is_zero()) {
-            return Woken::ByDeadline;
-        }
-        park::wait(&task.signals.attention, QUIET, remaining);
+    /// How the thread ends, if it has been told to.
+    pub fn ending(&self) -> Option<Ending> {
+        let is_displaced = self.shared.survivor.is_some_and(|tid| tid != self.tid);
+        let displaced = is_displaced.then_some(Ending::Exited(0));
+        self.shared.ending.or(self.own.ending).or(displaced)
     }
-    Woken::BySignal
+
+    pub fn is_killed(&self) -> bool {
+        self.ending().is_some() || self.pending().contains(Signal::KILL)
+    }
+
+    pub fn needs_attention(&self) -> bool {
+        self.is_killed()
+            || self.shared.job == Job::Stopped
+            || self.pending() & !self.blocked() != SignalSet::EMPTY
+    }
 }

@@ -1,0 +1,243 @@
+//! Making threads and processes.
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use core::sync::atomic::Ordering;
+
+use bellows_rt::cpu::{self, VectorState};
+use bellows_rt::thread;
+use bellows_rt::user::Context;
+use linux_raw_sys::general::{
+    CLONE_CHILD_CLEARTID, CLONE_CHILD_SETTID, CLONE_DETACHED, CLONE_FILES, CLONE_FS, CLONE_IO,
+    CLONE_PARENT_SETTID, CLONE_PTRACE, CLONE_SETTLS, CLONE_SIGHAND, CLONE_SYSVSEM, CLONE_THREAD,
+    CLONE_UNTRACED, CLONE_VFORK, CLONE_VM, CSIGNAL, SIGCHLD,
+};
+
+use super::table::{self, Entry};
+use super::{Image, Process, Thread};
+use crate::args::Args;
+use crate::errno::{Result, ensure, error};
+use crate::fs::Files;
+use crate::mm::{AddressSpace, Forked, Turn, UserAddr};
+use crate::signal::{self, Inherited, Signal};
+use crate::task::{Task, USER_END};
+use crate::trap;
+
+/// Threads share all of these, and processes none.
+const THREAD_FLAGS: u32 = CLONE_THREAD | CLONE_SIGHAND | CLONE_FILES | CLONE_FS;
+const FREE_FLAGS: u32 = CSIGNAL
+    | CLONE_VM
+    | CLONE_SETTLS
+    | CLONE_PARENT_SETTID
+    | CLONE_CHILD_SETTID
+    | CLONE_CHILD_CLEARTID;
+/// They concern tracing, I/O scheduling and semaphore adjustments, and change nothing here.
+const IDLE_FLAGS: u32 = CLONE_DETACHED | CLONE_PTRACE | CLONE_UNTRACED | CLONE_IO | CLONE_SYSVSEM;
+
+pub const FORK: Args = Args([SIGCHLD as u64, 0, 0, 0, 0, 0]);
+pub const VFORK: Args = Args([(CLONE_VM | CLONE_VFORK | SIGCHLD) as u64, 0, 0, 0, 0, 0]);
+
+struct Request {
+    flags: u32,
+    stack: u64,
+    parent_tid: UserAddr,
+    child_tid: UserAddr,
+    fs_base: usize,
+}
+
+impl Request {
+    fn parse(args: &Args) -> Result<Self> {
+        let flags = args.uint(0);
+        let sharing = flags & !(FREE_FLAGS | IDLE_FLAGS);
+        ensure!(
+            matches!(sharing, 0 | CLONE_VFORK) || sharing == THREAD_FLAGS && flags & CLONE_VM != 0,
+            EINVAL,
+            "this mix of clone flags is not supported"
+        );
+        let fs_base = match flags & CLONE_SETTLS {
+            0 => cpu::fs_base(),
+            _ => args.size(4),
+        };
+        ensure!(fs_base < USER_END, EPERM, "TLS is not at a user address");
+        Ok(Self {
+            flags,
+            stack: args.0[1],
+            parent_tid: args.addr(2),
+            child_tid: args.addr(3),
+            fs_base,
+        })
+    }
+
+    fn has(&self, flag: u32) -> bool {
+        self.flags & flag != 0
+    }
+
+    /// As on Linux, a bad address is no error.
+    fn store_tid(&self, task: &Task, flag: u32, to: UserAddr, tid: u32) {
+        if self.has(flag) {
+            _ = task.memory().write_value(to, &tid);
+        }
+    }
+}
+
+enum Memory {
+    Shared(Arc<AddressSpace>),
+    Copied(Forked),
+}
+
+/// A thread that is in the table and has yet to run.
+struct Child {
+    tid: u32,
+    process: Arc<Process>,
+    thread: Arc<Thread>,
+    memory: Memory,
+    files: Arc<Files>,
+    context: Context,
+    vectors: VectorState,
+    request: Arc<Request>,
+}
+
+impl Child {
+    fn run(mut self: Box<Self>) {
+        let turn = match self.memory {
+            Memory::Copied(forked) => Turn::adopt(forked),
+            Memory::Shared(space) => {
+                let turn = Turn::new(space);
+                turn.take();
+                turn
+            }
+        };
+        let task = Task::new(self.tid, self.process, self.thread, turn, self.files);
+        let request = self.request;
+        request.store_tid(&task, CLONE_CHILD_SETTID, request.child_tid, task.tid);
+        if request.has(CLONE_CHILD_CLEARTID) {
+            task.clear_tid.set(request.child_tid);
+        }
+        self.context.registers.rax = 0;
+        if request.stack != 0 {
+            self.context.registers.rsp = request.stack;
+        }
+        cpu::set_fs_base(request.fs_base);
+        self.vectors.install(&mut self.context);
+        trap::run(task, self.context);
+    }
+}
+
+pub fn clone(task: &Task, context: &Context, args: &Args) -> Result<u64> {
+    let request = Arc::new(Request::parse(args)?);
+    let files = match request.has(CLONE_FILES) {
+        true => task.files().clone(),
+        false => task.files().duplicate()?,
+    };
+    let (tid, process) = if request.has(CLONE_VM) {
+        let memory = Memory::Shared(task.memory().clone());
+        start(task, context, &request, memory, files)?
+    } else {
+        let memory = Memory::Copied(task.turn.fork()?);
+        let started = start(task, context, &request, memory, files);
+        task.turn.take();
+        let (tid, process) = started?;
+        request.store_tid(task, CLONE_PARENT_SETTID, request.parent_tid, tid);
+        (tid, process)
+    };
+    if request.has(CLONE_VFORK) {
+        let departure = &process.departure;
+        // A parent that is killed never sees the result.
+        _ = task.wait_killably(&departure.queue, || departure.has_exited());
+    }
+    Ok(tid.into())
+}
+
+fn start(
+    task: &Task,
+    context: &Context,
+    request: &Arc<Request>,
+    memory: Memory,
+    files: Arc<Files>,
+) -> Result<(u32, Arc<Process>)> {
+    let attributes = task.thread.attributes.lock().clone();
+    let thread = Thread::new(attributes);
+    let space = match &memory {
+        Memory::Shared(space) => space,
+        Memory::Copied(forked) => forked.space(),
+    };
+    let (tid, process) = register(task, request, &thread, space, &files)?;
+    if request.has(CLONE_VM) {
+        request.store_tid(task, CLONE_PARENT_SETTID, request.parent_tid, tid);
+    }
+    let child = Box::new(Child {
+        tid,
+        process: process.clone(),
+        thread,
+        memory,
+        files,
+        context: context.clone(),
+        vectors: VectorState::capture(context),
+        request: request.clone(),
+    });
+    if thread::spawn(move || child.run()).is_err() {
+        unregister(task, &process, tid);
+        return Err(error!(EAGAIN, "the enclave can have no more threads"));
+    }
+    Ok((tid, process))
+}
+
+fn register(
+    task: &Task,
+    request: &Request,
+    thread: &Arc<Thread>,
+    memory: &Arc<AddressSpace>,
+    files: &Arc<Files>,
+) -> Result<(u32, Arc<Process>)> {
+    let parent = &task.process;
+    let mut inherited = Inherited::from(task);
+    if request.has(CLONE_VM) && !request.has(CLONE_VFORK) {
+        inherited.drop_alt_stack();
+    }
+    let mut table = table::lock();
+    ensure!(
+        thread.credentials().is_root() || (table.owners.len() as u64) < parent.limits.threads(),
+        EAGAIN,
+        "RLIMIT_NPROC is reached"
+    );
+    let tid = table.free_id()?;
+    let process = if request.has(CLONE_THREAD) {
+        parent.clone()
+    } else {
+        let layout = parent.image.lock().as_ref().map(|it| it.layout.clone());
+        let image = Image {
+            memory: memory.clone(),
+            files: files.clone(),
+            layout: layout.expect("a process has an image while a thread of it runs"),
+        };
+        let (limits, signals) = (parent.limits.duplicate(), parent.signals.duplicate());
+        let process = Process::new(tid, parent.config.clone(), limits, signals, image);
+        let is_dumpable = parent.is_dumpable.load(Ordering::Relaxed);
+        process.is_dumpable.store(is_dumpable, Ordering::Relaxed);
+        let &mut Entry { group, session, .. } = table.entry(parent.pid);
+        let entry = Entry {
+            parent: parent.pid,
+            parent_thread: task.tid,
+            group,
+            session,
+            exit_signal: Signal::new(request.flags & CSIGNAL).ok(),
+            ..Entry::new(&process, thread)
+        };
+        table.processes.insert(tid, entry);
+        process
+    };
+    process.signals.add_thread(tid, thread, inherited);
+    table.add_thread(process.pid, tid, thread);
+    Ok((tid, process))
+}
+
+fn unregister(task: &Task, process: &Process, tid: u32) {
+    signal::remove_thread(process, tid);
+    let mut table = table::lock();
+    table.remove_thread(process.pid, tid);
+    table.processes.remove(&tid);
+    drop(table);
+    let image = (tid == process.pid).then(|| process.image.lock().take());
+    drop(image);
+    task.process.changes.notify_all();
+}
