@@ -14,12 +14,13 @@ use std::{env, thread};
 use bellows_abi::call::{HostCall, Report};
 use bellows_abi::entry::CallBlock;
 use bellows_abi::layout::InitialThread;
+use bellows_abi::page::PageRange;
 use bellows_abi::policy::AddPages;
 use bellows_emu::Role;
-use rustix::time::ClockId;
 use zerocopy::IntoBytes;
 
-use crate::clock::{self, Clock};
+use crate::clock::Clock;
+use crate::doors::{Door, Doors};
 use crate::enclave::Enclave;
 use crate::error::Error;
 use crate::files::Files;
@@ -36,6 +37,7 @@ pub(crate) struct Host {
     pub(crate) enclave: Enclave,
     pub(crate) common: Common,
     pub(crate) files: Files,
+    pub(crate) doors: Doors,
     pub(crate) worker: Worker,
     pub(crate) clock: Clock,
     pub(crate) recorder: Recorder,
@@ -56,49 +58,72 @@ enum Reply {
 }
 
 impl Host {
-    /// Starts a host thread on one of the enclave's TCSs.
+    /// Starts a host thread on one of the TCSs that the loader made.
     pub(crate) fn start_thread(self: &Arc<Self>, which: InitialThread) -> Result<(), Error> {
         let (name, role) = match which {
             InitialThread::Main => ("program", Role::App),
             InitialThread::Background => ("background", Role::Background),
         };
-        self.spawn(name, role, move |host| host.serve_thread(which))
+        let tcs = self.enclave.layout.threads[which as usize].tcs;
+        self.start_on(tcs, name, role).map_err(Error::during("start a thread"))
     }
 
-    /// Starts a thread whose end, of whatever kind, is the end of the run.
-    fn spawn(
+    fn start_on(self: &Arc<Self>, tcs: PageRange, name: &'static str, role: Role) -> io::Result<()> {
+        let door = self.doors.add(tcs);
+        let own = door.clone();
+        let started = self.spawn(name, role, move |host| {
+            own.arrive();
+            let end = host.serve_thread(&own).transpose();
+            host.doors.remove(&own, &*host.enclave.driver);
+            end
+        });
+        started.inspect_err(|_| self.doors.remove(&door, &*self.enclave.driver))
+    }
+
+    /// Starts a thread. What it returns, if anything, is the end of the run.
+    pub(crate) fn spawn(
         self: &Arc<Self>,
         name: &'static str,
         role: Role,
-        body: impl FnOnce(&Arc<Self>) -> Result<Outcome, Error> + Send + 'static,
-    ) -> Result<(), Error> {
+        body: impl FnOnce(&Arc<Self>) -> Option<Result<Outcome, Error>> + Send + 'static,
+    ) -> io::Result<()> {
         let host = Arc::clone(self);
         let spawned = thread::Builder::new().name(name.into()).spawn(move || {
             let end = panic::catch_unwind(AssertUnwindSafe(|| {
                 host.enclave.driver.set_thread_role(role);
                 body(&host)
             }));
-            // Nobody listens if another thread has ended the run.
-            let _ = host.end.send(end.unwrap_or(Err(Error::Panicked(name))));
+            if let Some(end) = end.unwrap_or(Some(Err(Error::Panicked(name)))) {
+                // Nobody listens if another thread has ended the run.
+                let _ = host.end.send(end);
+            }
         });
-        spawned.map(drop).map_err(Error::during("start a thread"))
+        spawned.map(drop)
     }
 
-    fn serve_thread(self: &Arc<Self>, which: InitialThread) -> Result<Outcome, Error> {
-        let mut thread = Thread::new(&self.enclave, &self.common.shared, which)?;
-        let Some(hostile) = &self.hostile else {
-            loop {
-                let block = thread.next_call()?;
-                if let Some(end) = self.answer(decode(block)?, block) {
-                    return end;
-                }
-            }
-        };
+    /// Serves a thread until it ends, or ends the run.
+    fn serve_thread(self: &Arc<Self>, door: &Door) -> Result<Option<Outcome>, Error> {
+        let mut thread = Thread::new(&self.enclave, &self.common.shared, door)?;
         loop {
-            let block = thread.next_call_by(|thread, entry| hostile.enter(self, thread, entry))?;
+            let block = match &self.hostile {
+                None => thread.next_call()?,
+                Some(hostile) => thread.next_call_by(|thread, entry| hostile.enter(self, thread, entry))?,
+            };
+            let call = decode(block)?;
+            if call == HostCall::EndThread {
+                self.hostile.iter().for_each(|hostile| hostile.forget_thread(door.tcs()));
+                return Ok(None);
+            }
             let serve = |call, block: &mut _| self.answer(call, block);
-            if let Some(end) = hostile.answer(&self.enclave, decode(block)?, block, serve) {
-                return hostile.end(self, &mut thread, end);
+            let end = match &self.hostile {
+                None => serve(call, block),
+                Some(hostile) => {
+                    let end = hostile.answer(&self.enclave, call, block, serve);
+                    end.map(|end| hostile.end(self, &mut thread, end))
+                }
+            };
+            if let Some(end) = end {
+                return end.map(Some);
             }
         }
     }
@@ -130,11 +155,20 @@ impl Host {
                 give(data, &self.launch);
                 return Ok(Reply::Return(Ok(self.launch.len() as u64)));
             }
-            HostCall::CpuTime => {
-                return Ok(Reply::Return(Ok(clock::nanoseconds(
-                    ClockId::ThreadCPUTime,
-                ))));
+            HostCall::CpuTime { tcs } => {
+                return Ok(Reply::Return(self.doors.get(tcs).and_then(|door| door.cpu_time())));
             }
+            HostCall::StartThread { tcs } => {
+                let tcs = PageRange::covering(tcs, 1).unwrap_or_default();
+                enclave.dynamic(tcs)?;
+                result = self.start_on(tcs, "program", Role::App);
+            }
+            HostCall::EndThread => unreachable!("the thread's own loop serves it"),
+            HostCall::JoinThread { tcs } => self.doors.join(tcs),
+            HostCall::Interrupt { tcs } => {
+                result = self.doors.get(tcs).and_then(|door| door.shut(&*enclave.driver));
+            }
+            HostCall::MakeTcs(range) => result = enclave.make_tcs(enclave.dynamic(range)?),
             HostCall::File(call) => return Ok(Reply::Return(self.files.serve(call, data))),
             HostCall::Exit { len } => {
                 return postcard::from_bytes(take(data, len)?)
@@ -198,8 +232,9 @@ impl Host {
                 let Err(error) = host
                     .worker
                     .work(&host.common.shared.ring, &host.enclave, delay);
-                Err(error)
-            })?;
+                Some(Err(error))
+            })
+            .map_err(Error::during("start a thread"))?;
         }
         self.start_thread(InitialThread::Background)
     }

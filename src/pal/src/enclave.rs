@@ -9,7 +9,7 @@ use bellows_abi::layout::Layout;
 use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
 use memmap2::MmapMut;
 use parking_lot::{Mutex, MutexGuard, RwLock};
-use sgx_isa::{Attributes, Secs};
+use sgx_isa::{Attributes, PageType, Secs};
 use zerocopy::FromBytes;
 
 use crate::blueprint::{Part, SSA_FRAME_SIZE, areas};
@@ -149,8 +149,12 @@ impl Enclave {
             .change(pages.range, |rest| Request::restrict(rest, perms))
     }
 
+    pub(crate) fn make_tcs(&self, pages: Dynamic) -> io::Result<()> {
+        self.turn().change(pages.range, |rest| Request::retype(rest, PageType::Tcs))
+    }
+
     pub(crate) fn trim(&self, pages: Dynamic) -> io::Result<()> {
-        self.turn().change(pages.range, Request::trim)
+        self.turn().change(pages.range, |rest| Request::retype(rest, PageType::Trim))
     }
 
     /// Removes trimmed pages. They are inaccessible meanwhile, because a fault while the driver

@@ -38,6 +38,7 @@ pub(crate) fn empty_shared() -> Shared {
     Shared {
         ring: Ring::default(),
         parking: array::from_fn(|_| AtomicU32::new(0)),
+        signals: AtomicU32::new(0),
         image_address: AtomicU64::new(0),
         image_len: AtomicU64::new(0),
     }

@@ -9,19 +9,21 @@ use bellows_abi::call::{Ending, Launch};
 use bellows_abi::config::Manifest;
 use bellows_abi::entry::DATA_SIZE;
 use bellows_abi::layout::InitialThread;
+use bellows_emu::Role;
 
 use crate::blueprint::encode;
 use crate::calls::Host;
 use crate::clock::Clock;
+use crate::doors::Doors;
 use crate::driver::Machine;
 use crate::enclave::Enclave;
 use crate::error::Error;
 use crate::files::Files;
 use crate::host_memory::Common;
 use crate::hostile::Hostile;
+use crate::signals::{Forwarded, ignore_sigpipe};
 use crate::signed::SignedEnclave;
 use crate::stats::{Recorder, Stats};
-use crate::thread::ignore_sigpipe;
 use crate::worker::Worker;
 
 /// The end of a run that the enclave completed.
@@ -68,6 +70,7 @@ pub fn run(
             error,
         })?,
         enclave: loaded,
+        doors: Doors::default(),
         worker: Worker::new(cpus),
         clock,
         recorder,
@@ -77,7 +80,10 @@ pub fn run(
         hostile,
         end,
     });
+    let signals = Forwarded::block();
     host.start_thread(InitialThread::Main)?;
+    host.spawn("signals", Role::Worker, move |host| signals.forward(&host.common.shared))
+        .map_err(Error::during("start a thread"))?;
     let outcome = ended.recv().expect("`host` holds a sender");
     // Ending the process frees the enclave sooner than dropping it would.
     std::mem::forget(host);

@@ -10,9 +10,9 @@ use std::ffi::c_void;
 use std::{io, ptr};
 
 use bellows_abi::entry::{CallBlock, EXCEPTION, EXIT_OK, RETURN, START, Shared};
-use bellows_abi::layout::InitialThread;
 use sgx_isa::Enclu;
 
+use crate::doors::Door;
 use crate::enclave::Enclave;
 use crate::error::{Error, Fault};
 use crate::host_memory::Block;
@@ -90,7 +90,7 @@ pub(crate) struct Thread<'a> {
     enclave: &'a Enclave,
     shared: &'a Shared,
     block: Block,
-    tcs: usize,
+    door: &'a Door,
     next: u64,
 }
 
@@ -98,13 +98,13 @@ impl<'a> Thread<'a> {
     pub(crate) fn new(
         enclave: &'a Enclave,
         shared: &'a Shared,
-        which: InitialThread,
+        door: &'a Door,
     ) -> Result<Self, Error> {
         Ok(Self {
             enclave,
             shared,
             block: Block::new().map_err(Error::during("map a call block"))?,
-            tcs: enclave.layout.threads[which as usize].tcs.start(),
+            door,
             next: START,
         })
     }
@@ -122,27 +122,44 @@ impl<'a> Thread<'a> {
         let start = Entry {
             function: self.enclave.driver.enter_function(),
             leaf: Enclu::EEnter,
-            tcs: self.tcs,
+            tcs: self.door.tcs(),
             command: std::mem::replace(&mut self.next, RETURN),
             block: self.block.as_ptr().expose_provenance(),
             shared: ptr::from_ref(self.shared).expose_provenance(),
         };
         let (mut handle, mut resume) = (start, start);
         (handle.command, resume.leaf) = (EXCEPTION, Enclu::EResume);
-        let mut exit = enter(self, start)?;
+        // One call makes every entry, so that each ERESUME is in the frame of its EENTER.
+        let (mut next, mut handling, mut was_interrupted) = (start, None, false);
         loop {
-            let first = match exit {
-                Exit::Ordinary => return Ok(self.block.get()),
-                Exit::Refused if start.command == START => {
+            let (door, driver) = (self.door, &*self.enclave.driver);
+            let exit = match enter(self, next) {
+                Err(Error::Enter(fault)) if door.explains(fault, driver) => continue,
+                exit => exit?,
+            };
+            next = match (exit, handling) {
+                (Exit::Ordinary, None) => return Ok(self.block.get()),
+                (Exit::Refused, None) if start.command == START => {
                     return Err(Error::Refused("that starts a thread".into()));
                 }
-                Exit::Refused => return Err(Error::Refused("that ends a host call".into())),
-                Exit::Exception(fault) => fault,
-            };
-            exit = match enter(self, handle)? {
-                Exit::Ordinary => enter(self, resume)?,
-                Exit::Refused => return Err(Error::Refused(format!("that follows {first}"))),
-                Exit::Exception(second) => return Err(Error::DoubleFault { first, second }),
+                (Exit::Refused, None) => return Err(Error::Refused("that ends a host call".into())),
+                (Exit::Exception(fault), None) => {
+                    door.explains(fault, driver);
+                    handling = Some(fault);
+                    handle
+                }
+                // The handler may have looked for the interrupt before it was asked for.
+                (Exit::Ordinary, Some(_)) if std::mem::take(&mut was_interrupted) => handle,
+                (Exit::Ordinary, Some(_)) => {
+                    handling = None;
+                    resume
+                }
+                (Exit::Refused, Some(first)) => return Err(Error::Refused(format!("that follows {first}"))),
+                (Exit::Exception(fault), Some(_)) if door.explains(fault, driver) => {
+                    was_interrupted = true;
+                    resume
+                }
+                (Exit::Exception(second), Some(first)) => return Err(Error::DoubleFault { first, second }),
             };
         }
     }
@@ -185,10 +202,4 @@ impl<'a> Thread<'a> {
         }
         run.exit(status, verdict)
     }
-}
-
-/// Makes a write to a closed pipe fail with EPIPE, which the LibOS turns into its own signal.
-pub(crate) fn ignore_sigpipe() {
-    // SAFETY: ignoring a signal runs no code.
-    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
 }

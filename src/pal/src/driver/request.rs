@@ -85,10 +85,10 @@ impl<'a> Request<'a> {
         )
     }
 
-    pub(crate) fn trim(range: PageRange) -> Self {
+    pub(crate) fn retype(range: PageRange, to: PageType) -> Self {
         Self::new(
             MODIFY_TYPES,
-            &[range.start(), range.len(), PageType::Trim as usize],
+            &[range.start(), range.len(), to as usize],
         )
     }
 

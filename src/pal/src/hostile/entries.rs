@@ -127,6 +127,11 @@ impl Hostile {
         Ok(())
     }
 
+    /// Called when a thread has left its TCS for good.
+    pub(crate) fn forget_thread(&self, tcs: usize) {
+        self.parked.lock().retain(|&parked| parked != tcs);
+    }
+
     fn is_planned(&self, misdeed: Misdeed) -> bool {
         self.plan.lock().iter().any(|each| each.misdeed == misdeed)
     }

@@ -22,6 +22,7 @@ use self::stopwatch::{Lap, Stopwatch};
 use crate::blueprint::{Blueprint, lay_out};
 use crate::clock::Clock;
 use crate::doctor::library_is_loaded;
+use crate::doors::Doors;
 use crate::driver::{BuildStep, Machine, Probe};
 use crate::enclave::Enclave;
 use crate::error::Error;
@@ -110,8 +111,9 @@ pub fn measure_costs(config: Config, identity: Identity) -> Result<CostReport, E
     }
 
     let shared = empty_shared();
+    let door = Doors::default().add(enclave.layout.threads[InitialThread::Main as usize].tcs);
     let mut bench = Bench {
-        thread: Thread::new(&enclave, &shared, InitialThread::Main)?,
+        thread: Thread::new(&enclave, &shared, &door)?,
         enclave: &enclave,
         pages: PageRange::sized(enclave.layout.user.added.end(), PAGES * PAGE_SIZE),
     };

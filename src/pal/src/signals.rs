@@ -1,0 +1,51 @@
+//! What becomes of the signals that are sent to this process.
+
+#![allow(unsafe_code)]
+
+use std::sync::atomic::Ordering;
+use std::{mem, ptr};
+
+use bellows_abi::entry::{EXECUTOR_SLOT, FORWARDED_SIGNALS, Shared};
+
+use crate::futex;
+
+/// The signals that go to the enclave.
+pub(crate) struct Forwarded(libc::sigset_t);
+
+impl Forwarded {
+    /// Blocks them in this thread and in those that it starts. One that the caller ignores, as
+    /// under `nohup`, stays ignored.
+    pub(crate) fn block() -> Self {
+        // SAFETY: zeros are an empty set and a valid action, and each call writes only to those.
+        unsafe {
+            let mut set = mem::zeroed();
+            for signal in FORWARDED_SIGNALS.map(u32::cast_signed) {
+                let mut action: libc::sigaction = mem::zeroed();
+                libc::sigaction(signal, ptr::null(), &mut action);
+                if action.sa_sigaction != libc::SIG_IGN {
+                    libc::sigaddset(&mut set, signal);
+                }
+            }
+            libc::pthread_sigmask(libc::SIG_BLOCK, &set, ptr::null_mut());
+            Self(set)
+        }
+    }
+
+    pub(crate) fn forward(&self, shared: &Shared) -> ! {
+        loop {
+            let mut signal = 0;
+            // SAFETY: the call reads the set and writes only to `signal`.
+            if unsafe { libc::sigwait(&self.0, &mut signal) } == 0 {
+                shared.signals.fetch_or(1 << signal, Ordering::SeqCst);
+                shared.parking[EXECUTOR_SLOT].fetch_add(1, Ordering::SeqCst);
+                futex::wake(&shared.parking[EXECUTOR_SLOT]);
+            }
+        }
+    }
+}
+
+/// Makes a write to a closed pipe fail with EPIPE, which the LibOS turns into its own signal.
+pub(crate) fn ignore_sigpipe() {
+    // SAFETY: ignoring a signal runs no code.
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
+}
