@@ -28,4 +28,3 @@ pub use self::number::Signal;
 pub use self::queue::{Event, MAX_QUEUED};
 pub use self::sending::{ARRIVALS, Target, Wakeups, notify, raise, send};
 pub use self::state::{JobChange, ProcessSignals};
-pub use crate::wait::Woken;

@@ -16,6 +16,12 @@ use crate::mm::maps::Saved;
 /// A new child's address space, with a turn kept for its first thread.
 pub struct Forked(Arc<AddressSpace>);
 
+impl Forked {
+    pub fn space(&self) -> &Arc<AddressSpace> {
+        &self.0
+    }
+}
+
 impl Drop for Forked {
     fn drop(&mut self) {
         self.0.0.gate.leave();
