@@ -7,7 +7,7 @@ use core::{mem, slice};
 
 use bellows_abi::page::Perms;
 use bellows_rt::Mutex;
-use linux_raw_sys::general::{O_NONBLOCK, UIO_MAXIOV};
+use linux_raw_sys::general::{O_NONBLOCK, POLLERR, POLLIN, UIO_MAXIOV};
 use zerocopy::IntoBytes;
 
 use super::channel::{Direction, block_on};
@@ -189,6 +189,15 @@ impl Segments {
         self.visit(skip, bytes.len(), |address, part| {
             task.memory().write(address, &bytes[part])
         })
+    }
+
+    /// Whether a read from a stream that has moved `done` bytes goes on without waiting. A program
+    /// that waits for edges takes a short read to mean that nothing is left.
+    pub fn wants_more(&self, task: &Task, file: &OpenFile, done: usize) -> bool {
+        (1..self.len).contains(&done)
+            && done.is_multiple_of(PIECE_LEN)
+            && !file.keeps_records()
+            && file.poll(task) & (POLLIN | POLLERR) == POLLIN
     }
 
     /// A buffer for the next read from a stream, no larger than what can be delivered after `done`

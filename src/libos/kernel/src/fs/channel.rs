@@ -149,18 +149,14 @@ pub fn block_on<T>(
     let deadline = channel.timeout(direction).map(Deadline::after);
     // Readiness does not promise that this very attempt succeeds, so each notification earns one.
     let bell = Bell::on(queue);
-    // A channel on the host may learn only from `poll` that someone waits for it.
-    let has_rung = || {
-        channel.poll_as(task);
-        bell.take()
-    };
+    let has_rung = || bell.take();
     loop {
         let result = attempt();
         if !would_block(&result) {
             return result;
         }
         match (
-            task.wait_for(&[&bell.state.waiter], deadline, has_rung),
+            task.wait_for(&[queue, &bell.state.waiter], deadline, has_rung),
             deadline,
         ) {
             (Ok(()), _) => {}

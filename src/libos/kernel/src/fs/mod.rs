@@ -4,29 +4,30 @@
 //! gives an [`open_file::OpenFile`], which descriptors share.
 //!
 //! Lock order: an open file's position, then an address space, then a file system's own locks.
-//! None is held across a copy to or from user memory.
+//! None is held across a copy to or from user memory. Before them all comes the gate that keeps a
+//! write to a regular file whole, which is.
 
 mod anonymous;
 mod buffers;
 mod calls;
 mod channel;
-mod epoll;
-mod eventfd;
-mod locks;
-mod pidfd;
-pub mod pipe;
-mod signalfd;
-mod timerfd;
 mod descriptors;
 mod devices;
+mod epoll;
+mod eventfd;
 mod host;
 mod inode;
 mod listing;
+mod locks;
 mod memory;
 mod mounts;
 mod open_file;
+mod pidfd;
+pub mod pipe;
 mod proc;
 mod resolver;
+mod signalfd;
+mod timerfd;
 mod walk;
 
 use alloc::sync::Arc;
@@ -40,14 +41,16 @@ use bellows_rt::Mutex;
 pub use self::anonymous::anonymous;
 pub use self::buffers::{Buffers, MAX_RECORD_LEN, Segments, write_pieces};
 pub use self::calls::{descriptor, dispatch};
-pub use self::channel::{Channel, Direction, READABLE, WOULD_BLOCK, WRITABLE, bits_if, block_on, give_count};
-pub use self::open_file::OpenFile;
+pub use self::channel::{
+    Channel, Direction, READABLE, WOULD_BLOCK, WRITABLE, bits_if, block_on, give_count,
+};
 use self::descriptors::{Descriptors, OnExec};
 pub use self::inode::Node;
 use self::inode::{Kind, Object};
 pub use self::memory::{anonymous_file, memory_file};
-pub use self::resolver::host_name;
 use self::mounts::Mounts;
+pub use self::open_file::OpenFile;
+pub use self::resolver::host_name;
 use self::walk::Last;
 use crate::errno::{Result, ensure, error};
 use crate::mm::{Content, Mappable, UserAddr};
@@ -131,12 +134,23 @@ impl Files {
 
     /// Gives `file` the lowest free descriptor.
     pub fn install(&self, task: &Task, file: Arc<OpenFile>, close_on_exec: bool) -> Result<i32> {
-        let on_exec = if close_on_exec { OnExec::Close } else { OnExec::Keep };
-        self.descriptors.add(file, on_exec, 0, task.open_file_limit())
+        let on_exec = if close_on_exec {
+            OnExec::Close
+        } else {
+            OnExec::Keep
+        };
+        self.descriptors
+            .add(file, on_exec, 0, task.open_file_limit())
     }
 
     /// Installs two files and writes their descriptors at `to`, or else leaves neither open.
-    pub fn install_pair(&self, task: &Task, [one, other]: [Arc<OpenFile>; 2], close_on_exec: bool, to: UserAddr) -> Result<()> {
+    pub fn install_pair(
+        &self,
+        task: &Task,
+        [one, other]: [Arc<OpenFile>; 2],
+        close_on_exec: bool,
+        to: UserAddr,
+    ) -> Result<()> {
         let first = self.install(task, one, close_on_exec)?;
         let second = self.install(task, other, close_on_exec);
         let result = second.and_then(|second| task.memory().write_value(to, &[first, second]));
@@ -160,7 +174,10 @@ impl Files {
 
     pub fn open_descriptors(&self) -> Vec<(i32, Arc<OpenFile>)> {
         let open = |fd| Some((fd, self.descriptors.get(fd).ok()?));
-        self.descriptors.within(0..=u32::MAX).filter_map(open).collect()
+        self.descriptors
+            .within(0..=u32::MAX)
+            .filter_map(open)
+            .collect()
     }
 
     /// What `fd` gives to `mmap`.
@@ -170,12 +187,7 @@ impl Files {
 
     /// Opens a regular file that has an execute bit.
     pub fn open_executable(&self, path: &[u8]) -> Result<Executable> {
-        let found = walk::walk(
-            &self.mounts,
-            self.working_directory(),
-            path,
-            Last::Follow,
-        )?;
+        let found = walk::walk(&self.mounts, self.working_directory(), path, Last::Follow)?;
         let node = found.existing()?;
         ensure!(node.kind() == Kind::Regular, EACCES, "not a regular file");
         ensure!(

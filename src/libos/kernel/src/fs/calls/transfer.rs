@@ -90,14 +90,28 @@ pub fn read(task: &Task, fd: i32, buffers: Buffers, request: Result<Request>) ->
     }
     let count = match (file.may_block(), segments.len) {
         (true, 0) => 0,
-        (true, _) => block_on(task, &file, Direction::Read, false, || {
-            let mut piece = segments.room(task, &file, 0)?;
-            let count = file.read(task, None, &mut piece)?;
-            segments.scatter(task, 0, &piece[..count]).map(|()| count)
-        })?,
+        (true, _) => read_stream(task, &file, &mut segments)?,
         (false, _) => read_pieces(task, &file, &segments, request)?,
     };
     Ok(count as u64)
+}
+
+fn read_stream(task: &Task, file: &OpenFile, segments: &mut Segments) -> Result<usize> {
+    let mut done = 0;
+    loop {
+        let result = block_on(task, file, Direction::Read, done > 0, || {
+            let mut piece = segments.room(task, file, done)?;
+            let count = file.read(task, None, &mut piece)?;
+            segments
+                .scatter(task, done, &piece[..count])
+                .map(|()| count)
+        });
+        let moved = unless_moved(done, result)?;
+        done += moved;
+        if moved == 0 || !segments.wants_more(task, file, done) {
+            return Ok(done);
+        }
+    }
 }
 
 /// Reads until a piece comes up short.

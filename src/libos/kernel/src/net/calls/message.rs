@@ -165,27 +165,27 @@ fn receive(task: &Task, file: &OpenFile, buffers: Buffers, flags: u32) -> Result
     let is_stream = !file.keeps_records();
     let discards = is_stream && has(MSG_TRUNC) && socket.identity().domain != AF_UNIX;
     let wanted = segments.len;
-    let mut next = |done: usize| {
-        block_on(
-            task,
-            file,
-            Direction::Read,
-            has(MSG_DONTWAIT | MSG_OOB | MSG_ERRQUEUE),
-            || {
-                let mut piece = segments.room(task, file, done)?;
-                let received =
-                    socket.receive(&mut piece, flags & (MSG_PEEK | MSG_OOB | MSG_ERRQUEUE))?;
-                if !discards {
-                    segments.scatter(task, done, &piece[..received.len.min(piece.len())])?;
-                }
-                Ok(received)
-            },
-        )
+    let next = |segments: &mut Segments, done: usize, dont_wait: bool| {
+        block_on(task, file, Direction::Read, dont_wait, || {
+            let mut piece = segments.room(task, file, done)?;
+            let received =
+                socket.receive(&mut piece, flags & (MSG_PEEK | MSG_OOB | MSG_ERRQUEUE))?;
+            if !discards {
+                segments.scatter(task, done, &piece[..received.len.min(piece.len())])?;
+            }
+            Ok(received)
+        })
     };
-    let mut whole = next(0)?;
-    let waits_for_all = is_stream && has(MSG_WAITALL) && !has(MSG_PEEK | MSG_OOB);
-    while waits_for_all && (1..wanted).contains(&whole.len) && whole.files.is_empty() {
-        let Ok(more @ Received { len: 1.., .. }) = next(whole.len) else {
+    let dont_wait = has(MSG_DONTWAIT | MSG_OOB | MSG_ERRQUEUE);
+    let mut whole = next(&mut segments, 0, dont_wait)?;
+    while is_stream && !has(MSG_PEEK | MSG_OOB) && whole.files.is_empty() {
+        let waits = has(MSG_WAITALL) && (1..wanted).contains(&whole.len);
+        if !waits && !segments.wants_more(task, file, whole.len) {
+            break;
+        }
+        let Ok(more @ Received { len: 1.., .. }) =
+            next(&mut segments, whole.len, dont_wait || !waits)
+        else {
             break;
         };
         whole.len += more.len;
