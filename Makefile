@@ -15,7 +15,6 @@ all:
 	cargo build --release --locked --workspace
 
 demo: all
-	@scripts/setup demo
 	demos/gcbench/run
 
 test: all
