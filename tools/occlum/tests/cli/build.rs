@@ -121,7 +121,7 @@ fn the_configuration_is_checked_before_anything_is_written() {
             "resource_limits.user_space_size",
         ),
         (
-            template.replace("\"adaptive\"", r#""adaptive", "commit_limit": "5MB""#),
+            template.replace(r#""edmm": {"#, r#""edmm": {"commit_limit": "5MB""#),
             "commit_limit",
         ),
         (format!("{template}}}"), "trailing characters"),
