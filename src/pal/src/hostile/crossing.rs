@@ -13,7 +13,7 @@ use bellows_abi::layout::XFRM_ALLOWED;
 use fastrand::Rng;
 use zerocopy::IntoBytes;
 
-use super::leaks;
+use super::{breach, leaks};
 use crate::cpu;
 use crate::error::Error;
 use crate::thread::{Entry, Exit, Run};
@@ -89,7 +89,13 @@ pub(super) fn cross(entry: Entry, dirt: Option<Rng>) -> Result<Exit, Error> {
     let status = call(&mut state);
     leaks::watch("the general registers", state.registers.as_bytes())?;
     leaks::watch("the vector state", &state.left.0)?;
-    run.exit(status, state.registers[0])
+    let exit = run.exit(status, state.registers[0])?;
+    // The LibOS's own values match no pattern, so these must be clear.
+    let rest = &state.registers[1..];
+    if !matches!(exit, Exit::Exception(_)) && rest.iter().any(|&value| value != 0) {
+        return Err(breach(format!("it left {rest:x?} in the registers")));
+    }
+    Ok(exit)
 }
 
 fn call(state: &mut State) -> i32 {
