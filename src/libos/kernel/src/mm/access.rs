@@ -7,6 +7,7 @@ use alloc::vec::Vec;
 
 use bellows_abi::page::{PAGE_SIZE, Perms};
 use bellows_rt::copy::{self, Interrupted};
+use bellows_rt::memory;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::AddressSpace;
@@ -28,6 +29,18 @@ impl UserAddr {
     pub fn add(self, offset: usize) -> Self {
         Self(self.0.saturating_add(offset))
     }
+}
+
+/// Runs a copy on committed pages until it succeeds, since the host can make any page fault. It
+/// needs no look at the maps, so their lock may be held.
+pub(super) fn copy_committed(
+    mut copy: impl FnMut() -> core::result::Result<(), Interrupted>,
+) -> Result<()> {
+    while let Err(Interrupted { fault, .. }) = copy() {
+        let resolved = memory::user().fault(fault.address, fault.access(), None);
+        ensure!(resolved.is_ok(), EFAULT, "a committed page faulted");
+    }
+    Ok(())
 }
 
 impl AddressSpace {

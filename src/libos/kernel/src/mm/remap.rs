@@ -4,6 +4,7 @@ use bellows_abi::page::{PageRange, Perms};
 use bellows_rt::{copy, memory};
 use bellows_vm::Placement;
 
+use super::access::copy_committed;
 use super::area::{Area, FileMap, Origin, Sharing};
 use super::map::hold;
 use super::{AddressSpace, Backing, Map, Maps, refusal};
@@ -110,8 +111,7 @@ impl AddressSpace {
                 let to = PageRange::sized(new.start() + (piece.start() - old.start()), piece.len());
                 result = result.and_then(|()| {
                     maps.populate(to)?;
-                    let copied = copy::within_user(to.start(), piece.start(), piece.len());
-                    ensure!(copied.is_ok(), EFAULT, "a committed page faulted");
+                    copy_committed(|| copy::within_user(to.start(), piece.start(), piece.len()))?;
                     carried = piece.end();
                     leave(maps, piece, area, original)
                 });

@@ -13,6 +13,7 @@ use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
 use bellows_rt::{Mutex, copy, memory};
 use bellows_vm::Placement;
 
+use super::access::copy_committed;
 use super::area::{Area, FileMap, Sharing};
 use super::{AddressSpace, Content, Maps};
 use crate::errno::{Result, ensure, error};
@@ -120,7 +121,7 @@ fn each_used_page(range: PageRange, mut visit: impl FnMut(usize) -> Result<()>) 
 }
 
 /// Writes to the file the pages of `part` that differ from it. The maps must be locked, which
-/// keeps committed pages from faulting.
+/// keeps the pages committed.
 pub(super) fn write_back(part: PageRange, area: &Area, file: &FileMap) -> Result<()> {
     if !area.perms.contains(Perms::WRITE) {
         return Ok(());
@@ -129,11 +130,7 @@ pub(super) fn write_back(part: PageRange, area: &Area, file: &FileMap) -> Result
     each_used_page(part, |page| {
         let len = end.saturating_sub(page).min(PAGE_SIZE);
         let (mut mapped, mut stored) = ([0; PAGE_SIZE], [0; PAGE_SIZE]);
-        ensure!(
-            copy::from_user(page, &mut mapped).is_ok(),
-            EIO,
-            "a committed page faulted"
-        );
+        copy_committed(|| copy::from_user(page, &mut mapped))?;
         file.content
             .read_at(file.offset_of(page), &mut stored[..len])?;
         if mapped[..len] != stored[..len] {
@@ -161,8 +158,7 @@ fn refresh(part: PageRange, file: &FileMap, bytes: &Range<u64>) -> Result<()> {
         let mut stored = [0; PAGE_SIZE];
         file.content
             .read_at(offset + start as u64, &mut stored[start..end])?;
-        copy::to_user(page + start, &stored[start..end])
-            .map_err(|_| error!(EIO, "a committed page faulted"))
+        copy_committed(|| copy::to_user(page + start, &stored[start..end]))
     })
 }
 
