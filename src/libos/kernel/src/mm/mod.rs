@@ -29,7 +29,6 @@ use bellows_rt::{logging, stall};
 
 pub use self::access::{FutexKey, UserAddr};
 pub use self::content::{Content, Mappable};
-pub use self::describe::MappingInfo;
 pub use self::map::{Backing, Map};
 use self::maps::Maps;
 pub use self::shared::Views;

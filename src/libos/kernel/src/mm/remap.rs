@@ -4,6 +4,7 @@ use bellows_abi::page::{PageRange, Perms};
 use bellows_rt::{copy, memory};
 use bellows_vm::Placement;
 
+use super::access::copy_committed;
 use super::area::{Area, FileMap, SharedAccess, Sharing};
 use super::{Backing, Editor, Map, refusal};
 use crate::errno::{Result, ensure, error};
@@ -139,8 +140,7 @@ impl Editor<'_> {
                 let to = PageRange::sized(new.start() + (piece.start() - old.start()), piece.len());
                 result = result.and_then(|()| {
                     self.populate(to)?;
-                    let copied = copy::within_user(to.start(), piece.start(), piece.len());
-                    ensure!(copied.is_ok(), EFAULT, "a committed page faulted");
+                    copy_committed(|| copy::within_user(to.start(), piece.start(), piece.len()))?;
                     carried = piece.end();
                     self.leave_behind(request, piece)
                 });

@@ -12,7 +12,8 @@ use bellows_rt::{copy, memory};
 use bellows_vm::Placement;
 
 use super::{Editor, Member};
-use crate::errno::{Result, ensure, error};
+use crate::errno::{Result, ensure};
+use crate::mm::access::copy_committed;
 use crate::mm::area::Area;
 use crate::mm::maps::{Maps, Ranges, Saved};
 use crate::mm::{refusal, shared};
@@ -51,12 +52,12 @@ impl<'a> Pages<'a> {
 
     fn read(&mut self, page: usize, into: &mut [u8]) -> Result<()> {
         self.unlock(Perms::READ)?;
-        copy::from_user(page, into).map_err(|_| error!(EIO, "a committed page faulted"))
+        copy_committed(|| copy::from_user(page, into))
     }
 
     fn write(&mut self, page: usize, bytes: &[u8]) -> Result<()> {
         self.unlock(Perms::WRITE)?;
-        copy::to_user(page, bytes).map_err(|_| error!(EIO, "a committed page faulted"))
+        copy_committed(|| copy::to_user(page, bytes))
     }
 
     fn copy_of(&mut self, page: usize) -> Result<Box<[u8]>> {
