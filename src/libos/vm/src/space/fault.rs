@@ -24,7 +24,7 @@ const CAUTIOUS_DIVISOR: usize = 4;
 
 impl Space {
     /// Resolves a fault, after which the access can be tried again. The host can forge or repeat
-    /// faults, so one that the record says cannot have happened succeeds and changes nothing.
+    /// faults, so one that the record says cannot have happened succeeds, and needs no source.
     pub fn fault(
         &self,
         address: usize,
@@ -68,7 +68,6 @@ impl Space {
             .mapping()
             .filter(|mapping| mapping.perms.contains(access));
         let mapping = mapping.ok_or(Error::Denied)?;
-        let fill = self.fill(mapping, source);
         let state = manager.state_of(page);
         if state.is_some_and(|state| LIVE.contains(&state)) {
             // One such fault is a race with the background. More may mean that the page is gone.
@@ -77,6 +76,7 @@ impl Space {
             }
             return Ok(());
         }
+        let fill = self.fill(mapping, source);
         let bounds = fill.readable(region.range());
         if !bounds.covers(page) {
             return Err(Error::Unreadable);
