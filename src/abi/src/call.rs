@@ -7,6 +7,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::file_call::FileCall;
 use crate::page::{PageRange, Perms};
+use crate::socket_call::SocketCall;
 
 /// A request to the host. Unless it says otherwise, a call has no data and returns 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -99,6 +100,13 @@ pub enum HostCall {
     AllowExec(PageRange),
     /// A call on a host file or a standard stream.
     File(FileCall),
+    /// A call on a socket, or about readiness.
+    Socket(SocketCall),
+    /// Wakes a worker of the ring of host calls.
+    WakeCallWorker {
+        /// The index in [`crate::entry::Shared::calls`].
+        slot: usize,
+    },
 }
 
 /// Why the enclave stopped itself.

@@ -59,6 +59,8 @@ pub struct Config {
     pub env_untrusted: Vec<String>,
     /// Whether the host may ask for log lines beyond errors.
     pub log_allowed: bool,
+    /// Whether host calls may be batched, or posted on a ring.
+    pub exitless: bool,
     /// What is mounted over the root, in order.
     pub mounts: Vec<Mount>,
 }

@@ -15,6 +15,7 @@ use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use crate::call_ring::{CALL_SLOTS, Slot};
 use crate::ring::Ring;
 
 /// The first entry of a thread.
@@ -81,6 +82,8 @@ pub struct CallBlock {
 pub struct Shared {
     /// Requests for the EDMM worker.
     pub ring: Ring,
+    /// Short host calls, for workers.
+    pub calls: [Slot; CALL_SLOTS],
     /// The futex words of [`crate::call::HostCall::Wait`]. The enclave adds one before it wakes.
     pub parking: [AtomicU32; PARKING_SLOTS],
     /// A bit for each of [`FORWARDED_SIGNALS`] that waits. The host then wakes [`EXECUTOR_SLOT`].

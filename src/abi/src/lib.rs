@@ -7,6 +7,7 @@
 extern crate alloc;
 
 pub mod call;
+pub mod call_ring;
 pub mod config;
 pub mod entry;
 pub mod file_call;
@@ -16,6 +17,7 @@ pub mod page;
 pub mod patch;
 pub mod policy;
 pub mod ring;
+pub mod socket_call;
 
 /// The version of everything in this crate that a signed enclave and its host must agree on.
 pub const VERSION: u32 = 1;

@@ -19,6 +19,7 @@ use bellows_abi::policy::AddPages;
 use bellows_emu::Role;
 use zerocopy::IntoBytes;
 
+use crate::call_workers::CallWorkers;
 use crate::clock::Clock;
 use crate::doors::{Door, Doors};
 use crate::enclave::Enclave;
@@ -28,6 +29,7 @@ use crate::futex;
 use crate::host_memory::Common;
 use crate::hostile::Hostile;
 use crate::run::Outcome;
+use crate::sockets::Sockets;
 use crate::stats::Recorder;
 use crate::thread::Thread;
 use crate::worker::Worker;
@@ -39,6 +41,8 @@ pub(crate) struct Host {
     pub(crate) files: Files,
     pub(crate) doors: Doors,
     pub(crate) worker: Worker,
+    pub(crate) sockets: Sockets,
+    pub(crate) call_workers: CallWorkers,
     pub(crate) clock: Clock,
     pub(crate) recorder: Recorder,
     /// The encoded `Launch`, which fits a call block.
@@ -129,7 +133,7 @@ impl Host {
     }
 
     /// Puts a call's answer in its block, or else gives the end of the run.
-    fn answer(
+    pub(crate) fn answer(
         self: &Arc<Self>,
         call: HostCall,
         block: &mut CallBlock,
@@ -170,6 +174,8 @@ impl Host {
             }
             HostCall::MakeTcs(range) => result = enclave.make_tcs(enclave.dynamic(range)?),
             HostCall::File(call) => return Ok(Reply::Return(self.files.serve(call, data))),
+            HostCall::Socket(call) => return Ok(Reply::Return(self.sockets.serve(call, data))),
+            HostCall::WakeCallWorker { slot } => result = self.wake_call_worker(slot),
             HostCall::Exit { len } => {
                 return postcard::from_bytes(take(data, len)?)
                     .map(Reply::Exit)
@@ -245,7 +251,7 @@ impl Host {
     }
 }
 
-fn decode(block: &CallBlock) -> Result<HostCall, Error> {
+pub(crate) fn decode(block: &CallBlock) -> Result<HostCall, Error> {
     postcard::from_bytes(&block.request).map_err(undecodable)
 }
 

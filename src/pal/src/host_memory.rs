@@ -14,12 +14,16 @@ use bellows_abi::entry::{CallBlock, Shared};
 use bellows_abi::ring::Ring;
 use memmap2::{MmapMut, MmapOptions, MmapRaw};
 
+use crate::call_workers;
+
 /// One thread's [`CallBlock`]. It has a mapping of its own, so that its unused pages cost nothing.
 pub(crate) struct Block(MmapRaw);
 
 impl Block {
     pub(crate) fn new() -> io::Result<Self> {
-        Ok(Self(MmapMut::map_anon(size_of::<CallBlock>())?.into()))
+        let mut block = Self(MmapMut::map_anon(size_of::<CallBlock>())?.into());
+        call_workers::register_block(block.as_ptr().expose_provenance());
+        Ok(block)
     }
 
     pub(crate) fn as_ptr(&mut self) -> *mut CallBlock {
@@ -33,10 +37,17 @@ impl Block {
     }
 }
 
+impl Drop for Block {
+    fn drop(&mut self) {
+        call_workers::forget_block(self.as_ptr().addr());
+    }
+}
+
 /// A shared block with no image.
 pub(crate) fn empty_shared() -> Shared {
     Shared {
         ring: Ring::default(),
+        calls: Default::default(),
         parking: array::from_fn(|_| AtomicU32::new(0)),
         signals: AtomicU32::new(0),
         image_address: AtomicU64::new(0),

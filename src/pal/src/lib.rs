@@ -5,6 +5,7 @@
 //! module knows which [`Machine`] lies beneath.
 
 mod blueprint;
+mod call_workers;
 mod calls;
 mod clock;
 mod cpu;
@@ -24,6 +25,7 @@ mod run;
 mod signals;
 mod signed;
 mod sigstruct;
+mod sockets;
 mod stats;
 #[cfg(test)]
 mod testing;

@@ -12,6 +12,7 @@ use bellows_abi::layout::InitialThread;
 use bellows_emu::Role;
 
 use crate::blueprint::encode;
+use crate::call_workers::CallWorkers;
 use crate::calls::Host;
 use crate::clock::Clock;
 use crate::doors::Doors;
@@ -23,6 +24,7 @@ use crate::host_memory::Common;
 use crate::hostile::Hostile;
 use crate::signals::{Forwarded, ignore_sigpipe};
 use crate::signed::SignedEnclave;
+use crate::sockets::Sockets;
 use crate::stats::{Recorder, Stats};
 use crate::worker::Worker;
 
@@ -72,6 +74,8 @@ pub fn run(
         enclave: loaded,
         doors: Doors::default(),
         worker: Worker::new(cpus),
+        sockets: Sockets::new().map_err(Error::during("make an epoll"))?,
+        call_workers: CallWorkers::default(),
         clock,
         recorder,
         launch,

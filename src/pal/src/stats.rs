@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use bellows_abi::call::{Counters, HostCall};
@@ -46,6 +47,8 @@ pub struct Stats {
     pub counts: Option<MachineCounts>,
     /// Host calls, by name.
     pub host_calls: Counts,
+    /// How many of those were served over the ring.
+    pub exitless_calls: u64,
     /// What the LibOS counted.
     pub libos: Counters,
 }
@@ -89,6 +92,7 @@ pub(crate) struct Recorder {
     origin: Instant,
     started: OnceLock<Mark>,
     host_calls: Mutex<Counts>,
+    exitless_calls: AtomicU64,
 }
 
 /// The running totals at one moment, in seconds.
@@ -109,11 +113,16 @@ impl Recorder {
             origin: Instant::now(),
             started: OnceLock::new(),
             host_calls: Mutex::default(),
+            exitless_calls: AtomicU64::new(0),
         }
     }
 
     pub(crate) fn count(&self, call: &HostCall) {
         *self.host_calls.lock().entry(name(call)).or_default() += 1;
+    }
+
+    pub(crate) fn count_exitless(&self) {
+        self.exitless_calls.fetch_add(1, Ordering::Relaxed);
     }
 
     /// Marks the program's first instruction.
@@ -165,6 +174,7 @@ impl Recorder {
                 cpuid_traps: machine.cpuid_traps,
             }),
             host_calls: self.host_calls.lock().clone(),
+            exitless_calls: self.exitless_calls.load(Ordering::Relaxed),
             libos,
         }
     }
@@ -206,6 +216,8 @@ fn name(call: &HostCall) -> &'static str {
         HostCall::Remove(_) => "remove",
         HostCall::AllowExec(_) => "allow_exec",
         HostCall::File(_) => "file",
+        HostCall::Socket(call) => crate::sockets::name(call),
+        HostCall::WakeCallWorker { .. } => "wake_call_worker",
     }
 }
 

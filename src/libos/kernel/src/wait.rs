@@ -27,6 +27,8 @@ impl Observer for Handle {
 pub struct WaitQueue {
     observers: Mutex<Vec<Weak<dyn Observer>>>,
     is_observed: AtomicBool,
+    /// Whether it may be notified only if some thread polls the host.
+    hears_host: bool,
 }
 
 impl Default for WaitQueue {
@@ -40,7 +42,13 @@ impl WaitQueue {
         Self {
             observers: Mutex::new(Vec::new()),
             is_observed: AtomicBool::new(false),
+            hears_host: false,
         }
+    }
+
+    /// A queue whose waiters take turns to poll the host.
+    pub fn for_host() -> Self {
+        Self { hears_host: true, ..Self::new() }
     }
 
     /// A change is either seen by a check that follows this, or notified.
@@ -134,23 +142,30 @@ impl Task {
         for queue in queues {
             queue.subscribe(observer.clone());
         }
+        let hears_host = queues.iter().any(|queue| queue.hears_host);
+        let sleep = if hears_host { host_io::sleep } else { host_io::park };
         let result = self.away(|| {
-            loop {
+            let result =             loop {
                 // Read first, so that an event wins over the signal that announces it.
                 let is_alerted = self.thread.needs_attention();
                 if let Some(value) = ready() {
-                    return Ok(value);
+                    break Ok(value);
                 }
                 if is_alerted && gives_up(self) {
-                    return Err(Woken::BySignal);
+                    break Err(Woken::BySignal);
                 }
                 // The host can end a sleep early, so only the clock counts.
                 let remaining = deadline.map(Deadline::remaining);
                 if remaining.is_some_and(|time| time.is_zero()) {
-                    return Err(Woken::ByDeadline);
+                    break Err(Woken::ByDeadline);
                 }
-                host_io::sleep(remaining);
+                sleep(remaining);
+            };
+            // Before the turn is taken back, which can be slow.
+            if hears_host {
+                host_io::hand_over();
             }
+            result
         });
         for queue in queues {
             queue.unsubscribe(&observer);

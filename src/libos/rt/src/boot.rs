@@ -54,6 +54,9 @@ fn boot(encoded: &[u8]) -> Boot {
     let manifest: Manifest = postcard::from_bytes(encoded).expect("the manifest is measured");
     let launch = launch();
     park::set_cpus(launch.cpus);
+    if manifest.config.exitless {
+        host::enable_exitless(launch.cpus);
+    }
     let loudest = if manifest.config.log_allowed {
         LogLevel::Trace
     } else {

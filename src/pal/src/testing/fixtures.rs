@@ -31,6 +31,7 @@ pub(crate) fn config(policy: Policy) -> Config {
         env_default: Vec::new(),
         env_untrusted: Vec::new(),
         log_allowed: true,
+        exitless: true,
         mounts: Vec::new(),
     }
 }

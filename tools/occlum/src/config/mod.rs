@@ -93,6 +93,7 @@ impl Settings {
             env_default: self.env.default,
             env_untrusted: self.env.untrusted,
             log_allowed: !metadata.disable_log.unwrap_or(!metadata.debuggable),
+            exitless: limits.exitless.unwrap_or(true),
             mounts: mounts::resolve(&self.mount, instance)?,
         };
         // What does not fit without the LibOS will not fit with it.

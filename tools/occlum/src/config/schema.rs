@@ -33,6 +33,7 @@ pub struct ResourceLimits {
     pub kernel_space_stack_size: Size,
     pub max_num_of_threads: Number<1>,
     pub init_num_of_threads: Option<Number>,
+    pub exitless: Option<bool>,
     #[serde(default)]
     pub edmm: Edmm,
 }

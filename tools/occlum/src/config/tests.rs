@@ -66,6 +66,7 @@ fn the_template_resolves() {
         env_default: vec!["OCCLUM=yes".into()],
         env_untrusted: vec!["EXAMPLE".into()],
         log_allowed: true,
+        exitless: true,
         mounts: vec![Mount {
             target: "/host".into(),
             kind: MountKind::Host { source: ".".into() },

@@ -53,11 +53,21 @@ type Key = (i32, usize);
 #[derive(Default)]
 pub struct Epoll(Arc<Set>);
 
-#[derive(Default)]
 struct Set {
     items: Mutex<BTreeMap<Key, Arc<Item>>>,
     ready: Mutex<VecDeque<Arc<Item>>>,
     queue: WaitQueue,
+}
+
+impl Default for Set {
+    /// A host descriptor can be added while a thread waits, so every waiter may have to poll.
+    fn default() -> Self {
+        Self {
+            items: Mutex::default(),
+            ready: Mutex::default(),
+            queue: WaitQueue::for_host(),
+        }
+    }
 }
 
 pub struct Item {

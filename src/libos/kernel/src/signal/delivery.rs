@@ -71,7 +71,7 @@ fn settle(task: &Task) -> Step {
     loop {
         match with_state(task, next_step) {
             Step::Stop(signal) => stop(task, signal),
-            Step::StayStopped => task.away(|| host_io::sleep(None)),
+            Step::StayStopped => task.away(|| host_io::park(None)),
             step => return step,
         }
     }

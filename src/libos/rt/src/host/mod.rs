@@ -3,6 +3,7 @@
 //! A call copies its input to the thread's block in host memory, exits, and copies the answer
 //! back. It needs no heap. What an answer may be is for its caller to check.
 
+mod exitless;
 mod memory;
 
 use core::mem::offset_of;
@@ -12,6 +13,8 @@ use bellows_abi::call::HostCall;
 use bellows_abi::entry::{CallBlock, DATA_SIZE, REQUEST_SIZE};
 use zerocopy::{FromBytes, IntoBytes};
 
+pub(crate) use self::exitless::enable as enable_exitless;
+pub use self::exitless::is_exitless;
 pub use self::memory::{HostBytes, image};
 pub(crate) use self::memory::{attach, shared};
 use crate::thread::page::Thread;
@@ -33,6 +36,25 @@ pub struct HostError(pub u16);
 /// # Panics
 /// If `input` is longer than [`DATA_SIZE`].
 pub fn call(request: HostCall, input: &[u8]) -> Result<u64, HostError> {
+    post(request, input);
+    leave();
+    result(request)
+}
+
+/// Like [`call`], for a file or socket call that cannot block for long. It may take no exit.
+pub fn call_short(request: HostCall, input: &[u8]) -> Result<u64, HostError> {
+    post(request, input);
+    exitless::deliver(request);
+    result(request)
+}
+
+/// Makes a call on the data that is already in the block.
+fn exit_with(request: HostCall) {
+    post(request, &[]);
+    leave();
+}
+
+fn post(request: HostCall, input: &[u8]) {
     let block = memory::call_block();
     let mut encoded = [0; REQUEST_SIZE];
     postcard::to_slice(&request, &mut encoded).expect("every request fits the block");
@@ -40,7 +62,9 @@ pub fn call(request: HostCall, input: &[u8]) -> Result<u64, HostError> {
         .write(offset_of!(CallBlock, request), &encoded)
         .and_then(|()| block.write(offset_of!(CallBlock, data), input))
         .expect("a host call's input fits the block");
+}
 
+fn leave() {
     let runs_program = Thread::current().runs_program();
     if runs_program {
         PRESENCE.fetch_sub(ONE_INSIDE, Ordering::Relaxed);
@@ -49,9 +73,11 @@ pub fn call(request: HostCall, input: &[u8]) -> Result<u64, HostError> {
     if runs_program {
         note_program_entry();
     }
+}
 
+fn result(request: HostCall) -> Result<u64, HostError> {
     let mut result = 0_i64;
-    block
+    memory::call_block()
         .read(offset_of!(CallBlock, result), result.as_mut_bytes())
         .expect("the result lies in the block");
     u64::try_from(result).map_err(|_| match u16::try_from(result.unsigned_abs()) {
@@ -68,19 +94,24 @@ pub fn call(request: HostCall, input: &[u8]) -> Result<u64, HostError> {
 /// # Panics
 /// If `into` is longer than [`DATA_SIZE`].
 pub fn take_output(into: &mut [u8]) {
+    take_output_at(0, into);
+}
+
+/// Like [`take_output`], from `offset` in the data.
+pub fn take_output_at(offset: usize, into: &mut [u8]) {
     memory::call_block()
-        .read(offset_of!(CallBlock, data), into)
+        .read(offset_of!(CallBlock, data) + offset, into)
         .expect("a host call's output fits the block");
 }
 
-/// Makes a call that returns the length of its output, and puts that output at the start of
+/// Makes a short call that returns the length of its output, and puts that output at the start of
 /// `output`. A longer one is a violation.
 pub fn call_for_bytes(
     request: HostCall,
     input: &[u8],
     output: &mut [u8],
 ) -> Result<usize, HostError> {
-    let claimed = call(request, input)?;
+    let claimed = call_short(request, input)?;
     let room = output.len().min(DATA_SIZE);
     match usize::try_from(claimed) {
         Ok(len) if len <= room => {

@@ -59,10 +59,12 @@ impl Held {
 
     pub fn write(&self, offset: Option<u64>, bytes: &[u8]) -> Result<usize> {
         send(
-            |len| FileCall::Write {
-                handle: self.0,
-                offset,
-                len,
+            |len| {
+                HostCall::File(FileCall::Write {
+                    handle: self.0,
+                    offset,
+                    len,
+                })
             },
             bytes,
         )
@@ -70,9 +72,11 @@ impl Held {
 
     pub fn append(&self, bytes: &[u8]) -> Result<usize> {
         send(
-            |len| FileCall::Append {
-                handle: self.0,
-                len,
+            |len| {
+                HostCall::File(FileCall::Append {
+                    handle: self.0,
+                    len,
+                })
             },
             bytes,
         )
@@ -118,9 +122,10 @@ pub fn fetch(request: FileCall, into: &mut [u8]) -> Result<usize> {
     Ok(host::call_for_bytes(HostCall::File(request), &[], into)?)
 }
 
-fn send(request: impl FnOnce(usize) -> FileCall, bytes: &[u8]) -> Result<usize> {
+/// Makes a call that takes bytes and returns how many it wrote.
+pub fn send(request: impl FnOnce(usize) -> HostCall, bytes: &[u8]) -> Result<usize> {
     let len = bytes.len().min(DATA_SIZE);
-    let claimed = host::call(HostCall::File(request(len)), &bytes[..len])?;
+    let claimed = host::call_short(request(len), &bytes[..len])?;
     match usize::try_from(claimed) {
         Ok(written) if written <= len => Ok(written),
         _ => violation(format_args!("the host wrote {claimed} bytes of {len}")),

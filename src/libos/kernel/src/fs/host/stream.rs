@@ -1,21 +1,30 @@
 //! The host's standard streams.
 
-use alloc::sync::Arc;
+use alloc::sync::{Arc, Weak};
 
 use bellows_abi::call::HostCall;
+use bellows_abi::entry::DATA_SIZE;
 use bellows_abi::file_call::{Access, Change, ControlData, FileCall, Handle, Seek, Status, Usage};
+use bellows_abi::socket_call::{Readiness, SocketCall};
 use bellows_rt::host::{self, HostError};
-use linux_raw_sys::errno::EBADF;
-use linux_raw_sys::general::{O_ACCMODE, O_APPEND, O_LARGEFILE, O_NONBLOCK};
+use linux_raw_sys::errno::{EAGAIN, EBADF};
+use linux_raw_sys::general::{O_ACCMODE, O_APPEND, O_LARGEFILE, O_NONBLOCK, POLLERR};
 
 use super::held::{self, Held};
 use crate::errno::Result;
-use crate::fs::inode::{Channel, Inode, Kind, Object};
+use crate::fs::inode::{Inode, Kind, Object};
 use crate::fs::open_file::OpenFile;
+use crate::fs::{Channel, Direction, READABLE, WRITABLE};
+use crate::host_io::{self, Chunk, Source, Traffic};
+use crate::wait::WaitQueue;
 
 struct Stream {
     held: Held,
     is_regular: bool,
+    /// The host's `O_NONBLOCK`, which other processes share and so is left as it is.
+    host_nonblock: u32,
+    queue: WaitQueue,
+    this: Weak<Self>,
 }
 
 /// Opens a standard stream, unless the host has it closed.
@@ -27,12 +36,40 @@ pub fn open_stream(handle: Handle) -> Result<Option<Arc<OpenFile>>> {
     };
     let held = Held(handle);
     let is_regular = Kind::of(held.status()?.mode) == Kind::Regular;
-    let stream = Arc::new(Stream { held, is_regular });
+    let stream = Arc::new_cyclic(|this| Stream {
+        held,
+        is_regular,
+        host_nonblock: flags & O_NONBLOCK,
+        queue: WaitQueue::for_host(),
+        this: this.clone(),
+    });
     Ok(Some(OpenFile::new(
         stream.clone(),
         Object::Channel(stream),
         flags,
     )))
+}
+
+impl Stream {
+    /// The host watches a stream only once it has been polled.
+    fn watch_if_blocked(&self, result: Result<usize>) -> Result<usize> {
+        if result.is_err_and(|error| error.errno == EAGAIN) {
+            self.poll();
+        }
+        result
+    }
+}
+
+impl Source for Stream {
+    fn hear(&self, _readiness: Readiness, _chunk: Option<Chunk>, _traffic: Traffic) {
+        self.queue.notify_all();
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        host_io::unwatch(self.held.0);
+    }
 }
 
 impl Inode for Stream {
@@ -64,11 +101,23 @@ impl Inode for Stream {
 
 impl Channel for Stream {
     fn read(&self, offset: Option<u64>, into: &mut [u8]) -> Result<usize> {
-        self.held.read(offset, into)
+        if self.is_regular {
+            return self.held.read(offset, into);
+        }
+        let request = SocketCall::ReadStream(self.held.0, into.len().min(DATA_SIZE));
+        self.watch_if_blocked(
+            host::call_for_bytes(HostCall::Socket(request), &[], into).map_err(Into::into),
+        )
     }
 
     fn write(&self, offset: Option<u64>, bytes: &[u8]) -> Result<usize> {
-        self.held.write(offset, bytes)
+        if self.is_regular {
+            return self.held.write(offset, bytes);
+        }
+        self.watch_if_blocked(held::send(
+            |len| HostCall::Socket(SocketCall::WriteStream(self.held.0, len)),
+            bytes,
+        ))
     }
 
     fn seek(&self, to: Seek) -> Result<u64> {
@@ -79,15 +128,35 @@ impl Channel for Stream {
         !self.is_regular
     }
 
-    fn host_handle(&self) -> Option<Handle> {
-        Some(self.held.0)
+    /// Another process can take the input, or the room, that the host has just seen.
+    fn blocks_in_host(&self, _direction: Direction) -> bool {
+        !self.is_regular
+    }
+
+    /// Asks each time, since other processes change it.
+    fn poll(&self) -> u32 {
+        if self.is_regular {
+            return READABLE | WRITABLE;
+        }
+        host_io::watch(self.held.0, self.this.clone());
+        let answer = host::call_short(HostCall::Socket(SocketCall::Probe(self.held.0)), &[]);
+        let bits = answer.map_or(POLLERR, |bits| u32::try_from(bits).unwrap_or(u32::MAX));
+        host_io::check(Readiness {
+            bits,
+            ..Readiness::default()
+        });
+        bits
+    }
+
+    fn queue(&self) -> Option<&WaitQueue> {
+        (!self.is_regular).then_some(&self.queue)
     }
 
     fn set_flags(&self, flags: u32) -> Result<()> {
         held::call(
             FileCall::SetFlags {
                 handle: self.held.0,
-                flags,
+                flags: flags & !O_NONBLOCK | self.host_nonblock,
             },
             &[],
         )

@@ -1,0 +1,156 @@
+//! The host descriptors that are watched, and the checking of what the host says of them.
+
+use alloc::collections::BTreeMap;
+use alloc::sync::Weak;
+use alloc::vec::Vec;
+use core::iter;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicU64, AtomicUsize};
+
+use bellows_abi::file_call::{Handle, STREAMS};
+use bellows_abi::socket_call::{CHUNK_SIZE, EVENT_BITS, Event, Readiness};
+use bellows_rt::{Mutex, host, violation};
+use zerocopy::FromBytes;
+
+use super::poller;
+
+const MAX_ERRNO: u32 = 4095;
+/// The most input that is read ahead in one exchange, and that is held over all sockets.
+const MAX_ROOM: usize = 256 << 10;
+const MAX_HELD: usize = 2 << 20;
+
+static SOURCES: Mutex<BTreeMap<Handle, Weak<dyn Source>>> = Mutex::new(BTreeMap::new());
+static WATCHED: AtomicUsize = AtomicUsize::new(0);
+static NEXT: AtomicU64 = AtomicU64::new(STREAMS);
+static HELD: AtomicUsize = AtomicUsize::new(0);
+
+/// How many sockets got input in one exchange.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Traffic {
+    Single,
+    Several,
+}
+
+/// Something that hears from the host.
+pub trait Source: Send + Sync {
+    /// Takes a checked report. No lock but the poller's buffer is held.
+    fn hear(&self, readiness: Readiness, chunk: Option<Chunk>, traffic: Traffic);
+}
+
+/// Input that was read ahead. It counts against the limit until it is dropped.
+pub struct Chunk {
+    bytes: Vec<u8>,
+    start: usize,
+}
+
+impl Chunk {
+    fn new(bytes: &[u8]) -> Self {
+        HELD.fetch_add(bytes.len(), Relaxed);
+        Self {
+            bytes: bytes.to_vec(),
+            start: 0,
+        }
+    }
+
+    pub fn unread(&self) -> &[u8] {
+        &self.bytes[self.start..]
+    }
+
+    pub fn consume(&mut self, len: usize) {
+        self.start += len;
+    }
+}
+
+impl Drop for Chunk {
+    fn drop(&mut self) {
+        HELD.fetch_sub(self.bytes.len(), Relaxed);
+    }
+}
+
+pub fn new_handle() -> Handle {
+    NEXT.fetch_add(1, Relaxed)
+}
+
+/// It must come before the call that has the host watch the descriptor.
+pub fn watch(handle: Handle, source: Weak<dyn Source>) {
+    let is_new = SOURCES.lock().insert(handle, source).is_none();
+    if is_new && WATCHED.fetch_add(1, SeqCst) == 0 {
+        poller::hand_over();
+    }
+}
+
+pub fn unwatch(handle: Handle) {
+    if SOURCES.lock().remove(&handle).is_some() {
+        WATCHED.fetch_sub(1, SeqCst);
+    }
+}
+
+pub fn are_watched() -> bool {
+    WATCHED.load(SeqCst) > 0
+}
+
+/// How much the next exchange may read ahead.
+pub fn room() -> usize {
+    let left = MAX_HELD.saturating_sub(HELD.load(Relaxed));
+    if host::is_exitless() {
+        left.min(MAX_ROOM)
+    } else {
+        0
+    }
+}
+
+pub fn check(Readiness { bits, errno, .. }: Readiness) {
+    if bits & !EVENT_BITS != 0 || errno > MAX_ERRNO {
+        violation(format_args!(
+            "the host reported events {bits:#x} with errno {errno}"
+        ));
+    }
+}
+
+fn events(mut rest: &[u8]) -> impl Iterator<Item = (Event, &[u8])> {
+    iter::from_fn(move || {
+        if rest.is_empty() {
+            return None;
+        }
+        let parsed = Event::read_from_prefix(rest)
+            .ok()
+            .filter(|(event, _)| event.len <= CHUNK_SIZE && event.handle < NEXT.load(Relaxed))
+            .and_then(|(event, after)| Some((event, after.split_at_checked(event.len)?)));
+        let Some((event, (chunk, after))) = parsed else {
+            violation(format_args!(
+                "the host reported an event with a bad handle or length"
+            ));
+        };
+        check(event.readiness);
+        rest = after;
+        Some((event, chunk))
+    })
+}
+
+/// Hands out the answer to an exchange that offered `room`.
+pub fn deliver(answer: &[u8], room: usize) {
+    let (chunks, total) = events(answer).fold((0, 0), |(chunks, total), (event, _)| {
+        (chunks + usize::from(event.len > 0), total + event.len)
+    });
+    if total > room {
+        violation(format_args!(
+            "the host read {total} bytes ahead, for {room} of room"
+        ));
+    }
+    let traffic = if chunks > 1 {
+        Traffic::Several
+    } else {
+        Traffic::Single
+    };
+    for (event, bytes) in events(answer) {
+        // One that is missing was closed meanwhile.
+        let source = SOURCES.lock().get(&event.handle).and_then(Weak::upgrade);
+        if let Some(source) = source {
+            source.hear(
+                event.readiness,
+                (event.len > 0).then(|| Chunk::new(bytes)),
+                traffic,
+            );
+        }
+    }
+}

@@ -1,0 +1,259 @@
+//! The host's side of socket calls: non-blocking sockets in one edge-triggered epoll.
+//!
+//! Lock order: `batches`, then a socket's state, then `sockets`.
+
+mod socket;
+mod streams;
+mod system;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{io, thread};
+
+use bellows_abi::file_call::Handle;
+use bellows_abi::socket_call::{
+    Answer, Batch, CHUNK_SIZE, EVENT_BITS, Event, Family, MAX_EVENTS, Order, SocketCall, Transport,
+};
+use parking_lot::{Condvar, Mutex};
+use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+use rustix::event::{EventfdFlags, Timespec, eventfd};
+use rustix::io::{Errno, Result};
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
+use rustix::process::{Resource, getrlimit, setrlimit};
+use zerocopy::{FromBytes, IntoBytes};
+
+use self::socket::Socket;
+
+const WAKE: Handle = Handle::MAX;
+const EVERY_EDGE: EventFlags = EventFlags::from_bits_retain(EVENT_BITS).union(EventFlags::ET);
+/// How long the end of the run waits for peers that do not read.
+const DRAIN_LIMIT: Duration = Duration::from_secs(10);
+
+/// The sockets that the host holds for an enclave.
+pub(crate) struct Sockets {
+    epoll: Arc<OwnedFd>,
+    wake: OwnedFd,
+    sockets: Mutex<HashMap<Handle, Arc<Socket>>>,
+    /// How many have been carried out.
+    batches: Watched,
+    /// How many sockets have a backlog.
+    backlogs: Arc<Watched>,
+}
+
+#[derive(Default)]
+struct Watched {
+    count: Mutex<u64>,
+    changed: Condvar,
+}
+
+impl Sockets {
+    /// Also lets the process open as many descriptors as its hard limit allows.
+    pub(crate) fn new() -> io::Result<Self> {
+        let mut limit = getrlimit(Resource::Nofile);
+        limit.current = limit.maximum;
+        // With the old limit, programs only meet EMFILE sooner.
+        let _ = setrlimit(Resource::Nofile, limit);
+        let epoll = epoll::create(CreateFlags::CLOEXEC)?;
+        // Each write is an edge, so the counter is never read.
+        let wake = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        epoll::add(
+            &epoll,
+            &wake,
+            EventData::new_u64(WAKE),
+            EventFlags::IN | EventFlags::ET,
+        )?;
+        Ok(Self {
+            epoll: epoll.into(),
+            wake,
+            sockets: Mutex::default(),
+            batches: Watched::default(),
+            backlogs: Arc::default(),
+        })
+    }
+
+    /// Serves a call, whose input and output are at the start of `data`.
+    pub(crate) fn serve(&self, call: SocketCall, data: &mut [u8]) -> io::Result<u64> {
+        Ok(self.attempt(call, data)? as u64)
+    }
+
+    fn attempt(&self, call: SocketCall, data: &mut [u8]) -> Result<usize> {
+        match call {
+            SocketCall::Open {
+                new,
+                family,
+                transport,
+            } => {
+                self.hold(new, open(family, transport)?, transport)?;
+            }
+            SocketCall::Close(handle) => self.close(handle)?,
+            SocketCall::On(handle, operation) => {
+                let adopt = |new, fd| self.hold(new, fd, Transport::Tcp);
+                let answer = self.get(handle)?.operate(operation, data, adopt);
+                part(data, size_of::<Answer>())?.copy_from_slice(answer.as_bytes());
+            }
+            SocketCall::Submit(batch) => self.submit(batch, data)?,
+            SocketCall::Exchange {
+                batch,
+                room,
+                timeout_ns,
+            } => {
+                self.submit(batch, data)?;
+                return self.collect(room, timeout_ns, data);
+            }
+            SocketCall::Wake => _ = rustix::io::write(&self.wake, 1_u64.as_bytes())?,
+            SocketCall::Drain => {
+                let Watched { count, changed } = &*self.backlogs;
+                changed.wait_while_for(&mut count.lock(), |count| *count > 0, DRAIN_LIMIT);
+            }
+            SocketCall::Probe(handle) => {
+                let fd = streams::get(handle)?;
+                return match self.watch(handle, fd) {
+                    // What epoll refuses is always ready.
+                    Ok(()) | Err(Errno::EXIST | Errno::PERM) => Ok(streams::bits(fd) as usize),
+                    Err(errno) => Err(errno),
+                };
+            }
+            SocketCall::ReadStream(handle, len) => {
+                return streams::read(streams::get(handle)?, part(data, len)?);
+            }
+            SocketCall::WriteStream(handle, len) => {
+                return streams::write(streams::get(handle)?, part(data, len)?);
+            }
+        }
+        Ok(0)
+    }
+
+    fn get(&self, handle: Handle) -> Result<Arc<Socket>> {
+        self.sockets.lock().get(&handle).cloned().ok_or(Errno::BADF)
+    }
+
+    fn watch(&self, handle: Handle, fd: impl AsFd) -> Result<()> {
+        epoll::add(&self.epoll, fd, EventData::new_u64(handle), EVERY_EDGE)
+    }
+
+    fn hold(&self, handle: Handle, fd: OwnedFd, transport: Transport) -> Result<()> {
+        // Locked first, so that the socket's first event finds it.
+        let mut sockets = self.sockets.lock();
+        self.watch(handle, &fd)?;
+        sockets.insert(handle, Socket::new(fd, transport).into());
+        Ok(())
+    }
+
+    fn close(&self, handle: Handle) -> Result<()> {
+        let socket = self.sockets.lock().remove(&handle).ok_or(Errno::BADF)?;
+        if sockopt::socket_linger(&socket.fd)?.is_some_and(|time| !time.is_zero()) {
+            // Such a close blocks. With no thread to be had, it happens here.
+            let _ = thread::Builder::new().spawn(move || drop(socket));
+        }
+        Ok(())
+    }
+
+    fn submit(&self, batch: Batch, data: &mut [u8]) -> Result<()> {
+        let mut done = self.batches.count.lock();
+        self.batches
+            .changed
+            .wait_while(&mut done, |done| *done + 1 < batch.number);
+        *done += 1;
+        self.batches.changed.notify_all();
+        let mut rest = &*part(data, batch.len)?;
+        while let Ok((order, after)) = Order::read_from_prefix(rest) {
+            let bytes;
+            (bytes, rest) = after.split_at_checked(order.len).ok_or(Errno::INVAL)?;
+            match self.get(order.handle) {
+                Ok(socket) if bytes.is_empty() => socket.allow_reading_ahead(),
+                Ok(socket) if socket.send_queued(bytes) => self.drain_later(order.handle, socket),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends a socket's backlog from a thread of its own, whatever the enclave does meanwhile.
+    fn drain_later(&self, handle: Handle, socket: Arc<Socket>) {
+        let (epoll, backlogs) = (self.epoll.clone(), self.backlogs.clone());
+        *backlogs.count.lock() += 1;
+        let drain = move || {
+            socket.drain();
+            // This makes a new edge, to say that the socket is writable. The socket is registered.
+            let _ = epoll::modify(&epoll, &socket.fd, EventData::new_u64(handle), EVERY_EDGE);
+            *backlogs.count.lock() -= 1;
+            backlogs.changed.notify_all();
+        };
+        if thread::Builder::new().spawn(drain.clone()).is_err() {
+            drain();
+        }
+    }
+
+    fn collect(&self, mut room: usize, timeout_ns: Option<u64>, data: &mut [u8]) -> Result<usize> {
+        // Older kernels take the time as an int of milliseconds.
+        let longest = Duration::from_secs(3600);
+        let timeout = timeout_ns.map(|nanos| Duration::from_nanos(nanos).min(longest));
+        let timeout = timeout.and_then(|time| Timespec::try_from(time).ok());
+        let mut events = [MaybeUninit::uninit(); MAX_EVENTS];
+        let events = match epoll::wait(&self.epoll, &mut events, timeout.as_ref()) {
+            Err(Errno::INTR) => return Ok(0),
+            events => events?.0,
+        };
+        let mut end = 0;
+        for &mut epoll::Event {
+            flags, data: key, ..
+        } in events
+        {
+            let mut event = Event {
+                handle: key.u64(),
+                ..Event::default()
+            };
+            let space = data.get_mut(end..).ok_or(Errno::INVAL)?;
+            let (header, chunk) = space
+                .split_at_mut_checked(size_of::<Event>())
+                .ok_or(Errno::INVAL)?;
+            if let Ok(socket) = self.get(event.handle) {
+                let chunk = part(chunk, room.min(CHUNK_SIZE))?;
+                (event.readiness, event.len) = socket.report(flags.bits() & EVENT_BITS, chunk);
+            } else if streams::get(event.handle).is_err() {
+                continue;
+            }
+            header.copy_from_slice(event.as_bytes());
+            room -= event.len;
+            end += size_of::<Event>() + event.len;
+        }
+        Ok(end)
+    }
+}
+
+fn open(family: Family, transport: Transport) -> Result<OwnedFd> {
+    let family = match family {
+        Family::V4 => AddressFamily::INET,
+        Family::V6 => AddressFamily::INET6,
+    };
+    let kind = match transport {
+        Transport::Tcp => SocketType::STREAM,
+        Transport::Udp => SocketType::DGRAM,
+    };
+    net::socket_with(
+        family,
+        kind,
+        SocketFlags::NONBLOCK | SocketFlags::CLOEXEC,
+        None,
+    )
+}
+
+fn part(data: &mut [u8], len: usize) -> Result<&mut [u8]> {
+    data.get_mut(..len).ok_or(Errno::INVAL)
+}
+
+/// A call's name in the statistics.
+pub(crate) fn name(call: &SocketCall) -> &'static str {
+    match call {
+        SocketCall::Open { .. } | SocketCall::Close(_) | SocketCall::On(..) => "socket",
+        SocketCall::Submit(_) | SocketCall::Drain => "submit",
+        SocketCall::Exchange { .. } => "exchange",
+        SocketCall::Wake => "wake_poller",
+        SocketCall::Probe(_) | SocketCall::ReadStream(..) | SocketCall::WriteStream(..) => "stream",
+    }
+}
