@@ -14,7 +14,7 @@ use bellows_rt::{Mutex, copy, memory};
 use super::access::copy_committed;
 use super::area::{Area, FileMap, Sharing};
 use super::{AddressSpace, Maps, Member};
-use crate::errno::{Result, ensure, error};
+use crate::errno::{Result, ensure};
 
 /// A place where a file is mapped shared, for as long as an area refers to it.
 pub struct View {
