@@ -47,6 +47,7 @@ fn start(Boot { manifest, launch }: Boot) -> Result<(Task, Context), String> {
         let reason = error.reason;
         format!("mounting failed ({reason}); check `mount` in Occlum.json and run `occlum build`")
     })?;
+    files.adopt_resolver_files(&launch.resolver);
     let config = manifest.config;
     let name = components(&launch.path).last().unwrap_or_default();
     let command = Command {

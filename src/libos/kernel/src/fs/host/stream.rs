@@ -1,6 +1,8 @@
 //! The host's standard streams.
 
+use alloc::format;
 use alloc::sync::{Arc, Weak};
+use alloc::vec::Vec;
 
 use bellows_abi::call::HostCall;
 use bellows_abi::entry::DATA_SIZE;
@@ -96,6 +98,11 @@ impl Inode for Stream {
 
     fn is_on_host(&self) -> bool {
         true
+    }
+
+    /// Its path on the host would mean nothing here.
+    fn label(&self) -> Option<Vec<u8>> {
+        Some(format!("host:[{}]", self.status().ok()?.inode).into())
     }
 }
 

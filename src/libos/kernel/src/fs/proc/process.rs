@@ -146,7 +146,7 @@ pub fn stat(id: u32) -> Result<Vec<u8>> {
 
 pub fn status(id: u32) -> Result<Vec<u8>> {
     let process = find(id)?;
-    let Description { pid, ppid, .. } = process;
+    let Description { pid, tid, ppid, .. } = process;
     let mut text = Text::default();
     text.push(b"Name:\t")?;
     text.push_escaped(&process.name, b"\n\\")?;
@@ -165,7 +165,7 @@ pub fn status(id: u32) -> Result<Vec<u8>> {
     };
     writeln!(
         text,
-        "\nState:\t{state}\nTgid:\t{pid}\nPid:\t{id}\nPPid:\t{ppid}\nTracerPid:\t0\n\
+        "\nState:\t{state}\nTgid:\t{pid}\nPid:\t{tid}\nPPid:\t{ppid}\nTracerPid:\t0\n\
          Uid:\t0\t0\t0\t0\nGid:\t0\t0\t0\t0\nGroups:\t"
     )?;
     if process.memory.is_some() {
