@@ -21,13 +21,14 @@ fn target_folder() -> PathBuf {
 }
 
 /// A folder in `CARGO_TARGET_TMPDIR`, which cargo does not name to a library.
-pub(crate) fn work_folder() -> PathBuf {
+pub fn work_folder() -> PathBuf {
     let folder = target_folder().join("tmp/bellows-test");
     fs::create_dir_all(&folder).unwrap();
     folder
 }
 
-pub(crate) fn occlum() -> PathBuf {
+/// The command under test.
+pub fn occlum() -> PathBuf {
     let path =
         env::var_os("OCCLUM").map_or_else(|| target_folder().join("release/occlum"), PathBuf::from);
     fs::canonicalize(&path).unwrap_or_else(|error| {
@@ -123,6 +124,7 @@ impl Program {
             "check.c",
             "compile_flags.txt",
             "check.h",
+            "concurrent.h",
         ]
         .map(source);
         let [main, check, flags, _] = &inputs;

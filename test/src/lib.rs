@@ -16,7 +16,7 @@ mod machine;
 mod outcome;
 mod run;
 
-pub use self::artefacts::{Linking, Program, signing_key, source};
+pub use self::artefacts::{Linking, Program, occlum, signing_key, source, work_folder};
 pub use self::instance::Instance;
 pub use self::machine::{HostRead, Machine, on_emulator};
 pub use self::outcome::{Outcome, Stats, native};

@@ -165,7 +165,7 @@ fn a_named_script_brings_its_interpreter() {
         format!("#! {} -S tool\n", sandbox.path("env").display()),
     );
     sandbox.configure(
-        "OCCLUM=yes",
+        "PATH=/usr/local/bin:/usr/bin:/bin",
         &format!("PATH={}", sandbox.path("bin").display()),
     );
     succeeds(&mut sandbox.add(&["script"]));

@@ -3,19 +3,16 @@
 use alloc::sync::Arc;
 use alloc::vec;
 
-use linux_raw_sys::general::{
-    _LINUX_CAPABILITY_VERSION_1, _LINUX_CAPABILITY_VERSION_2, _LINUX_CAPABILITY_VERSION_3,
-    CAP_LAST_CAP, NGROUPS_MAX,
-};
+use linux_raw_sys::general::{CAP_LAST_CAP, CAP_SETUID, NGROUPS_MAX};
 use zerocopy::IntoBytes;
 
-use super::table;
 use crate::args::Args;
 use crate::errno::{Error, Result, ensure, error};
 use crate::mm::UserAddr;
 use crate::task::Task;
 
 const ROOT: u32 = 0;
+const ALL_CAPABILITIES: u64 = (2 << CAP_LAST_CAP) - 1;
 const UNCHANGED: u32 = u32::MAX;
 const NOT_ROOT: Error = error!(EPERM, "only root may take that id");
 
@@ -36,11 +33,40 @@ pub enum Kind {
 pub struct Credentials {
     ids: [[u32; 4]; 2],
     groups: Option<Arc<[u32]>>,
+    /// The effective and the permitted capabilities that `capset` has given up.
+    dropped: [u64; 2],
+    inheritable: u64,
 }
 
 impl Credentials {
     pub fn is_root(&self) -> bool {
-        self.of(Kind::User)[EFFECTIVE] == ROOT
+        self.capabilities()[0] & 1 << CAP_SETUID != 0
+    }
+
+    /// The effective, permitted and inheritable sets. Only root has any of the first two.
+    pub(super) fn capabilities(&self) -> [u64; 3] {
+        let users = self.of(Kind::User);
+        let kept = |has_any: bool, dropped: u64| {
+            if has_any {
+                ALL_CAPABILITIES & !dropped
+            } else {
+                0
+            }
+        };
+        [
+            kept(users[EFFECTIVE] == ROOT, self.dropped[0]),
+            kept(users[..FILES].contains(&ROOT), self.dropped[1]),
+            self.inheritable,
+        ]
+    }
+
+    pub(super) fn set_capabilities(&mut self, sets: [u64; 3]) -> Result<()> {
+        let [effective, permitted, inheritable] = sets.map(|set| set & ALL_CAPABILITIES);
+        let [_, had, inherited] = self.capabilities();
+        let gained = permitted & !had | effective & !permitted | inheritable & !(had | inherited);
+        ensure!(gained == 0, EPERM, "a capability is not permitted");
+        (self.dropped, self.inheritable) = ([!effective, !permitted], inheritable);
+        Ok(())
     }
 
     pub fn real_user(&self) -> u32 {
@@ -52,7 +78,9 @@ impl Credentials {
         self.ids.map(|ids| [ids[REAL], ids[EFFECTIVE]])
     }
 
+    /// What `execve` does, which also gives root its capabilities back.
     pub(super) fn save_effective(&mut self) {
+        self.dropped = [0; 2];
         for ids in &mut self.ids {
             (ids[SAVED], ids[FILES]) = (ids[EFFECTIVE], ids[EFFECTIVE]);
         }
@@ -158,29 +186,4 @@ pub fn setgroups(task: &Task, count: u32, from: UserAddr) -> Result<()> {
     groups.sort_unstable();
     task.thread.attributes.lock().credentials.groups = Some(groups.into());
     Ok(())
-}
-
-/// Root has every capability, and others have none.
-pub fn capget(task: &Task, header: UserAddr, to: UserAddr) -> Result<()> {
-    let [version, tid]: [u32; 2] = task.memory().read_value(header)?;
-    let words = match version {
-        _LINUX_CAPABILITY_VERSION_1 => 1,
-        _LINUX_CAPABILITY_VERSION_2 | _LINUX_CAPABILITY_VERSION_3 => 2,
-        _ => {
-            (task.memory()).write_value(header, &_LINUX_CAPABILITY_VERSION_3)?;
-            ensure!(to.is_null(), EINVAL, "unknown version");
-            0
-        }
-    };
-    if to.is_null() {
-        return Ok(());
-    }
-    ensure!(tid.cast_signed() >= 0, EINVAL, "negative id");
-    let users = table::named_thread(task, tid)?.credentials().of(Kind::User);
-    let sets = [u32::MAX, u32::MAX >> (63 - CAP_LAST_CAP)].map(|all| {
-        let effective = users[EFFECTIVE] == ROOT;
-        let permitted = users[..FILES].contains(&ROOT);
-        [effective, permitted, false].map(|has_all| if has_all { all } else { 0 })
-    });
-    task.memory().write(to, sets[..words].as_bytes())
 }

@@ -5,6 +5,7 @@
 
 mod attributes;
 mod calls;
+mod capabilities;
 mod clone;
 mod describe;
 mod execve;
@@ -63,7 +64,7 @@ pub struct Process {
     changes: WaitQueue,
     /// When it leaves the address space that it was born in, which ends its parent's `vfork`.
     departure: ExitWatch,
-    exit: Arc<ExitWatch>,
+    pub exit: Arc<ExitWatch>,
 }
 
 /// What a process runs in.

@@ -43,6 +43,18 @@ enum Numbered {
     Processes,
     Threads,
     Descriptors,
+    Processors,
+}
+
+impl Numbered {
+    /// What stands before the number in an entry's name.
+    fn prefix(self) -> &'static str {
+        if matches!(self, Self::Processors) {
+            "cpu"
+        } else {
+            ""
+        }
+    }
 }
 
 const fn fixed(entries: Entries) -> Shape {
@@ -121,7 +133,10 @@ const PROCESS: Entries = &[
 
 const SYS: Entries = &[(
     "devices",
-    fixed(&[("system", fixed(&[("cpu", fixed(CPU))]))]),
+    fixed(&[(
+        "system",
+        fixed(&[("cpu", Shape::Directory(CPU, Some(Numbered::Processors)))]),
+    )]),
 )];
 
 const CPU: Entries = &[

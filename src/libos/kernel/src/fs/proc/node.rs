@@ -18,6 +18,7 @@ use crate::fs::inode::{
 use crate::fs::listing::Listing;
 use crate::fs::memory::{new_device, now};
 use crate::process::{describe, pids};
+use crate::system;
 
 pub const FIXED: Error = error!(EPERM, "a generated file cannot be changed");
 const ROOT_INODE: u64 = 1;
@@ -56,6 +57,7 @@ impl Generated {
     fn numbers(&self, numbered: Numbered) -> Result<Vec<u32>> {
         Ok(match numbered {
             Numbered::Processes => pids(),
+            Numbered::Processors => (0..).take(system::cpus()).collect(),
             Numbered::Threads => process::find(self.id)?.threads,
             Numbered::Descriptors => {
                 let files = process::find(self.id)?.files;
@@ -69,6 +71,7 @@ impl Generated {
     fn numbered(&self, numbered: Numbered, number: u32) -> Option<(Shape, u32)> {
         match numbered {
             Numbered::Processes => describe(number).map(|_| (fixed(PROCESS), number)),
+            Numbered::Processors => ((number as usize) < system::cpus()).then_some((fixed(&[]), 0)),
             Numbered::Threads => {
                 let is_there = describe(self.id)?.threads.contains(&number);
                 is_there.then(|| (fixed(&PROCESS[1..]), number))
@@ -102,6 +105,10 @@ fn number_of(name: &[u8]) -> Option<u32> {
 impl Inode for Generated {
     fn kind(&self) -> Kind {
         Kind::of(self.shape.mode())
+    }
+
+    fn process_id(&self) -> Option<u32> {
+        matches!(self.shape, Shape::Directory([("task", _), ..], _)).then_some(self.id)
     }
 
     fn status(&self) -> Result<Status> {
@@ -188,7 +195,10 @@ impl Directory for Generated {
         let found = (entries.iter())
             .find(|(known, _)| known.as_bytes() == name)
             .map(|&(_, shape)| (shape, self.id))
-            .or_else(|| self.numbered(numbered?, number_of(name)?));
+            .or_else(|| {
+                let digits = name.strip_prefix(numbered?.prefix().as_bytes())?;
+                self.numbered(numbered?, number_of(digits)?)
+            });
         Ok(found.map(|(shape, id)| {
             let child = Arc::new(Self {
                 shape,
@@ -215,11 +225,12 @@ impl Directory for Generated {
             return Ok(());
         };
         let format = match numbered {
-            Numbered::Processes | Numbered::Threads => S_IFDIR,
+            Numbered::Processes | Numbered::Threads | Numbered::Processors => S_IFDIR,
             Numbered::Descriptors => S_IFLNK,
         };
         let numbers = self.numbers(numbered)?;
-        (numbers.iter()).try_for_each(|number| add(&number.to_string(), format))
+        (numbers.iter())
+            .try_for_each(|number| add(&alloc::format!("{}{number}", numbered.prefix()), format))
     }
 
     fn create(self: Arc<Self>, _name: &[u8], _new: New<'_>) -> Result<Node> {

@@ -1,0 +1,72 @@
+//! The demos. Each runs its program natively and in the enclave, and fails if the two differ.
+
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use assert_cmd::Command;
+use bellows_test::{occlum, work_folder};
+
+fn demo(name: &str, arguments: &[&str]) {
+    // Each wants both cores, and may install packages.
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../demos")
+        .join(name);
+    Command::new(folder.join("run"))
+        .args(arguments)
+        .env("OCCLUM", occlum())
+        .env("XDG_CONFIG_HOME", work_folder())
+        .timeout(Duration::from_secs(900))
+        .assert()
+        .success();
+}
+
+#[test]
+fn redis_serves_its_benchmark_with_few_exits() {
+    demo("redis", &["20000"]);
+}
+
+#[test]
+fn r_runs_through_rscript() {
+    demo("r", &[]);
+}
+
+#[test]
+fn go_runs_with_no_sizes_set() {
+    demo("go", &[]);
+}
+
+#[test]
+fn java_runs_with_no_sizes_set() {
+    demo("java", &[]);
+}
+
+#[test]
+fn node_runs_webassembly_with_no_sizes_set() {
+    demo("node", &[]);
+}
+
+#[test]
+fn dash_and_bash_run_a_script() {
+    demo("shell", &[]);
+}
+
+#[test]
+fn python_starts_children_and_passes_its_own_tests() {
+    let modules = [
+        "test_mmap",
+        "test_thread",
+        "test_threading",
+        "test_signal",
+        "test_selectors",
+        "test_subprocess",
+    ];
+    demo("python", &modules);
+}
+
+#[test]
+fn stress_ng_verifies_its_memory() {
+    demo("stress-ng", &[]);
+}
