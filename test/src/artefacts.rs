@@ -127,7 +127,7 @@ impl Program {
             "concurrent.h",
         ]
         .map(source);
-        let [main, check, flags, _] = &inputs;
+        let [main, check, flags, ..] = &inputs;
         let (compiler, linking_flags) = linking.compiler();
         let binary = cached(&format!("{name}-{linking:?}"), &inputs, |output| {
             let mut command = Command::new(compiler);
