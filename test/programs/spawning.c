@@ -156,3 +156,19 @@ CASE(an_orphan_gets_a_new_parent) {
     }
     CHECK(reap(child) == 0 && close(ends.out) == 0 && get(ends.in) == 'o' && get(ends.in) == -1);
 }
+
+static long signal_through(long file, int number) {
+    return syscall(SYS_pidfd_send_signal, file, number, NULL, 0);
+}
+
+CASE(a_pidfd_or_a_directory_in_proc_takes_signals) {
+    pid_t child = spawn(SELF, "@idle", NULL);
+    int file = (int)syscall(SYS_pidfd_open, child, 0);
+    CHECK(signal_through(file, 0) == 0 && ready(file, POLLIN, 0) == 0);
+    CHECK(signal_through(file, SIGTERM) == 0 && ready(file, POLLIN, -1) == POLLIN);
+    CHECK(signal_through(file, 0) == 0 && reap(child) == 128 + SIGTERM);
+    FAILS(signal_through(file, 0), ESRCH);
+    CHECK(signal_through(open("/proc/self", O_DIRECTORY), 0) == 0);
+    FAILS(signal_through(open("/proc/self/task", O_DIRECTORY), 0), EBADF);
+    FAILS(signal_through(new_pipe(0).in, 0), EBADF);
+}

@@ -112,6 +112,11 @@ pub trait Inode: Any + Send + Sync {
         None
     }
 
+    /// The process whose directory in `/proc` it is.
+    fn process_id(&self) -> Option<u32> {
+        None
+    }
+
     fn last_name(&self) -> Option<LastName> {
         None
     }

@@ -44,6 +44,7 @@ pub fn dispatch(
         linux::__NR_tgkill => tgkill(task, Some(args.int(0)), args.int(1), args.uint(2)),
         linux::__NR_rt_sigqueueinfo => sigqueueinfo(task, args),
         linux::__NR_rt_tgsigqueueinfo => tgsigqueueinfo(task, args),
+        linux::__NR_pidfd_send_signal => pidfd_send_signal(task, args),
         _ => return None,
     };
     Some(done.map(|()| 0))
@@ -261,5 +262,23 @@ fn tgsigqueueinfo(task: &Task, args: &Args) -> Result<()> {
     let (process, to) = find_thread(Some(args.int(0)), args.int(1))?;
     send(&process, to, args.uint(2), |signal| {
         Event::new(signal, info)
+    })
+}
+
+fn pidfd_send_signal(task: &Task, args: &Args) -> Result<()> {
+    let (number, from) = (args.uint(1), args.addr(2));
+    ensure!(args.uint(3) == 0, EINVAL, "unknown flags");
+    let process = task.files().get(args.int(0))?.process()?;
+    let info = (!from.is_null())
+        .then(|| read_info(task, from, process.pid.cast_signed()))
+        .transpose()?;
+    ensure!(
+        info.is_none_or(|info| info.number == number),
+        EINVAL,
+        "the details are of another signal"
+    );
+    send(&process, Target::Process, number, |signal| match info {
+        Some(info) => Event::new(signal, info),
+        None => Event::sent(signal, SI_USER.cast_signed(), sender(task)),
     })
 }

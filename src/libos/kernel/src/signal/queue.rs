@@ -19,7 +19,7 @@ const MAX_OVERRUN: u64 = i32::MAX as u64;
 #[derive(Clone, Copy, Default, FromBytes, Immutable, IntoBytes)]
 #[repr(C)]
 pub struct Info {
-    number: u32,
+    pub number: u32,
     errno: i32,
     code: i32,
     padding: u32,

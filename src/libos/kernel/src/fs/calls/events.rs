@@ -72,8 +72,9 @@ pub fn signalfd(task: &Task, args: &Args, flags: u32) -> Result<u64> {
 pub fn pidfd_open(task: &Task, pid: i32, flags: u32) -> Result<u64> {
     check_flags(flags, O_NONBLOCK)?;
     ensure!(pid > 0, EINVAL, "not a process id");
-    let watch = process::exit_watch(pid.cast_unsigned()).ok_or(error!(ESRCH, "no such process"))?;
-    install(task, PidFd(watch), "pidfd", flags | O_CLOEXEC)
+    let pid = pid.cast_unsigned();
+    let exit = process::exit_watch(pid).ok_or(error!(ESRCH, "no such process"))?;
+    install(task, PidFd { pid, exit }, "pidfd", flags | O_CLOEXEC)
 }
 
 pub fn memfd_create(task: &Task, name: UserAddr, flags: u32) -> Result<u64> {
