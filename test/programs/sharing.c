@@ -88,6 +88,16 @@ CASE(a_memfd_is_a_file) {
     CHECK(reap(CHILD(memory[0]++)) == 0 && lseek(file, 0, SEEK_SET) == 0 && get(file) == 'b');
 }
 
+CASE(a_file_that_is_mapped_for_reading_can_be_mapped_for_writing) {
+    int file = filled_file("file", 2 * PAGE, 'a');
+    volatile char *reader = mmap(NULL, 2 * PAGE, PROT_READ, MAP_SHARED, open("file", O_RDONLY), 0);
+    CHECK(reader != MAP_FAILED && reader[0] == 'a');
+    char *writer = memset(map_shared(2 * PAGE, file), 'b', PAGE + 1);
+    CHECK(reader[0] == 'b' && reader[PAGE] == 'b' && munmap((char *)reader, 2 * PAGE) == 0);
+    CHECK(writer[0]++ == 'b' && munmap(writer, 2 * PAGE) == 0);
+    CHECK(lseek(file, 0, SEEK_SET) == 0 && get(file) == 'c');
+}
+
 static struct shmid_ds segment(int id) {
     struct shmid_ds status;
     CHECK(shmctl(id, IPC_STAT, &status) == 0);

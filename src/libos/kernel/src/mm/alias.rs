@@ -56,6 +56,7 @@ impl Editor<'_> {
     }
 
     /// The addresses that a new shared mapping of `bytes` has in common with one of this process.
+    /// They get the permissions of both.
     pub(super) fn join_own_alias(
         &mut self,
         content: &dyn Content,
@@ -72,19 +73,42 @@ impl Editor<'_> {
             return Ok(None);
         }
         let range = PageRange::sized(aliases[0].0.start(), len);
-        let fits =
-            |(part, area): &(PageRange, Area)| range.covers(*part) && area.perms.contains(perms);
+        // What a program has made inaccessible must go on faulting.
+        let fits = |(part, area): &(PageRange, Area)| {
+            range.covers(*part) && (perms.is_empty() || !area.perms.is_empty())
+        };
         let is_whole = aliases.iter().map(|(part, _)| part.len()).sum::<usize>() == len;
         if placement != Placement::Anywhere || !is_whole || !aliases.iter().all(fits) {
             return Err(TWO_ADDRESSES);
         }
-        for (part, mut area) in aliases {
+        for (part, area) in aliases {
+            if !area.perms.contains(perms) {
+                self.widen(part, area, perms)?;
+            }
+        }
+        let mut rest = range;
+        while let Some((part, mut area)) = self.take_first(&mut rest) {
             if let Some(Sharing::Shared { mappers, .. }) = area.sharing_mut() {
                 *mappers += 1;
             }
             self.set(part, area);
         }
         Ok(Some(range))
+    }
+
+    /// Adds to a shared mapping the permissions of a new one that is to have its addresses.
+    fn widen(&mut self, part: PageRange, area: Area, perms: Perms) -> Result<()> {
+        let mut allowed = area.clone();
+        // The new mapping's descriptor gives the right to write.
+        if let Some(Sharing::Shared { access, .. }) = allowed.sharing_mut()
+            && *access == SharedAccess::ReadOnly
+            && perms.contains(Perms::WRITE)
+        {
+            *access = SharedAccess::ReadWrite;
+        }
+        self.set(part, allowed);
+        self.protect(part, area.perms | perms)
+            .inspect_err(|_| self.set(part, area))
     }
 
     /// Where a new shared mapping of `bytes` must go to meet those of other processes, and with
