@@ -1,4 +1,7 @@
-"""Runs modules of CPython's own tests, and prints each test's outcome: suite.py MODULE..."""
+"""Runs a module of CPython's own tests: suite.py MODULE
+
+Prints a line for each test that passes, and one more at the end, so that a run that dies shows.
+"""
 
 import importlib
 import sys
@@ -6,19 +9,17 @@ import unittest
 
 
 def main() -> None:
-    for name in sys.argv[1:]:
-        module = importlib.import_module(f"test.{name}")
-        suite = unittest.defaultTestLoader.loadTestsFromModule(module)
-        unittest.TextTestRunner(verbosity=2, resultclass=Outcomes).run(suite)
+    module = importlib.import_module(f"test.{sys.argv[1]}")
+    suite = unittest.defaultTestLoader.loadTestsFromModule(module)
+    result = unittest.TextTestRunner(verbosity=2, resultclass=Outcomes).run(suite)
+    print("finished", result.testsRun)
 
 
 class Outcomes(unittest.TextTestResult):
-    def stopTest(self, test: unittest.TestCase) -> None:
-        super().stopTest(test)
-        others = self.failures + self.errors + self.skipped
-        # A subtest's id starts with that of its test.
-        if not any(other.id().split()[0] == test.id() for other, _ in others):
-            print("passed", test.id(), flush=True)
+    def addSuccess(self, test: unittest.TestCase) -> None:
+        super().addSuccess(test)
+        # On a line of its own, whatever the test or its children have printed.
+        print("\npassed", test.id(), flush=True)
 
 
 main()
