@@ -7,7 +7,7 @@ use linux_raw_sys::general as linux;
 use crate::args::Args;
 use crate::errno::{Error, Result, error};
 use crate::task::{self, Task};
-use crate::{fs, futex, mm, net, process, signal, system, sysv, time, timer, trap};
+use crate::{fs, futex, mm, net, process, signal, system, sysv, time, timer};
 
 /// Serves the call in a thread's registers, and leaves its result there.
 #[inline]
@@ -46,7 +46,6 @@ fn log_call(number: u32, Args(args): &Args, result: Result<u64>) {
 #[inline(never)]
 fn serve_from_table(task: &Task, context: &mut Context, number: u32, args: &Args) -> Result<u64> {
     let result = dispatch(task, context, number, args);
-    trap::end_if_out_of_memory(task);
     match result {
         Err(error) if error.errno == EINTR && signal::restarts(task, error) => {
             // A patched site too has a real `syscall` just before where it resumes.

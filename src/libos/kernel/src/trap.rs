@@ -22,6 +22,8 @@ const RESUME_FLAG: u64 = 1 << 16;
 pub fn run(mut task: Task, mut context: Context) {
     loop {
         task.turn.renew();
+        // A swap that runs out of memory leaves pages missing.
+        end_if_out_of_memory(&task);
         if task.detour.take() || task.thread.needs_attention() {
             if let Some(program) = task.next_program.take() {
                 context = process::switch_program(&mut task, *program);
@@ -35,21 +37,18 @@ pub fn run(mut task: Task, mut context: Context) {
                 task.patched_calls.add_one();
                 syscall::serve(&task, &mut context);
             }
-            Trap::Exception(exception) => {
-                match exception.vector {
-                    Vector::PAGE_FAULT => page_fault(&task, exception),
-                    Vector::INVALID_OPCODE => invalid_opcode(&task, &mut context, exception),
-                    _ => signal::raise_exception(&task, &context, exception),
-                }
-                end_if_out_of_memory(&task);
-            }
+            Trap::Exception(exception) => match exception.vector {
+                Vector::PAGE_FAULT => page_fault(&task, exception),
+                Vector::INVALID_OPCODE => invalid_opcode(&task, &mut context, exception),
+                _ => signal::raise_exception(&task, &context, exception),
+            },
             Trap::Interrupt => {}
         }
     }
 }
 
 /// Kills the process if its memory ran out where no error could say so.
-pub fn end_if_out_of_memory(task: &Task) {
+fn end_if_out_of_memory(task: &Task) {
     if task.memory().is_out_of_memory() {
         signal::end_process(task, Signal::KILL.ending());
     }

@@ -27,7 +27,7 @@ const BUSY_TRIM_PAGES: usize = 16;
 const IDLE_TRIM_PAGES: usize = 128;
 /// What a running thread loses to each page trimmed: an interrupt to track it and one to unmap it.
 const TRIM_COST: Duration = Duration::from_micros(13);
-/// How often trimming looks whether the program has gone idle.
+/// How often trimming looks at the program, and how long that must stay outside to count as idle.
 const IDLE_POLL: Duration = Duration::from_millis(20);
 
 /// A kind of background work.
@@ -64,6 +64,8 @@ pub enum Next {
 pub struct Pacing {
     has_zeroed: bool,
     idle_mark: Option<u64>,
+    /// When the program was last seen to have run.
+    idle_since: Duration,
     /// When trimming has paid off what it cost the program.
     trim_resumes: Duration,
 }
@@ -197,11 +199,13 @@ impl Manager {
             }
         }
 
-        // A program that only steps out for a host call is not idle: it must have stayed out
-        // since the last step.
         let mark = self.machine.idle_mark();
         let mut pacing = self.pacing.lock();
-        let is_idle = core::mem::replace(&mut pacing.idle_mark, mark) == mark && mark.is_some();
+        if mark.is_none() || core::mem::replace(&mut pacing.idle_mark, mark) != mark {
+            pacing.idle_since = now;
+        }
+        // A program that only steps out for a host call, as to wake this thread, is not idle.
+        let is_idle = now.abs_diff(pacing.idle_since) >= IDLE_POLL;
         let permille = self.tuning.trim_budget_permille;
         if !is_idle && (permille == 0 || now < pacing.trim_resumes) {
             return Next::After(IDLE_POLL);

@@ -56,6 +56,10 @@ impl Manager {
     /// Fits the held pages of `range` that no mapping has to the one that now lies over them.
     /// This cannot wait for a fault, since touching an accepted page raises none.
     pub(crate) fn adopt(&self, range: PageRange, fill: Fill<'_>) {
+        // Loading and restricting a page costs more than trimming it, and it may never be wanted.
+        if self.tuning.background_trim && fill.source.is_some() && fill.perms != Perms::RW {
+            self.trim_within(range, usize::MAX, |table| table.with_any(CACHED));
+        }
         for (mut locked, pages) in self.lock_each(range) {
             let waiting = if fill.is_plain() {
                 State::Promised

@@ -15,8 +15,10 @@ use crate::sync::{Mutex, MutexGuard};
 
 /// How long a thread spins for a worker that makes no progress: a few times its wake-up latency.
 const THREAD_PATIENCE: Duration = Duration::from_micros(400);
-/// How long the background waits for such a worker, and how long threads then do without it.
+/// How long threads then do without it.
 const WORKER_TIMEOUT: Duration = Duration::from_millis(5);
+/// How long the background waits for such a worker: longer than a busy host keeps one off its core.
+const BACKGROUND_PATIENCE: Duration = Duration::from_millis(25);
 /// A thread waits behind at most this many pages of the slow lane before it jumps the queue.
 const MAX_PAGES_BEFORE: usize = 32;
 
@@ -191,7 +193,7 @@ impl Supply {
     /// Has the host serve the ring without the worker, if that has stopped.
     pub fn rescue(&self) {
         let lanes = self.lanes();
-        if self.is_older(lanes.progress_at, WORKER_TIMEOUT) {
+        if self.is_older(lanes.progress_at, BACKGROUND_PATIENCE) {
             self.drain(lanes);
         }
     }
