@@ -16,7 +16,7 @@ use bellows_vm::Placement;
 use super::access::copy_committed;
 use super::area::{Area, FileMap, Sharing};
 use super::{AddressSpace, Content, Maps};
-use crate::errno::{Result, ensure, error};
+use crate::errno::{Result, ensure};
 
 /// A place where a file is mapped shared, for as long as an area refers to it.
 pub struct View {
