@@ -1,7 +1,8 @@
 //! The host's side of socket calls: non-blocking sockets in one edge-triggered epoll.
 //!
-//! Lock order: `batches`, then a socket's state, then `sockets`.
+//! Lock order: `batches` or `crowd`, then a socket's state, then `sockets`.
 
+mod crowd;
 mod socket;
 mod streams;
 mod system;
@@ -12,7 +13,7 @@ use std::collections::HashMap;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use bellows_abi::file_call::Handle;
@@ -27,12 +28,30 @@ use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use zerocopy::{FromBytes, IntoBytes};
 
+use self::crowd::Crowd;
 use self::socket::Socket;
 
 const WAKE: Handle = Handle::MAX;
 const EVERY_EDGE: EventFlags = EventFlags::from_bits_retain(EVENT_BITS).union(EventFlags::ET);
 /// How long the end of the run waits for peers that do not read.
 const DRAIN_LIMIT: Duration = Duration::from_secs(10);
+
+/// While a crowd sends, an exchange naps until it has this many chunks, or has napped so often.
+/// The kernel's timer slack adds 50 µs to each nap.
+const FULL_BATCH: usize = 16;
+const MAX_NAPS: u32 = 3;
+const NAP: Duration = Duration::from_micros(30);
+
+/// The answer to an exchange, so far.
+#[derive(Default)]
+struct Harvest {
+    len: usize,
+    room: usize,
+    events: usize,
+    chunks: usize,
+    /// Whether another thread has asked for the exchange to end.
+    is_woken: bool,
+}
 
 /// The sockets that the host holds for an enclave.
 pub(crate) struct Sockets {
@@ -43,6 +62,7 @@ pub(crate) struct Sockets {
     batches: Watched,
     /// How many sockets have a backlog.
     backlogs: Arc<Watched>,
+    crowd: Mutex<Crowd>,
 }
 
 #[derive(Default)]
@@ -73,6 +93,7 @@ impl Sockets {
             sockets: Mutex::default(),
             batches: Watched::default(),
             backlogs: Arc::default(),
+            crowd: Mutex::default(),
         })
     }
 
@@ -189,17 +210,47 @@ impl Sockets {
         }
     }
 
-    fn collect(&self, mut room: usize, timeout_ns: Option<u64>, data: &mut [u8]) -> Result<usize> {
+    fn collect(&self, room: usize, timeout_ns: Option<u64>, data: &mut [u8]) -> Result<usize> {
         // Older kernels take the time as an int of milliseconds.
         let longest = Duration::from_secs(3600);
         let timeout = timeout_ns.map(|nanos| Duration::from_nanos(nanos).min(longest));
+        let mut harvest = Harvest {
+            room,
+            ..Harvest::default()
+        };
+        self.gather(&mut harvest, timeout, data)?;
+        // A nap saves exits, and saves the senders from waking this thread for each chunk.
+        let may_nap = timeout.is_none_or(|time| time > NAP * MAX_NAPS);
+        let mut chunks_before = 0;
+        for _ in 0..MAX_NAPS {
+            let is_filling = (chunks_before + 1..FULL_BATCH).contains(&harvest.chunks);
+            let has_room = harvest.room >= CHUNK_SIZE && harvest.events < MAX_EVENTS;
+            let is_worthwhile = may_nap && is_filling && has_room && !harvest.is_woken;
+            if !is_worthwhile || !self.crowd.lock().is_present(Instant::now()) {
+                break;
+            }
+            chunks_before = harvest.chunks;
+            thread::sleep(NAP);
+            self.gather(&mut harvest, Some(Duration::ZERO), data)?;
+        }
+        Ok(harvest.len)
+    }
+
+    /// Waits once, and adds what has happened to the answer in `data`.
+    fn gather(
+        &self,
+        harvest: &mut Harvest,
+        timeout: Option<Duration>,
+        data: &mut [u8],
+    ) -> Result<()> {
         let timeout = timeout.and_then(|time| Timespec::try_from(time).ok());
         let mut events = [MaybeUninit::uninit(); MAX_EVENTS];
-        let events = match epoll::wait(&self.epoll, &mut events, timeout.as_ref()) {
-            Err(Errno::INTR) => return Ok(0),
+        let events = match epoll::wait(&self.epoll, &mut events[harvest.events..], timeout.as_ref())
+        {
+            Err(Errno::INTR) => return Ok(()),
             events => events?.0,
         };
-        let mut end = 0;
+        let (now, mut crowd) = (Instant::now(), self.crowd.lock());
         for &mut epoll::Event {
             flags, data: key, ..
         } in events
@@ -208,21 +259,27 @@ impl Sockets {
                 handle: key.u64(),
                 ..Event::default()
             };
-            let space = data.get_mut(end..).ok_or(Errno::INVAL)?;
+            let space = data.get_mut(harvest.len..).ok_or(Errno::INVAL)?;
             let (header, chunk) = space
                 .split_at_mut_checked(size_of::<Event>())
                 .ok_or(Errno::INVAL)?;
             if let Ok(socket) = self.get(event.handle) {
-                let chunk = part(chunk, room.min(CHUNK_SIZE))?;
+                let chunk = part(chunk, harvest.room.min(CHUNK_SIZE))?;
                 (event.readiness, event.len) = socket.report(flags.bits() & EVENT_BITS, chunk);
             } else if streams::get(event.handle).is_err() {
+                harvest.is_woken |= event.handle == WAKE;
                 continue;
             }
             header.copy_from_slice(event.as_bytes());
-            room -= event.len;
-            end += size_of::<Event>() + event.len;
+            if event.len > 0 {
+                crowd.note(event.handle, now);
+                harvest.chunks += 1;
+            }
+            harvest.events += 1;
+            harvest.room -= event.len;
+            harvest.len += size_of::<Event>() + event.len;
         }
-        Ok(end)
+        Ok(())
     }
 }
 
