@@ -4,7 +4,7 @@
 //! none follows a symbolic link. The enclave numbers the handles, so the host cannot confuse two.
 
 use serde::{Deserialize, Serialize};
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// Something that the host holds open. 0, 1 and 2 are its standard streams.
 pub type Handle = u64;
@@ -104,12 +104,6 @@ pub enum FileCall {
     SetFlags { handle: Handle, flags: u32 },
     /// An `ioctl` on a stream, which takes or gives what [`ControlData::of`] says.
     Control { handle: Handle, request: u32 },
-    /// Takes `count` [`Watch`]es, waits for one to be ready and gives them back. It may return
-    /// early.
-    Poll {
-        count: usize,
-        timeout_ns: Option<u64>,
-    },
 }
 
 /// Whether `name` is one path component other than `.` and `..`.
@@ -288,16 +282,6 @@ pub struct Record {
     pub format: u32,
     /// The length of the name.
     pub name_len: u32,
-}
-
-/// A stream to wait for.
-#[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes, KnownLayout)]
-#[repr(C, packed)]
-pub struct Watch {
-    /// The stream.
-    pub handle: Handle,
-    /// The `poll` events to wait for; in the answer, those that occurred.
-    pub events: u16,
 }
 
 /// What the argument of an `ioctl` points to.

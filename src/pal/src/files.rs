@@ -189,7 +189,6 @@ impl Files {
             FileCall::Control { handle, request } => {
                 streams::control(&*self.get(handle)?, request, data)?
             }
-            FileCall::Poll { count, timeout_ns } => streams::poll(self, count, timeout_ns, data)?,
         }
         Ok(0)
     }

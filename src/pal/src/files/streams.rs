@@ -6,15 +6,12 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::time::Duration;
 
-use bellows_abi::file_call::{ControlData, Watch};
-use rustix::event::{self, PollFd, PollFlags, Timespec};
+use bellows_abi::file_call::ControlData;
 use rustix::fs::{self, OFlags};
 use rustix::io::{Errno, Result};
-use zerocopy::FromBytes;
 
-use super::{Files, part};
+use super::part;
 
 pub fn set_flags(fd: &OwnedFd, flags: u32) -> Result<()> {
     let settable = OFlags::APPEND | OFlags::NONBLOCK;
@@ -31,28 +28,4 @@ pub fn control(fd: &OwnedFd, request: u32, data: &mut [u8]) -> Result<()> {
         -1 => Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)),
         _ => Ok(()),
     }
-}
-
-pub fn poll(files: &Files, count: usize, timeout_ns: Option<u64>, data: &mut [u8]) -> Result<()> {
-    let (watches, _) =
-        <[Watch]>::mut_from_prefix_with_elems(data, count).map_err(|_| Errno::INVAL)?;
-    let fds = watches
-        .iter()
-        .map(|watch| files.get(watch.handle))
-        .collect::<Result<Vec<_>>>()?;
-    let mut polled: Vec<_> = fds
-        .iter()
-        .zip(&*watches)
-        .map(|(fd, watch)| PollFd::new(fd, PollFlags::from_bits_truncate(watch.events)))
-        .collect();
-    let timeout = timeout_ns.and_then(|nanos| Timespec::try_from(Duration::from_nanos(nanos)).ok());
-    match event::poll(&mut polled, timeout.as_ref()) {
-        // The enclave knows how much of the time is left, and asks again.
-        Ok(_) | Err(Errno::INTR) => {}
-        Err(errno) => return Err(errno),
-    }
-    for (watch, polled) in watches.iter_mut().zip(polled) {
-        watch.events = polled.revents().bits();
-    }
-    Ok(())
 }

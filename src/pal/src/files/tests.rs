@@ -6,11 +6,11 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use bellows_abi::config::{Mount, MountKind};
 use bellows_abi::file_call::{
     Access, Change, FileCall, Handle, LIST_LEN, NewKind, NewTime, Record, Removal, RenameMode,
-    Seek, Status, Time, Watch,
+    Seek, Status, Time,
 };
 use rustix::io::Errno;
 use tempfile::TempDir;
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::FromBytes;
 
 use super::Files;
 
@@ -310,7 +310,7 @@ fn a_long_listing_gives_each_name_once() {
 }
 
 #[test]
-fn a_pipe_reports_readiness_short_reads_and_its_end() {
+fn a_pipe_reports_short_reads_and_its_end() {
     const FIONREAD: u32 = 0x541b;
     const TCGETS: u32 = 0x5401;
     let mut host = Host::new();
@@ -319,21 +319,6 @@ fn a_pipe_reports_readiness_short_reads_and_its_end() {
         .handles
         .lock()
         .insert(FILE, OwnedFd::from(reader).into());
-    let poll = |host: &mut Host| {
-        let watch = Watch {
-            handle: FILE,
-            events: 1,
-        };
-        host.call(
-            FileCall::Poll {
-                count: 1,
-                timeout_ns: Some(0),
-            },
-            watch.as_bytes(),
-        )
-        .unwrap();
-        Watch::read_from_prefix(&host.data).unwrap().0.events
-    };
     let set_flags = |flags: i32| FileCall::SetFlags {
         handle: FILE,
         flags: flags.cast_unsigned(),
@@ -341,9 +326,7 @@ fn a_pipe_reports_readiness_short_reads_and_its_end() {
 
     host.call(set_flags(libc::O_NONBLOCK), b"").unwrap();
     assert_eq!(host.read(None), Err(Errno::AGAIN));
-    assert_eq!(poll(&mut host), 0);
     writer.write_all(b"abc").unwrap();
-    assert_eq!(poll(&mut host), 1);
     host.call(
         FileCall::Control {
             handle: FILE,

@@ -13,7 +13,10 @@ use crate::errno::{Result, ensure, error};
 use crate::net::Address;
 use crate::task::Task;
 
-const FAMILY: [u8; 2] = (AF_UNIX as u16).to_ne_bytes();
+const FAMILY: [u8; 2] = {
+    let [low, high, ..] = AF_UNIX.to_le_bytes();
+    [low, high]
+};
 /// The size of `sun_path`.
 const MAX_NAME_LEN: usize = 108;
 /// How many names five hexadecimal digits make.
