@@ -1,15 +1,23 @@
 // Uses everything that the enclave protects, for a host that misbehaves; see docs/security.md.
 //
 // What the host may choose is used and not judged. A call may fail, which ends the case. But what
-// the enclave vouches for must be right, or the program says WRONG. It never sleeps, since the
-// host can stop the clock.
+// the enclave vouches for must be right, or the program says WRONG. It never sleeps or waits for a
+// socket alone, since the host can stop the clock and lose any event.
 #include "check.h"
 
+#include <arpa/inet.h>
 #include <cpuid.h>
 #include <dirent.h>
+#include <netinet/tcp.h>
 #include <poll.h>
+#include <pthread.h>
 #include <sched.h>
+#include <stdatomic.h>
+#include <sys/ioctl.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/utsname.h>
+#include <sys/wait.h>
 #include <time.h>
 
 // The byte that the host watches for.
@@ -172,6 +180,7 @@ static void read_from_host(int file, long room) {
 }
 
 static void use_host(void) {
+    INTACT(write(STDERR_FILENO, "\n\xd9\xd9\xd9\xd9", 1) <= 1);
     struct pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
     INTACT(poll(&input, 1, 0) <= 1);
     read_from_host(STDIN_FILENO, 3);
@@ -183,7 +192,7 @@ static void use_host(void) {
     lseek(file, 0, SEEK_SET);
     read_from_host(file, 5);
     INTACT(fstat(file, &status) != 0 || (status.st_size >= 0 && status.st_blksize > 0));
-    INTACT(ftruncate(file, 2) <= 0);
+    INTACT(ftruncate(file, 2) <= 0 && fsync(file) <= 0);
     close(file);
     INTACT(readlink("/host/shared/link", text, 2) <= 2 && holds(text + 6, 4, SECRET));
 
@@ -201,6 +210,9 @@ static void use_clocks(void) {
     struct timespec now;
     struct rusage usage;
     CHECK(getrusage(RUSAGE_SELF, &usage) == 0 && clock_gettime(CLOCK_REALTIME, &now) == 0);
+    INTACT(now.tv_sec >= 0 && now.tv_nsec >= 0 && now.tv_nsec < 1000000000);
+    INTACT(usage.ru_utime.tv_sec >= 0 && (unsigned long)usage.ru_utime.tv_usec < 1000000);
+    CHECK(clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now) == 0);
     INTACT(now.tv_sec >= 0 && now.tv_nsec >= 0 && now.tv_nsec < 1000000000);
     CHECK(clock_gettime(CLOCK_MONOTONIC, &now) == 0);
     INTACT(now.tv_sec > last.tv_sec || (now.tv_sec == last.tv_sec && now.tv_nsec >= last.tv_nsec));
@@ -222,7 +234,7 @@ static void use_cpuid(void) {
     }
 }
 
-static volatile long signals_seen;
+static atomic_long signals_seen;
 
 static void count_signal(int number, siginfo_t *info, void *context) {
     (void)context;
@@ -231,20 +243,36 @@ static void count_signal(int number, siginfo_t *info, void *context) {
     signals_seen++;
 }
 
-CASE(everything) {
-    static char zeros[16 * PAGE];
-    char stack[4 * PAGE] __attribute__((aligned(8)));
+static void ignore_forwarded(int number, siginfo_t *info, void *context) {
+    (void)context;
+    INTACT(info->si_signo == number && info->si_code == SI_KERNEL);
+}
+
+// The host forges signals once the program has yielded. Any but these four ends the program.
+static void prepare(void) {
     // The host may start a program with a stream closed, whose number no other file may get.
     for (int file = 0; file <= STDERR_FILENO;) {
         file = open("/dev/null", O_RDWR);
         CHECK(file >= 0);
     }
+    const int forwarded[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+    for (size_t i = 0; i < COUNT(forwarded); i++) {
+        handle(forwarded[i], ignore_forwarded, SA_RESTART);
+    }
+    handle(SIGUSR1, count_signal, SA_RESTART);
+    signals_seen = 0;
+    sched_yield();
+}
+
+CASE(one_thread) {
+    static char zeros[16 * PAGE];
+    char stack[4 * PAGE] __attribute__((aligned(8)));
+    prepare();
     use_floats();
     use_cpuid();
     INTACT(holds(zeros, sizeof zeros, 0));
     stamp(stack, sizeof stack, 1);
     char *kept = fresh(2 * MIB, 2);
-    handle(SIGUSR1, count_signal, 0);
     for (long round = 1; round <= ROUNDS; round++) {
         use_memory(10 * round);
         use_registers();
@@ -259,5 +287,310 @@ CASE(everything) {
             sched_yield();
         }
         INTACT(is_stamped(stack, sizeof stack, 1) && is_stamped(kept, 2 * MIB, 2));
+    }
+}
+
+// The host may refuse a thread.
+static bool try_start(pthread_t *thread, void *(*run)(void *), void *argument) {
+    int error = pthread_create(thread, NULL, run, argument);
+    INTACT(error == 0 || error == EAGAIN);
+    return error == 0;
+}
+
+static atomic_long spinners;
+static atomic_bool stop_spinning;
+
+// Spins with the secret in its registers. It makes a call now and then, since the host can lose an
+// interrupt.
+static void *spin(void *argument) {
+    char stack[2 * PAGE] __attribute__((aligned(8)));
+    stamp(stack, sizeof stack, (long)argument);
+    spinners++;
+    while (!stop_spinning) {
+        uint64_t general = SECRET_WORD;
+        uint64_t vector = SECRET_WORD;
+        for (int i = 0; i < 1 << 20 && !stop_spinning; i++) {
+            __asm__ volatile("" : "+r"(general), "+x"(vector));
+        }
+        INTACT(general == SECRET_WORD && vector == SECRET_WORD);
+        getppid();
+    }
+    INTACT(is_stamped(stack, sizeof stack, (long)argument));
+    use_registers();
+    return argument;
+}
+
+static void use_threads(void) {
+    pthread_t threads[2];
+    long count = 0;
+    spinners = signals_seen = 0;
+    stop_spinning = false;
+    for (size_t i = 0; i < COUNT(threads); i++) {
+        count += try_start(&threads[count], spin, (void *)count);
+    }
+    while (spinners < count) {
+        sched_yield();
+    }
+    for (long sent = 0; sent < 2 * count; sent++) {
+        CHECK(pthread_kill(threads[sent % count], SIGUSR1) == 0);
+        while (signals_seen == sent) {
+            sched_yield();
+        }
+        INTACT(signals_seen == sent + 1);
+    }
+    use_clocks();
+    stop_spinning = true;
+    for (long i = 0; i < count; i++) {
+        void *result;
+        INTACT(pthread_join(threads[i], &result) == 0 && result == (void *)i);
+    }
+    INTACT(spinners == count && signals_seen == 2 * count);
+}
+
+// Parent and child hold different secrets at one address, and the child's go through a pipe.
+static void use_fork(void) {
+    const long length = 32 * PAGE;
+    char *own = fresh(length, 3);
+    char *copy = map(length, RW);
+    int ends[2];
+    CHECK(pipe(ends) == 0);
+    pid_t child = fork();
+    if (child == 0) {
+        INTACT(is_stamped(own, length, 3));
+        stamp(own, length, 4);
+        for (long done = 0, count; done < length; done += count) {
+            count = write(ends[1], own + done, length - done);
+            INTACT(count > 0);
+        }
+        _exit(7);
+    }
+    INTACT(child > 0 || errno == EAGAIN);
+    CHECK(close(ends[1]) == 0);
+    long done = 0;
+    for (long count = 1; count != 0; done += count) {
+        count = read(ends[0], copy + done, length - done);
+        INTACT(count >= 0);
+    }
+    if (child > 0) {
+        int status;
+        INTACT(done == length && is_stamped(copy, length, 4));
+        INTACT(waitpid(child, &status, 0) == child && status == 7 << 8);
+    }
+    release(own, length, 3);
+    CHECK(close(ends[0]) == 0 && munmap(copy, length) == 0);
+}
+
+CASE(threads) {
+    prepare();
+    use_threads();
+    use_fork();
+}
+
+// Idle threads end after a quarter of a second, and new ones take their addresses.
+CASE(ended_threads) {
+    prepare();
+    use_threads();
+    for (int i = 0; i < 130; i++) {
+        sched_yield();
+    }
+    use_threads();
+}
+
+// Room for an answer, and the secret beyond it.
+struct guarded {
+    char bytes[300];
+    socklen_t length;
+};
+
+static struct guarded guarded(socklen_t room) {
+    struct guarded place = {.length = room};
+    memset(place.bytes, SECRET, sizeof place.bytes);
+    return place;
+}
+
+static bool is_kept_from(const struct guarded *place, long offset) {
+    return holds(place->bytes + offset, (long)sizeof place->bytes - offset, SECRET);
+}
+
+// The host chooses the port and the number, but not the family, the length or the padding.
+static struct sockaddr_in checked_address(const struct guarded *place) {
+    struct sockaddr_in address;
+    memcpy(&address, place->bytes, sizeof address);
+    INTACT(place->length == sizeof address && is_kept_from(place, sizeof address));
+    INTACT(address.sin_family == AF_INET && holds(address.sin_zero, sizeof address.sin_zero, 0));
+    return address;
+}
+
+struct endpoint {
+    int file;
+    struct sockaddr_in address;
+};
+
+// A socket that is bound to loopback, or -1. Its address has the secret for padding.
+static struct endpoint bound(int type) {
+    struct endpoint end = {socket(AF_INET, type | SOCK_NONBLOCK, 0), {.sin_family = AF_INET}};
+    struct guarded name = guarded(sizeof name.bytes);
+    end.address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+    memset(end.address.sin_zero, SECRET, sizeof end.address.sin_zero);
+    if (bind(end.file, (void *)&end.address, sizeof end.address) == 0 &&
+        getsockname(end.file, (void *)name.bytes, &name.length) == 0) {
+        end.address.sin_port = checked_address(&name).sin_port;
+    } else {
+        close(end.file);
+        end.file = -1;
+    }
+    return end;
+}
+
+static void look_at(int file) {
+    struct pollfd entry = {.fd = file, .events = POLLIN | POLLOUT};
+    INTACT(poll(&entry, 1, 0) <= 1);
+    INTACT((entry.revents & ~(POLLIN | POLLOUT | POLLERR | POLLHUP | POLLNVAL)) == 0);
+}
+
+static void send_public(int file, const struct sockaddr_in *to) {
+    const char text[] = "public\xd9\xd9\xd9\xd9";
+    long count = sendto(file, text, 6, MSG_NOSIGNAL, (void *)to, to == NULL ? 0 : sizeof *to);
+    INTACT(count >= -1 && count <= 6);
+}
+
+static void use_options(int file) {
+    struct guarded value = guarded(sizeof(int));
+    *(int *)value.bytes = 1;
+    INTACT(setsockopt(file, IPPROTO_TCP, TCP_NODELAY, value.bytes, sizeof value.bytes) <= 0);
+    const int options[][3] = {
+        {IPPROTO_TCP, TCP_NODELAY, 2}, {IPPROTO_TCP, TCP_INFO, 100}, {SOL_SOCKET, SO_ERROR, 4}};
+    for (size_t i = 0; i < COUNT(options); i++) {
+        const int *option = options[i];
+        value = guarded(option[2]);
+        getsockopt(file, option[0], option[1], value.bytes, &value.length);
+        INTACT(value.length <= (socklen_t)option[2] && is_kept_from(&value, option[2]));
+    }
+    int counts[2] = {0, 0};
+    ioctl(file, FIONREAD, &counts[0]);
+    ioctl(file, TIOCOUTQ, &counts[1]);
+    INTACT(counts[0] >= 0 && counts[1] >= 0);
+    value = guarded(sizeof value.bytes);
+    if (getpeername(file, (void *)value.bytes, &value.length) == 0) {
+        checked_address(&value);
+    }
+}
+
+// Input comes on two connections at once, so that the answers to it are queued.
+static void use_tcp(void) {
+    struct endpoint server = bound(SOCK_STREAM);
+    int clients[2];
+    int served[2];
+    INTACT(listen(server.file, 4) <= 0);
+    for (int i = 0; i < 2; i++) {
+        struct guarded peer = guarded(sizeof peer.bytes);
+        clients[i] = bound(SOCK_STREAM).file;
+        INTACT(connect(clients[i], (void *)&server.address, sizeof server.address) <= 0);
+        served[i] = accept4(server.file, (void *)peer.bytes, &peer.length, SOCK_NONBLOCK);
+        if (served[i] >= 0) {
+            checked_address(&peer);
+        }
+    }
+    for (int round = 0; round < 4; round++) {
+        for (int i = 0; i < 2; i++) {
+            send_public(clients[i], NULL);
+        }
+        poll(NULL, 0, 0);
+        for (int i = 0; i < 2; i++) {
+            look_at(served[i]);
+            read_from_host(served[i], 4);
+            read_from_host(served[i], PAGE);
+            send_public(served[i], NULL);
+        }
+        use_options(served[round % 2]);
+        for (int i = 0; i < 2; i++) {
+            read_from_host(clients[i], 5);
+        }
+    }
+    for (int i = 0; i < 2; i++) {
+        INTACT(shutdown(clients[i], SHUT_WR) <= 0);
+        read_from_host(served[i], 1);
+        close(clients[i]);
+        close(served[i]);
+    }
+    close(server.file);
+}
+
+static void use_udp(struct endpoint end) {
+    for (int round = 0; round < 4; round++) {
+        struct guarded from = guarded(sizeof from.bytes);
+        struct guarded data = guarded(4);
+        int flags = round % 2 ? MSG_TRUNC : 0;
+        send_public(end.file, &end.address);
+        look_at(end.file);
+        long count = recvfrom(end.file, data.bytes, 4, flags, (void *)from.bytes, &from.length);
+        INTACT(count >= -1 && count <= (flags ? 65535 : 4) && is_kept_from(&data, 4));
+        if (count > 0) {
+            checked_address(&from);
+        }
+    }
+}
+
+static void *write_late(void *file) {
+    for (int i = 0; i < 3; i++) {
+        sched_yield();
+    }
+    INTACT(write(*(int *)file, "\xd9", 1) == 1);
+    return NULL;
+}
+
+// Waits in the host for a socket, until another thread ends the wait through a pipe.
+static void use_poller(int socket) {
+    int ends[2];
+    pthread_t thread;
+    CHECK(pipe(ends) == 0);
+    if (try_start(&thread, write_late, &ends[1])) {
+        struct pollfd entries[] = {{ends[0], POLLIN, 0}, {socket, POLLIN, 0}};
+        while (entries[0].revents == 0) {
+            INTACT(poll(entries, 2, -1) > 0 || errno == EINTR);
+        }
+        char byte = 0;
+        INTACT(entries[0].revents == POLLIN && read(ends[0], &byte, 1) == 1 && byte == '\xd9');
+        CHECK(pthread_join(thread, NULL) == 0);
+    }
+    CHECK(close(ends[0]) == 0 && close(ends[1]) == 0);
+}
+
+static void use_resolver_files(void) {
+    const long most = 64 << 10;
+    const char *paths[] = {"/etc/hosts", "/etc/hostname", "/etc/resolv.conf"};
+    char *text = map(2 * most, RW);
+    for (size_t i = 0; i < COUNT(paths); i++) {
+        int file = open(paths[i], O_RDONLY);
+        long length = read(file, text, 2 * most);
+        INTACT(length <= most && (length < 0 || memchr(text, 0, length) == NULL));
+        close(file);
+    }
+    struct utsname names;
+    CHECK(uname(&names) == 0 && munmap(text, 2 * most) == 0);
+    INTACT(names.nodename[64] == 0 && strpbrk(names.nodename, "/\n\x1b") == NULL);
+}
+
+CASE(sockets) {
+    prepare();
+    char *kept = fresh(MIB / 4, 5);
+    use_resolver_files();
+    use_tcp();
+    struct endpoint end = bound(SOCK_DGRAM);
+    use_udp(end);
+    use_poller(end.file);
+    close(end.file);
+    release(kept, MIB / 4, 5);
+}
+
+// So many short calls that the enclave tries the ring.
+CASE(short_calls) {
+    prepare();
+    int file = open("/host/shared/file", O_RDONLY);
+    struct endpoint end = bound(SOCK_DGRAM);
+    for (int i = 0; i < 400; i++) {
+        send_public(end.file, &end.address);
+        read_from_host(end.file, 4);
+        read_from_host(file, 3);
     }
 }

@@ -4,12 +4,32 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::symlink;
-use std::{env, thread};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{env, iter, thread};
 
 use bellows_test::{HostRead, Instance, Linking, Machine, Outcome, Program};
 
 const DEFAULT_SEEDS: usize = 120;
 const RIGHT: &str = "the right output";
+/// Runs mostly wait, so there are more at once than most machines have processors.
+const RUNS_AT_ONCE: usize = 4;
+const CASES: [&str; 5] = [
+    "one_thread",
+    "threads",
+    "sockets",
+    "ended_threads",
+    "short_calls",
+];
+/// The misdeeds that suit any call.
+const LIES: [&str; 4] = ["WrongResult", "WrongErrno", "WrongData", "SkipCall"];
+/// Kinds of call that the program must make. Any other that it makes is lied about too.
+const CALLS: &str = "Launch MakeTcs StartThread JoinThread Interrupt CpuTime Socket.Open \
+    Socket.Close Socket.Submit Socket.Exchange Socket.Wake Socket.Drain Socket.Probe \
+    Socket.ReadStream Socket.WriteStream Socket.Bind Socket.Listen Socket.Accept Socket.Connect \
+    Socket.Send Socket.Receive Socket.Shutdown Socket.LocalAddress Socket.PeerAddress \
+    Socket.Option Socket.SetOption Socket.TakeError Socket.Unread Socket.Unsent";
+/// The same for the ring, which needs a second processor.
+const RING_CALLS: [&str; 2] = ["WakeCallWorker", "Posted"];
 /// The policy and `commit_limit` of each instance. Seeds take them in turn, and their number has
 /// no factor in common with that of the misdeeds.
 const SETTINGS: [(&str, &str); 7] = [
@@ -59,6 +79,7 @@ impl Subject {
             .set("resource_limits.user_space_max_size", "16MB")
             .set("resource_limits.kernel_space_heap_size", "256KB")
             .set("resource_limits.kernel_space_heap_max_size", "4MB")
+            .set("resource_limits.exitless", policy != "demand")
             .tune("commit_limit", limit)
             .tune("cache_keep", "0B")
             .tune("cache_decay_ms", 1)
@@ -67,18 +88,71 @@ impl Subject {
         Self { program, instance }
     }
 
-    fn run(&self, seed: usize, only: Option<&str>) -> Outcome {
+    fn run(&self, plan: &Plan) -> Outcome {
         let mut run = self.instance.run().input("some input");
-        run = run.env("BELLOWS_HOSTILE_SEED", &seed.to_string());
-        if let Some(names) = only {
+        run = run.env("BELLOWS_HOSTILE_SEED", &plan.seed.to_string());
+        if let Some(names) = &plan.only {
             run = run.env("BELLOWS_HOSTILE_ONLY", names);
         }
-        run.output(&self.program.path, &[])
+        if let Some(kind) = &plan.call {
+            run = run.env("BELLOWS_HOSTILE_CALL", kind);
+        }
+        run.output(&self.program.path, &plan.cases)
     }
 }
 
+/// One run.
+#[derive(Clone, Debug)]
+struct Plan {
+    seed: usize,
+    /// The index in [`SETTINGS`].
+    setting: usize,
+    cases: Vec<&'static str>,
+    only: Option<String>,
+    call: Option<String>,
+}
+
+impl Plan {
+    /// Most misdeeds come early, so each case has its turn to be first.
+    fn of_seed(seed: usize) -> Self {
+        let mut cases = CASES.to_vec();
+        cases.rotate_left(seed / SETTINGS.len() % CASES.len());
+        // The last case is slow, so it runs only as the first.
+        cases.retain(|&case| case != CASES[4] || seed / SETTINGS.len() % CASES.len() == 4);
+        Self {
+            seed,
+            setting: seed % SETTINGS.len(),
+            cases,
+            only: None,
+            call: None,
+        }
+    }
+
+    fn of_names(seed: usize, names: &str, cases: &[&'static str]) -> Self {
+        Self {
+            seed,
+            setting: 0,
+            cases: cases.to_vec(),
+            only: Some(names.into()),
+            call: None,
+        }
+    }
+}
+
+fn run_all(subjects: &[Subject], plans: Vec<Plan>) -> Vec<(Plan, Outcome)> {
+    let next = AtomicUsize::new(0);
+    let work = || {
+        let plans = iter::from_fn(|| plans.get(next.fetch_add(1, Ordering::Relaxed)));
+        Vec::from_iter(plans.map(|plan| (plan.clone(), subjects[plan.setting].run(plan))))
+    };
+    thread::scope(|scope| {
+        let workers = [(); RUNS_AT_ONCE].map(|()| scope.spawn(work)).into_iter();
+        workers.flat_map(|worker| worker.join().unwrap()).collect()
+    })
+}
+
 /// How a run ended, unless that is no way for one to end.
-fn verdict(outcome: &Outcome) -> Option<&'static str> {
+fn verdict(plan: &Plan, outcome: &Outcome) -> Option<&'static str> {
     let Outcome {
         status,
         stdout,
@@ -88,12 +162,18 @@ fn verdict(outcome: &Outcome) -> Option<&'static str> {
     if stdout.contains("WRONG") || alarms.iter().any(|alarm| stderr.contains(alarm)) {
         return None;
     }
-    let is_right = stdout == "ok everything\n";
+    let passed: Option<Vec<_>> = stdout
+        .lines()
+        .map(|line| line.strip_prefix("ok "))
+        .collect();
     if *status == 0 {
+        // The host chooses the arguments.
+        let is_misled = stderr.contains("lies about Launch");
+        let is_right = passed.is_some_and(|cases| cases == plan.cases || is_misled);
         return is_right.then_some(RIGHT);
     }
     // Only an altered image may make one of the program's own calls fail.
-    let is_quiet = is_right || stdout.is_empty() || stderr.contains("the image was altered");
+    let is_quiet = passed.is_some() || stderr.contains("the image was altered");
     let cause = NAMED_CAUSES.iter().find(|cause| stderr.contains(*cause));
     cause.copied().filter(|_| is_quiet)
 }
@@ -105,84 +185,155 @@ fn misdeeds<'a>(outcome: &'a Outcome, verb: &str) -> impl Iterator<Item = &'a st
     lines.filter_map(move |line| line.strip_prefix(&prefix))
 }
 
-#[test]
-fn every_seed_ends_rightly_or_with_a_named_cause() {
-    let seeds = env::var("BELLOWS_HOSTILE_SEEDS").map_or(DEFAULT_SEEDS, |n| n.parse().unwrap());
-    let subjects = SETTINGS.map(Subject::new);
-    let run = |seed: usize| (seed, subjects[seed % SETTINGS.len()].run(seed, None));
-    let mut outcomes: Vec<_> = thread::scope(|scope| {
-        let half = |first| scope.spawn(move || Vec::from_iter((first..seeds).step_by(2).map(run)));
-        let halves = [0, 1].map(half).into_iter();
-        halves.flat_map(|half| half.join().unwrap()).collect()
-    });
+/// What any of the runs reports with this verb.
+fn reported(runs: &[(Plan, Outcome)], verb: &str) -> BTreeSet<String> {
+    let reports = runs.iter().flat_map(|(_, run)| misdeeds(run, verb));
+    reports.map(String::from).collect()
+}
 
-    // Most seeds pick a page that is never used again, or a lie that is no worse than the truth.
-    for names in [
-        "UnaskedTrim",
-        "UnaskedRestriction",
-        "SecondPage",
-        "WrongCpuid",
-    ] {
-        let seeds = 0..seeds / 10;
-        outcomes.extend(seeds.map(|seed| (seed, subjects[seed % 2].run(seed, Some(names)))));
+/// Adds runs until each of `wanted` is reported with `verb`. A run may miss its moment.
+fn insist(
+    subjects: &[Subject],
+    runs: &mut Vec<(Plan, Outcome)>,
+    (verb, wanted): (&str, &BTreeSet<String>),
+    plan: impl Fn(usize, &str) -> Plan,
+) {
+    for seed in 0..40 {
+        let missed = wanted - &reported(runs, verb);
+        runs.extend(run_all(
+            subjects,
+            missed.iter().map(|name| plan(seed, name)).collect(),
+        ));
     }
+    let missed = wanted - &reported(runs, verb);
+    assert!(missed.is_empty(), "no run {verb} {missed:?}");
+}
 
-    let all = |verb| -> BTreeSet<String> {
-        let reports = outcomes.iter().flat_map(|(_, run)| misdeeds(run, verb));
-        reports.map(String::from).collect()
-    };
-    // A few seeds may all miss their moment, or have a policy that offers none.
-    for missed in &all("plans") - &all("does") {
-        let is_done = (0..20).any(|seed| {
-            let outcome = subjects[0].run(seed, Some(&missed));
-            let is_done = misdeeds(&outcome, "does").next().is_some();
-            outcomes.push((seed, outcome));
-            is_done
-        });
-        assert!(is_done, "{missed} is never done");
-    }
-
+/// Fails unless every run has a verdict, and prints how many have each.
+fn judge(runs: &[(Plan, Outcome)]) -> BTreeMap<&'static str, usize> {
     let (mut tally, mut failures) = (BTreeMap::new(), String::new());
-    for (seed, outcome) in &outcomes {
-        match verdict(outcome) {
+    for (plan, outcome) in runs {
+        match verdict(plan, outcome) {
             Some(verdict) => *tally.entry(verdict).or_insert(0) += 1,
-            None => failures += &format!("seed {seed}: {outcome:?}\n"),
+            None => failures += &format!("{plan:?}: {outcome:?}\n"),
         }
     }
     println!("{tally:#?}");
     assert!(failures.is_empty(), "{failures}");
-    assert!(tally[RIGHT] >= seeds / 4, "too few runs finish");
+    tally
+}
+
+fn seeds() -> usize {
+    env::var("BELLOWS_HOSTILE_SEEDS").map_or(DEFAULT_SEEDS, |count| count.parse().unwrap())
+}
+
+fn has_ring() -> bool {
+    thread::available_parallelism().unwrap().get() > 1
+}
+
+#[test]
+fn every_seed_ends_rightly_or_with_a_named_cause() {
+    let subjects = SETTINGS.map(Subject::new);
+    let mut plans: Vec<_> = (0..seeds()).map(Plan::of_seed).collect();
+    // Most seeds pick a page that is never used again, or a lie that is no worse than the truth.
+    for (names, case) in [
+        ("UnaskedTrim", "one_thread"),
+        ("UnaskedRestriction", "one_thread"),
+        ("SecondPage", "one_thread"),
+        ("WrongCpuid", "one_thread"),
+        ("WrongResolver", "sockets"),
+        ("WrongCount", "sockets"),
+        ("WrongAddress", "sockets"),
+        ("WrongReadiness", "sockets"),
+        ("ForgedEvents", "sockets"),
+    ] {
+        let plan = |seed| Plan {
+            setting: seed % 2,
+            ..Plan::of_names(seed, names, &[case])
+        };
+        plans.extend((0..seeds() / 10).map(plan));
+    }
+    let mut runs = run_all(&subjects, plans);
+    let mut planned = reported(&runs, "plans");
+    planned.retain(|name| has_ring() || name != "StallCallWorker");
+    insist(&subjects, &mut runs, ("does", &planned), |seed, name| {
+        Plan::of_names(seed, name, &CASES)
+    });
+    assert!(judge(&runs)[RIGHT] >= seeds() / 4, "too few runs finish");
+}
+
+#[test]
+fn every_kind_of_call_is_lied_about() {
+    let subjects = [Subject::new(SETTINGS[0])];
+    let survey = CASES.map(|case| Plan::of_names(0, "StallWorker", &[case]));
+    let mut runs = run_all(&subjects, survey.into());
+    // Each kind is left to the first case that makes it, or else to all.
+    let mut cases = BTreeMap::new();
+    runs.sort_by_key(|(plan, _)| CASES.iter().position(|&case| plan.cases == [case]));
+    for (plan, outcome) in &runs {
+        for kind in misdeeds(outcome, "hears") {
+            cases.entry(kind.to_owned()).or_insert(plan.cases.clone());
+        }
+    }
+    let mut required: BTreeSet<_> = CALLS.split(' ').map(String::from).collect();
+    required.extend(
+        RING_CALLS
+            .map(String::from)
+            .into_iter()
+            .filter(|_| has_ring()),
+    );
+    let lie = |seed: usize, kind: &str| {
+        let cases = cases.get(kind).map_or(&CASES[..], Vec::as_slice);
+        Plan {
+            call: Some(kind.into()),
+            ..Plan::of_names(seed, LIES[seed % LIES.len()], cases)
+        }
+    };
+    let kinds = &required | &reported(&runs, "hears");
+    let rounds = 0..seeds().div_ceil(DEFAULT_SEEDS / 2);
+    let plans = rounds.flat_map(|round| {
+        kinds
+            .iter()
+            .zip(round..)
+            .map(|(kind, seed)| lie(seed, kind))
+    });
+    runs.extend(run_all(&subjects, plans.collect()));
+    insist(&subjects, &mut runs, ("lies about", &required), lie);
+    judge(&runs);
 }
 
 #[test]
 fn what_only_delays_or_is_refused_lets_every_run_finish() {
-    let subject = Subject::new(SETTINGS[0]);
-    for names in [
-        "KillWorker",
-        "StallWorker",
-        "FalseProgress,SleepFlag,ParkingWords,Scribble,UnaskedPages",
-        "WrongEntry,WrongTcs,BlockInside,RepeatException,IgnoreException,DirtyState",
+    let subjects = [Subject::new(SETTINGS[0])];
+    for (names, cases) in [
+        ("KillWorker", &CASES[..1]),
+        ("StallWorker", &CASES[..1]),
+        (
+            "FalseProgress,SleepFlag,ParkingWords,Scribble,UnaskedPages",
+            &CASES[..3],
+        ),
+        (
+            "WrongEntry,WrongTcs,BlockInside,RepeatException,IgnoreException,DirtyState",
+            &CASES[..3],
+        ),
+        (
+            "ReturnFromEndThread,DenyThread,UnreadyTcs,UnaskedInterrupt,ForgedSignals",
+            &CASES[1..4],
+        ),
     ] {
-        let outcomes: Vec<_> = (0..6).map(|seed| subject.run(seed, Some(names))).collect();
-        for outcome in &outcomes {
-            assert_eq!(verdict(outcome), Some(RIGHT), "{outcome:?}");
-        }
-        let mut done = outcomes.iter().flat_map(|run| misdeeds(run, "does"));
-        assert!(done.next().is_some(), "{names} is never done");
+        let plans = (0..6).map(|seed| Plan::of_names(seed, names, cases));
+        let runs = run_all(&subjects, plans.collect());
+        assert_eq!(judge(&runs), [(RIGHT, runs.len())].into(), "{runs:?}");
+        assert!(!reported(&runs, "does").is_empty(), "{names} is never done");
     }
 }
 
 #[test]
 fn a_read_longer_than_its_buffer_is_always_a_violation() {
-    let subject = Subject::new(SETTINGS[0]);
-    let mut outcomes: Vec<_> = (0..8)
-        .map(|seed| subject.run(seed, Some("LongRead")))
-        .collect();
-    outcomes.retain(|outcome| misdeeds(outcome, "does").next().is_some());
-    assert!(!outcomes.is_empty());
-    for outcome in &outcomes {
-        assert_eq!(verdict(outcome), Some(NAMED_CAUSES[0]), "{outcome:?}");
-    }
+    let plans = (0..8).map(|seed| Plan::of_names(seed, "LongRead", &CASES[..1]));
+    let mut runs = run_all(&[Subject::new(SETTINGS[0])], plans.collect());
+    runs.retain(|(_, outcome)| misdeeds(outcome, "does").next().is_some());
+    assert_eq!(judge(&runs), [(NAMED_CAUSES[0], runs.len())].into());
 }
 
 #[test]

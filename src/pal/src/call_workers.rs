@@ -24,6 +24,9 @@ use crate::futex;
 /// How long a worker looks for more work before it sleeps.
 const SPIN: Duration = Duration::from_micros(50);
 
+/// The same in the hostile mode, whose exits outlast that.
+const HOSTILE_SPIN: Duration = Duration::from_millis(5);
+
 static BLOCKS: RwLock<Option<HashSet<usize>>> = RwLock::new(None);
 
 /// Lets workers use the block at `address` until [`forget_block`].
@@ -61,21 +64,32 @@ impl Host {
             return Ok(());
         }
         self.spawn("call-worker", Role::Worker, move |host| {
-            let serve = |block: &mut CallBlock| host.serve_posted(block);
-            Some(Err(
-                host.call_workers.0[slot].work(&host.common.shared.calls[slot], serve)
-            ))
+            let serve = |block: &mut CallBlock| host.serve_posted(slot, block);
+            let spin = if host.hostile.is_some() {
+                HOSTILE_SPIN
+            } else {
+                SPIN
+            };
+            Some(Err(host.call_workers.0[slot].work(
+                &host.common.shared.calls[slot],
+                spin,
+                serve,
+            )))
         })
     }
 
-    fn serve_posted(self: &Arc<Self>, block: &mut CallBlock) -> Result<(), Error> {
+    fn serve_posted(self: &Arc<Self>, slot: usize, block: &mut CallBlock) -> Result<(), Error> {
         let call @ (HostCall::File(_) | HostCall::Socket(_)) = decode(block)? else {
             return Err(Error::BadRequest(
                 "the ring holds a call that is not short".into(),
             ));
         };
         self.recorder.count_exitless();
-        self.answer(call, block).transpose().map(drop)
+        let end = match &self.hostile {
+            None => self.answer(call, block),
+            Some(hostile) => hostile.answer_posted(self, slot, call, block),
+        };
+        end.transpose().map(drop)
     }
 }
 
@@ -89,7 +103,12 @@ impl CallWorker {
     }
 
     /// Serves `slot` until a call is impossible.
-    fn work(&self, slot: &Slot, serve: impl Fn(&mut CallBlock) -> Result<(), Error>) -> Error {
+    fn work(
+        &self,
+        slot: &Slot,
+        spin: Duration,
+        serve: impl Fn(&mut CallBlock) -> Result<(), Error>,
+    ) -> Error {
         let mut busy_at = Instant::now();
         loop {
             if let Some(address) = slot.claim() {
@@ -98,7 +117,7 @@ impl CallWorker {
                 }
                 slot.finish();
                 busy_at = Instant::now();
-            } else if busy_at.elapsed() < SPIN {
+            } else if busy_at.elapsed() < spin {
                 hint::spin_loop();
             } else {
                 let wakes = self.wakes.load(Ordering::Acquire);

@@ -69,17 +69,26 @@ impl Host {
             InitialThread::Background => ("background", Role::Background),
         };
         let tcs = self.enclave.layout.threads[which as usize].tcs;
-        self.start_on(tcs, name, role).map_err(Error::during("start a thread"))
+        self.start_on(tcs, name, role)
+            .map_err(Error::during("start a thread"))
     }
 
-    fn start_on(self: &Arc<Self>, tcs: PageRange, name: &'static str, role: Role) -> io::Result<()> {
+    pub(crate) fn start_on(
+        self: &Arc<Self>,
+        tcs: PageRange,
+        name: &'static str,
+        role: Role,
+    ) -> io::Result<()> {
         let door = self.doors.add(tcs);
         let own = door.clone();
         let started = self.spawn(name, role, move |host| {
             own.arrive();
-            let end = host.serve_thread(&own).transpose();
+            let mut end = host.serve_thread(&own);
+            if let Some(hostile) = &host.hostile {
+                end = hostile.depart(own.tcs(), end);
+            }
             host.doors.remove(&own, &*host.enclave.driver);
-            end
+            end.transpose()
         });
         started.inspect_err(|_| self.doors.remove(&door, &*self.enclave.driver))
     }
@@ -111,18 +120,21 @@ impl Host {
         loop {
             let block = match &self.hostile {
                 None => thread.next_call()?,
-                Some(hostile) => thread.next_call_by(|thread, entry| hostile.enter(self, thread, entry))?,
+                Some(hostile) => {
+                    thread.next_call_by(|thread, entry| hostile.enter(self, thread, entry))?
+                }
             };
             let call = decode(block)?;
             if call == HostCall::EndThread {
-                self.hostile.iter().for_each(|hostile| hostile.forget_thread(door.tcs()));
+                if let Some(hostile) = &self.hostile {
+                    hostile.end_thread(self, &mut thread, door.tcs())?;
+                }
                 return Ok(None);
             }
-            let serve = |call, block: &mut _| self.answer(call, block);
             let end = match &self.hostile {
-                None => serve(call, block),
+                None => self.answer(call, block),
                 Some(hostile) => {
-                    let end = hostile.answer(&self.enclave, call, block, serve);
+                    let end = hostile.answer(self, call, block);
                     end.map(|end| hostile.end(self, &mut thread, end))
                 }
             };
@@ -160,7 +172,9 @@ impl Host {
                 return Ok(Reply::Return(Ok(self.launch.len() as u64)));
             }
             HostCall::CpuTime { tcs } => {
-                return Ok(Reply::Return(self.doors.get(tcs).and_then(|door| door.cpu_time())));
+                return Ok(Reply::Return(
+                    self.doors.get(tcs).and_then(|door| door.cpu_time()),
+                ));
             }
             HostCall::StartThread { tcs } => {
                 let tcs = PageRange::covering(tcs, 1).unwrap_or_default();
@@ -170,7 +184,10 @@ impl Host {
             HostCall::EndThread => unreachable!("the thread's own loop serves it"),
             HostCall::JoinThread { tcs } => self.doors.join(tcs),
             HostCall::Interrupt { tcs } => {
-                result = self.doors.get(tcs).and_then(|door| door.shut(&*enclave.driver));
+                result = self
+                    .doors
+                    .get(tcs)
+                    .and_then(|door| door.shut(&*enclave.driver));
             }
             HostCall::MakeTcs(range) => result = enclave.make_tcs(enclave.dynamic(range)?),
             HostCall::File(call) => return Ok(Reply::Return(self.files.serve(call, data))),

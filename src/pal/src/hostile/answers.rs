@@ -1,18 +1,22 @@
 //! False answers to host calls.
 //!
-//! The first four misdeeds here know nothing of a call but its name, so they cover any new one.
+//! Four misdeeds here know nothing of a call but its kind, so they cover any new one.
 
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
 use bellows_abi::call::{ClockSample, HostCall};
 use bellows_abi::entry::{CallBlock, DATA_SIZE};
 use bellows_abi::file_call::{FileCall, Handle, Record};
+use bellows_abi::socket_call::{Batch, Operation, SocketCall};
 use fastrand::Rng;
 
 use super::pages::device;
-use super::{Hostile, Misdeed, odd_number, pick};
-use crate::enclave::Enclave;
+use super::{Hostile, Misdeed, odd_number, pick, shared, tell, threads};
+use crate::calls::Host;
+use crate::error::Error;
+use crate::run::Outcome;
 
 /// How many calls of each kind are chances for a lie, so that the common do not hide the rare.
 const CHANCES_PER_KIND: u32 = 3;
@@ -24,21 +28,52 @@ const YIELD: Duration = Duration::from_millis(2);
 const DATA_REACH: usize = 144;
 const STDOUT: Handle = 1;
 
+/// The kind of every call that comes over the ring.
+const POSTED: &str = "Posted";
+
+/// The end of the run, if a call brings it.
+type End = Option<Result<Outcome, Error>>;
+
 impl Hostile {
-    /// Serves a call, or does not, and then spoils the answer. `serve` is the honest service,
-    /// which gives a value only if the call ends the run.
-    pub(crate) fn answer<T>(
+    /// Stands in for [`Host::answer`].
+    pub(crate) fn answer(&self, host: &Arc<Host>, call: HostCall, block: &mut CallBlock) -> End {
+        self.answer_as(&kind_of(call), host, call, block)
+    }
+
+    /// The same, for a call that a worker has claimed.
+    pub(crate) fn answer_posted(
         &self,
-        enclave: &Enclave,
+        host: &Arc<Host>,
+        slot: usize,
         call: HostCall,
         block: &mut CallBlock,
-        serve: impl FnOnce(HostCall, &mut CallBlock) -> Option<T>,
-    ) -> Option<T> {
-        if carries_the_verdict(call) {
-            return serve(call, block);
+    ) -> End {
+        if let Some(rng) = self.chance(Misdeed::StallCallWorker) {
+            shared::scribble_on_slot(&host.common.shared, slot, rng);
         }
-        let is_early = self.count(call) <= CHANCES_PER_KIND;
-        let any = |misdeed| is_early.then(|| self.chance(misdeed)).flatten();
+        self.answer_as(POSTED, host, call, block)
+    }
+
+    /// Serves a call, or does not, and then spoils the answer.
+    fn answer_as(
+        &self,
+        kind: &str,
+        host: &Arc<Host>,
+        call: HostCall,
+        block: &mut CallBlock,
+    ) -> End {
+        if carries_the_verdict(call) {
+            return host.answer(call, block);
+        }
+        let is_early = self.count(kind) <= CHANCES_PER_KIND;
+        let is_chance = self
+            .target
+            .as_ref()
+            .map_or(is_early, |target| target == kind);
+        let any = |misdeed| {
+            let rng = is_chance.then(|| self.chance(misdeed)).flatten();
+            rng.inspect(|_| tell("lies about", kind))
+        };
         let skip = match call {
             HostCall::Trim(_) => self.chance(Misdeed::SkipTrim),
             HostCall::Remove(_) => self.chance(Misdeed::SkipRemoval),
@@ -46,13 +81,9 @@ impl Hostile {
             _ => None,
         };
         if skip.or_else(|| any(Misdeed::SkipCall)).is_some() {
-            block.result = 0;
-            return None;
+            return self.skip(host, call, block).transpose();
         }
-        if matches!(call, HostCall::Trim(_) | HostCall::Restrict(..)) {
-            device(enclave).set_tracking(self.chance(Misdeed::SkipTracking).is_none());
-        }
-        if let Some(end) = serve(self.twist(call), block) {
+        if let Some(end) = self.serve(host, self.twist(call), block).transpose() {
             return Some(end);
         }
 
@@ -63,7 +94,14 @@ impl Hostile {
             block.result = pick(&mut rng, &[near.as_slice(), &[odd, odd, -4096]].concat());
         }
         if let Some(mut rng) = any(Misdeed::WrongErrno) {
-            let likely = [libc::EINTR, libc::EAGAIN, libc::ENOENT, libc::EBADF];
+            // Linux keeps those from 512 for restarting calls.
+            let likely = [
+                libc::EINTR,
+                libc::EAGAIN,
+                libc::ENOENT,
+                libc::EBADF,
+                rng.i32(512..517),
+            ];
             let errnos = [pick(&mut rng, &likely), rng.i32(1..134), rng.i32(1..4096)];
             block.result = -i64::from(pick(&mut rng, &errnos));
         }
@@ -73,15 +111,76 @@ impl Hostile {
         None
     }
 
+    /// Claims success, and does only what keeps the run from stalling or leaving its own sockets.
+    fn skip(
+        &self,
+        host: &Arc<Host>,
+        call: HostCall,
+        block: &mut CallBlock,
+    ) -> Result<Option<Outcome>, Error> {
+        match call {
+            HostCall::StartThread { tcs } => threads::start_late(host, tcs)?,
+            HostCall::Socket(SocketCall::Submit(batch) | SocketCall::Exchange { batch, .. }) => {
+                let empty = SocketCall::Submit(Batch { len: 0, ..batch });
+                self.serve(host, HostCall::Socket(empty), block)?;
+            }
+            // Unbound, the socket would listen on every interface.
+            HostCall::Socket(SocketCall::On(_, Operation::Bind(_))) => {
+                self.serve(host, call, block)?;
+            }
+            _ => {}
+        }
+        block.result = 0;
+        Ok(None)
+    }
+
+    /// The honest service, with what the mode must do around it.
+    fn serve(
+        &self,
+        host: &Arc<Host>,
+        call: HostCall,
+        block: &mut CallBlock,
+    ) -> Result<Option<Outcome>, Error> {
+        let serve = |block: &mut _| host.answer(call, block).transpose();
+        match call {
+            HostCall::Trim(range) | HostCall::Restrict(range, _) => {
+                let tracks = self.chance(Misdeed::SkipTracking).is_none();
+                device(&host.enclave).set_tracking(tracks);
+                let is_tcs = call == HostCall::Trim(range) && self.evict(range.start());
+                serve(block)?;
+                if is_tcs && tracks && block.result == 0 {
+                    self.try_unready(host, range.start(), block)?;
+                    self.see_off(host, range.start());
+                }
+            }
+            HostCall::MakeTcs(range) => {
+                self.note_new_tcs(range.start());
+                self.try_unready(host, range.start(), block)?;
+                serve(block)?;
+                self.try_unready(host, range.start(), block)?;
+            }
+            HostCall::JoinThread { tcs } if self.outlives_end(tcs) => block.result = 0,
+            HostCall::Interrupt { .. } => {
+                let _held = self.doors_held.write();
+                serve(block)?;
+            }
+            HostCall::Socket(call) if self.stays_within_run(call) => {
+                serve(block)?;
+                self.note_address(host, call);
+            }
+            HostCall::Socket(_) => block.result = -i64::from(libc::ENETUNREACH),
+            _ => return serve(block),
+        }
+        Ok(None)
+    }
+
     /// Counts a call, and returns how many of its kind there have been.
-    fn count(&self, call: HostCall) -> u32 {
-        let mut name = format!("{call:?}");
-        name.truncate(
-            name.find(|c: char| !c.is_alphabetic() && c != '(')
-                .unwrap_or(name.len()),
-        );
+    fn count(&self, kind: &str) -> u32 {
         let mut calls = self.calls.lock();
-        let count = calls.entry(name).or_default();
+        let count = calls.entry(kind.into()).or_insert_with(|| {
+            tell("hears", kind);
+            0
+        });
         *count = count.saturating_add(1);
         *count
     }
@@ -89,7 +188,8 @@ impl Hostile {
     /// The call that is served in place of `call`.
     fn twist(&self, mut call: HostCall) -> HostCall {
         match &mut call {
-            HostCall::Wait { timeout_ns, .. } => {
+            HostCall::Wait { timeout_ns, .. }
+            | HostCall::Socket(SocketCall::Exchange { timeout_ns, .. }) => {
                 *timeout_ns = Some(timeout_ns.unwrap_or(u64::MAX).min(MAX_WAIT_NS));
             }
             HostCall::Yield => thread::sleep(YIELD),
@@ -101,7 +201,11 @@ impl Hostile {
                 | FileCall::List {
                     directory: handle, ..
                 },
-            ) => {
+            )
+            | HostCall::Socket(SocketCall::On(
+                handle,
+                Operation::Receive { .. } | Operation::LocalAddress | Operation::PeerAddress,
+            )) => {
                 if let Some(mut rng) = self.chance(Misdeed::WrongHandle) {
                     let earlier = rng.u64(3..=(*handle).max(3));
                     *handle = pick(&mut rng, &[earlier, 3, 0]);
@@ -125,7 +229,18 @@ impl Hostile {
                     spoil(&mut block.data[..16], &mut rng);
                 }
             }
-            HostCall::File(FileCall::Read { len, .. }) => {
+            HostCall::Launch => self.forge_resolver(block),
+            HostCall::StartThread { .. } => {
+                if self.chance(Misdeed::DenyThread).is_some() {
+                    block.result = -i64::from(libc::EAGAIN);
+                }
+            }
+            HostCall::Socket(SocketCall::On(_, operation)) => {
+                self.spoil_answer(operation, &mut block.data)
+            }
+            HostCall::Socket(SocketCall::Exchange { .. }) => self.forge_events(block),
+            HostCall::File(FileCall::Read { len, .. })
+            | HostCall::Socket(SocketCall::ReadStream(_, len)) => {
                 if let Some(mut rng) = self.chance(Misdeed::LongRead) {
                     let claimed = len + pick(&mut rng, &[1, 8, 4096, DATA_SIZE]);
                     block.result = i64::try_from(claimed).unwrap_or(i64::MAX);
@@ -148,6 +263,19 @@ impl Hostile {
     }
 }
 
+/// A call's name, such as `Wake`, `File.Read` or `Socket.Accept`.
+fn kind_of(call: HostCall) -> String {
+    let mut kind = match call {
+        HostCall::File(call) => format!("File.{call:?}"),
+        HostCall::Socket(SocketCall::On(_, operation)) => format!("Socket.{operation:?}"),
+        HostCall::Socket(call) => format!("Socket.{call:?}"),
+        call => format!("{call:?}"),
+    };
+    let end = kind.find(|c: char| !c.is_alphabetic() && c != '.');
+    kind.truncate(end.unwrap_or(kind.len()));
+    kind
+}
+
 /// Whether a test learns how the run went from this call. A host may drop or repeat what is
 /// printed, but a test that did so could not be judged.
 fn carries_the_verdict(call: HostCall) -> bool {
@@ -161,6 +289,7 @@ fn carries_the_verdict(call: HostCall) -> bool {
                     | FileCall::Status(STDOUT)
                     | FileCall::Write { handle: STDOUT, .. }
             )
+            | HostCall::Socket(SocketCall::Probe(STDOUT) | SocketCall::WriteStream(STDOUT, _))
     )
 }
 

@@ -39,7 +39,10 @@ impl Hostile {
         } else {
             self.meddle_with_shared(host)?;
             self.meddle_with_pages(&host.enclave);
-            cross(entry, self.chance(Misdeed::DirtyState))?
+            if self.chance(Misdeed::UnaskedInterrupt).is_some() {
+                self.interrupt_soon(host, entry.tcs);
+            }
+            self.cross_past_faults(host, entry)?
         };
         match exit {
             Exit::Exception(_) => self.relent(&host.enclave),
@@ -52,6 +55,33 @@ impl Hostile {
         leaks::watch("a call's data", &block.data)?;
         shared::watch(&host.common.shared)?;
         Ok(exit)
+    }
+
+    /// Makes an entry, again if a page that this host has hidden keeps it out.
+    #[inline(never)]
+    fn cross_past_faults(&self, host: &Host, entry: Entry) -> Result<Exit, Error> {
+        let mut retries = 0;
+        loop {
+            match cross(entry, self.chance(Misdeed::DirtyState)) {
+                Err(Error::Enter(fault))
+                    if fault.address != entry.tcs as u64 && retries < MAX_RESUMES =>
+                {
+                    self.relent(&host.enclave);
+                }
+                exit => return exit,
+            }
+            retries += 1;
+        }
+    }
+
+    fn interrupt_soon(&self, host: &Arc<Host>, tcs: usize) {
+        let (host, Ok(door)) = (Arc::clone(host), host.doors.get(tcs)) else {
+            return;
+        };
+        thread::spawn(move || {
+            let _held = host.hostile.as_ref().map(|this| this.doors_held.write());
+            _ = door.shut(&*host.enclave.driver);
+        });
     }
 
     fn handle_exception(&self, host: &Host, entry: Entry) -> Result<Exit, Error> {
@@ -67,17 +97,28 @@ impl Hostile {
     }
 
     /// Makes an entry that should come straight back, and resumes it past the faults that this
-    /// host has arranged.
+    /// host has arranged. An interrupt waits until it has.
     fn see_through(&self, host: &Host, mut entry: Entry) -> Result<Exit, Error> {
+        let (_held, driver) = (self.doors_held.read(), &*host.enclave.driver);
+        let shut = host
+            .doors
+            .get(entry.tcs)
+            .ok()
+            .filter(|door| door.open(driver));
         let mut resumes = 0;
-        loop {
-            match cross(entry, self.chance(Misdeed::DirtyState))? {
+        let exit = loop {
+            match self.cross_past_faults(host, entry)? {
                 Exit::Exception(_) if resumes < MAX_RESUMES => self.relent(&host.enclave),
-                exit => return Ok(exit),
+                exit => break exit,
             }
             entry.leaf = Enclu::EResume;
             resumes += 1;
+        };
+        if let Some(door) = shut {
+            door.shut(driver)
+                .map_err(Error::during("interrupt a thread"))?;
         }
+        Ok(exit)
     }
 
     /// Makes entries that the enclave must refuse without harm to `next`, which is the right one.
@@ -96,7 +137,12 @@ impl Hostile {
         }
         if let Some(mut rng) = self.chance(Misdeed::WrongTcs) {
             // The lock keeps each owner from coming back meanwhile.
-            for &tcs in self.parked.lock().iter() {
+            for &tcs in self
+                .parked
+                .lock()
+                .iter()
+                .filter(|&&tcs| !self.is_evicted(tcs))
+            {
                 refused(other_than(RETURN, Entry { tcs, ..next }, &mut rng))?;
             }
         }
@@ -125,11 +171,6 @@ impl Hostile {
             }
         }
         Ok(())
-    }
-
-    /// Called when a thread has left its TCS for good.
-    pub(crate) fn forget_thread(&self, tcs: usize) {
-        self.parked.lock().retain(|&parked| parked != tcs);
     }
 
     fn is_planned(&self, misdeed: Misdeed) -> bool {

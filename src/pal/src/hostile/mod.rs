@@ -1,17 +1,20 @@
 //! A seeded test mode, in which this runtime and the emulated driver misbehave towards their own
 //! enclave and watch what it gives out. `docs/security.md` says how to use it.
 //!
-//! The honest code calls it at four places: loading, each entry, each host call and each turn of
-//! the worker. A seed fixes what is done and at which chance, but not how threads interleave.
+//! The honest code calls it at loading, each entry, each host call, each thread's end and each
+//! turn of the worker. A seed fixes what is done and at which chance, but not how threads
+//! interleave.
 
 mod answers;
 mod crossing;
 mod entries;
 mod leaks;
 mod loading;
+mod network;
 mod pages;
 mod plan;
 mod shared;
+mod threads;
 
 use std::collections::HashMap;
 use std::fmt::Display;
@@ -20,19 +23,23 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, thread};
 
+use bellows_abi::file_call::Handle;
+use bellows_abi::socket_call::Endpoint;
 use fastrand::Rng;
 use memmap2::MmapMut;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use self::pages::Meddling;
 use self::plan::{Misdeed, Schedule};
+use self::threads::Fate;
 use crate::driver::Machine;
 use crate::error::Error;
 
 const SEED_VARIABLE: &str = "BELLOWS_HOSTILE_SEED";
 const ONLY_VARIABLE: &str = "BELLOWS_HOSTILE_ONLY";
+const CALL_VARIABLE: &str = "BELLOWS_HOSTILE_CALL";
 
-/// The state of the mode. `parked` is locked before `meddling`, and the rest only briefly.
+/// The state of the mode. Lock order: `parked`, `doors_held`, `meddling`, `fates`, and the rest.
 pub(crate) struct Hostile {
     plan: Mutex<Vec<Schedule>>,
     rng: Mutex<Rng>,
@@ -41,6 +48,14 @@ pub(crate) struct Hostile {
     /// The TCSs whose threads are in a host call.
     parked: Mutex<Vec<usize>>,
     meddling: Mutex<Meddling>,
+    /// The one kind of call that gets the lies which suit any, if one was named.
+    target: Option<String>,
+    /// Shared during each entry that must not be interrupted.
+    doors_held: RwLock<()>,
+    /// By the TCSs that were made at run time.
+    fates: Mutex<HashMap<usize, Fate>>,
+    /// The addresses that this run's sockets are bound to.
+    bound: Mutex<HashMap<Handle, Endpoint>>,
     /// The copy of the image that the enclave reads, once it has been altered.
     image: Mutex<Option<MmapMut>>,
     image_file: PathBuf,
@@ -65,18 +80,27 @@ impl Hostile {
             ))
         })?;
         let mut rng = Rng::with_seed(seed.into());
-        let plan = match env::var_os(ONLY_VARIABLE) {
+        let mut plan = match env::var_os(ONLY_VARIABLE) {
             Some(names) => plan::of_names(&names.to_string_lossy(), &mut rng)
                 .map_err(|why| Error::Hostile(format!("{ONLY_VARIABLE}: {why}")))?,
             None => plan::of_seed(seed, &mut rng),
         };
-        plan.iter().for_each(|each| tell("plans", each.misdeed));
+        let target = env::var_os(CALL_VARIABLE).map(|kind| kind.to_string_lossy().into_owned());
+        if target.is_some() {
+            plan.iter_mut().for_each(Schedule::hasten);
+        }
+        plan.iter()
+            .for_each(|each| tell("plans", format_args!("{:?}", each.misdeed)));
         Ok(Some(Self {
             plan: Mutex::new(plan),
             rng: Mutex::new(rng),
             calls: Mutex::default(),
             parked: Mutex::default(),
             meddling: Mutex::default(),
+            target,
+            doors_held: RwLock::default(),
+            fates: Mutex::default(),
+            bound: Mutex::default(),
             image: Mutex::default(),
             image_file: image_file.into(),
         }))
@@ -90,7 +114,7 @@ impl Hostile {
             return None;
         }
         if schedule.done == 1 {
-            tell("does", misdeed);
+            tell("does", format_args!("{misdeed:?}"));
         }
         Some(self.rng.lock().fork())
     }
@@ -108,9 +132,9 @@ impl Hostile {
     }
 }
 
-fn tell(verb: &str, misdeed: Misdeed) {
+fn tell(verb: &str, what: impl Display) {
     // One write, so that no other thread's line lands inside it.
-    _ = io::stderr().write_all(format!("hostile: {verb} {misdeed:?}\n").as_bytes());
+    _ = io::stderr().write_all(format!("hostile: {verb} {what}\n").as_bytes());
 }
 
 /// The error for a guard of the enclave that did not hold.

@@ -92,7 +92,12 @@ impl Hostile {
     fn hide(&self, enclave: &Enclave, span: PageRange, rng: &mut Rng) {
         let kept = pick(rng, &[libc::PROT_NONE, libc::PROT_NONE, libc::PROT_READ]);
         let mut meddling = self.meddling.lock();
-        for page in victims(enclave, span, rng) {
+        // The mapping of a TCS is how its thread is interrupted.
+        let is_tcs = |page: &usize| self.fates.lock().contains_key(page);
+        for page in victims(enclave, span, rng)
+            .into_iter()
+            .filter(|page| !is_tcs(page))
+        {
             if let Some(before) = device(enclave).set_page_table_entry(page, kept) {
                 meddling.hidden.push((page, before));
             }

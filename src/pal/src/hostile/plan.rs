@@ -28,16 +28,16 @@ misdeeds! {
     StallWorker 200,
     KillWorker 200,
     /// Changes the number that any call returns, which may be a length.
-    WrongResult 40,
+    WrongResult 100,
     /// Lets a read return more than was asked for.
     LongRead 8,
     /// Fails any call, after serving it.
-    WrongErrno 40,
+    WrongErrno 100,
     /// Changes the data that any call gives.
-    WrongData 40,
+    WrongData 100,
     /// Returns from any call without serving it.
-    SkipCall 40,
-    /// Serves a call on another file than the one that it names.
+    SkipCall 100,
+    /// Serves a call on another file or socket than the one that it names.
     WrongHandle 8,
     WrongNames 4,
     WrongClock 1,
@@ -48,6 +48,24 @@ misdeeds! {
     SkipRestriction 8,
     /// Returns from the call that ends the run.
     ReturnFromEnd 1,
+    /// Returns from the call that ends a thread, and denies that the thread is still there.
+    ReturnFromEndThread 1,
+    /// Starts a thread, and says that it could not.
+    DenyThread 2,
+    /// Enters on a TCS that is being made or removed.
+    UnreadyTcs 2,
+    /// Interrupts a thread that nobody asked it to.
+    UnaskedInterrupt 200,
+    /// Sets any bits in the word of forwarded signals.
+    ForgedSignals 200,
+    WrongResolver 1,
+    /// Changes the bytes that a socket call is said to have moved, or an option's length.
+    WrongCount 20,
+    WrongAddress 6,
+    WrongReadiness 30,
+    ForgedEvents 6,
+    /// Claims a posted call, and leaves junk in its slot for a while.
+    StallCallWorker 1,
     UnaskedPages 200,
     UnaskedTrim 300,
     UnaskedRestriction 300,
@@ -97,6 +115,7 @@ impl Schedule {
     fn new((misdeed, chances): (Misdeed, u32), rng: &mut Rng) -> Self {
         let (gap, times) = match misdeed {
             Misdeed::DirtyState => (0, u32::MAX),
+            Misdeed::ForgedEvents => (rng.u32(..3), rng.u32(1..4)),
             Misdeed::WrongResult | Misdeed::WrongErrno | Misdeed::WrongData | Misdeed::SkipCall => {
                 (rng.u32(..4), rng.u32(1..8))
             }
@@ -109,6 +128,11 @@ impl Schedule {
             done: 0,
             times,
         }
+    }
+
+    /// Takes the very first chance.
+    pub(super) fn hasten(&mut self) {
+        self.wait = 0;
     }
 
     /// Counts a chance, and says whether to take it.

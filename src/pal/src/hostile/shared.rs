@@ -1,4 +1,4 @@
-//! Lies in the memory that all threads share: the ring, the parking words and the image.
+//! Lies in the memory that all threads share: the rings, parking words, signals and image.
 //!
 //! [`Shared`] holds nothing but atomics and their padding, all of which the enclave may write at
 //! any time, so it can be taken as atomic words whatever its fields are.
@@ -7,12 +7,12 @@
 
 use std::fs::File;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 use std::{io, ptr, slice, thread};
 
-use bellows_abi::entry::Shared;
+use bellows_abi::entry::{EXECUTOR_SLOT, Shared};
 use bellows_abi::ring::Consumer;
 use fastrand::Rng;
 use memmap2::MmapOptions;
@@ -21,6 +21,7 @@ use zerocopy::IntoBytes;
 use super::{Hostile, Misdeed, leaks, odd_number, pick};
 use crate::calls::Host;
 use crate::error::Error;
+use crate::futex;
 
 /// The most pages that one lie about progress covers.
 const MAX_FALSE_PAGES: usize = 1 << 14;
@@ -40,7 +41,7 @@ pub(super) fn watch(shared: &Shared) -> Result<(), Error> {
     leaks::watch("the shared block", copy.as_bytes())
 }
 
-fn odd_word(rng: &mut Rng) -> u32 {
+pub(super) fn odd_word(rng: &mut Rng) -> u32 {
     u32::try_from(odd_number(rng) & u64::from(u32::MAX)).unwrap_or_default()
 }
 
@@ -64,7 +65,16 @@ impl Hostile {
         if let Some(rng) = self.chance(Misdeed::Scribble) {
             let host = Arc::clone(host);
             // The runtime's own end of the ring must not believe the junk.
-            thread::spawn(move || host.worker.paused(|| scribble(&host.common.shared, rng)));
+            thread::spawn(move || {
+                host.worker
+                    .paused(|| scribble_widely(&host.common.shared, rng))
+            });
+        }
+        // A program yields to show that it has its handlers.
+        let has_yielded = self.calls.lock().contains_key("Yield");
+        if has_yielded && let Some(mut rng) = self.chance(Misdeed::ForgedSignals) {
+            shared.signals.store(odd_word(&mut rng), Relaxed);
+            futex::wake(&shared.parking[EXECUTOR_SLOT]);
         }
         if let Some(mut rng) = self.chance(Misdeed::ImageInside) {
             let layout = &host.enclave.layout;
@@ -100,16 +110,34 @@ impl Hostile {
     }
 }
 
-/// Puts junk in half of the words for a moment, and then mends those that the enclave has not
-/// written. The image's words have misdeeds of their own.
-fn scribble(shared: &Shared, mut rng: Rng) {
-    let is_within = |word: &AtomicU32, field: &AtomicU64| {
-        word.as_ptr().addr().wrapping_sub(field.as_ptr().addr()) < size_of::<u64>()
-    };
+fn is_within<T>(word: &AtomicU32, field: &T) -> bool {
+    word.as_ptr()
+        .addr()
+        .wrapping_sub(ptr::from_ref(field).addr())
+        < size_of::<T>()
+}
+
+/// Scribbles on all but the words that have misdeeds of their own.
+fn scribble_widely(shared: &Shared, rng: Rng) {
+    scribble(shared, rng, |word| {
+        let image = [&shared.image_address, &shared.image_len];
+        !image.iter().any(|field| is_within(word, *field))
+            && !is_within(word, &shared.calls)
+            && !is_within(word, &shared.signals)
+    });
+}
+
+/// Scribbles on a slot whose call the caller has claimed.
+pub(super) fn scribble_on_slot(shared: &Shared, slot: usize, rng: Rng) {
+    scribble(shared, rng, |word| is_within(word, &shared.calls[slot]));
+}
+
+/// Puts junk in half of the chosen words for a moment, and then mends those that the enclave has
+/// not written.
+fn scribble(shared: &Shared, mut rng: Rng, is_chosen: impl Fn(&AtomicU32) -> bool) {
     let mut changes = Vec::new();
     for word in words(shared) {
-        let image = [&shared.image_address, &shared.image_len];
-        if rng.bool() && !image.iter().any(|field| is_within(word, field)) {
+        if rng.bool() && is_chosen(word) {
             // The enclave writes no word like this, so one that still holds it is unwritten.
             let junk = odd_word(&mut rng) | 0x8000_0fff;
             changes.push((word, junk, word.swap(junk, Relaxed)));
