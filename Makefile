@@ -39,13 +39,19 @@ lint:
 	cargo clippy $(LIBOS) --locked --workspace -- -D warnings
 	cargo clippy $(LIBOS) --locked --package bellows-vm --all-targets -- -D warnings
 	cargo clippy $(LIBOS) --locked --package bellows-vm --features shuttle --test races -- -D warnings
-	shellcheck $$(git grep --untracked -lE '^#!.*\b(ba)?sh\b' -- ':!*.rs' ':!*.md')
+	shellcheck --external-sources $$(git grep --untracked -lE '^#!.*\b(ba)?sh\b' -- ':!*.rs' ':!*.md')
 	clang-format --dry-run --Werror $(call sources,'*.c' '*.h')
 	printf '%s\n' $(call sources,'*.c') | xargs -P "$$(nproc)" -n 4 sh -c \
 	  'clang-tidy --quiet "$$@" -- $$(cat test/programs/compile_flags.txt)' -
 	$(LINTERS)/ruff check --no-cache $(call sources,'*.py')
 	$(LINTERS)/ruff format --no-cache --check $(call sources,'*.py')
-	$(LINTERS)/mypy --strict --cache-dir $(TARGET)/mypy $(call sources,'*.py')
+	$(LINTERS)/python -m mypy --strict --cache-dir $(TARGET)/mypy $(call sources,'*.py')
+	test -z "$$(gofmt -l $(call sources,'*.go'))"
+	GOCACHE=$(TARGET)/go CGO_ENABLED=0 go vet $(call sources,'*.go')
+	javac -Xlint:all -Werror -d $(TARGET)/java $(call sources,'*.java')
+	NODE_PATH=/usr/share/nodejs eslint --no-eslintrc --config demos/node/eslintrc.json $(call sources,'*.js')
+	tsc --allowJs --noEmit --strict --target es2020 --typeRoots demos/node $(call sources,'*.js')
+	Rscript -e 'found <- lintr::lint_dir("demos"); print(found); quit(status = length(found) > 0)'
 
 install: all
 	install -D --strip --mode=755 $(OCCLUM) "$(DESTDIR)$(PREFIX)/bin/occlum"
