@@ -39,7 +39,8 @@ impl Door {
     pub(crate) fn arrive(&self) {
         let mut clock = 0;
         // SAFETY: the thread is the caller, and the call only writes to `clock`.
-        let is_known = unsafe { libc::pthread_getcpuclockid(libc::pthread_self(), &mut clock) } == 0;
+        let is_known =
+            unsafe { libc::pthread_getcpuclockid(libc::pthread_self(), &mut clock) } == 0;
         self.state.lock().clock = is_known.then_some(clock);
     }
 
@@ -67,7 +68,10 @@ impl Door {
     pub(crate) fn cpu_time(&self) -> io::Result<u64> {
         let state = self.state.lock();
         let clock = state.clock.ok_or_else(no_thread)?;
-        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        let mut time = libc::timespec {
+            tv_sec: 0,
+            tv_nsec: 0,
+        };
         // SAFETY: the call only writes to `time`.
         if unsafe { libc::clock_gettime(clock, &mut time) } != 0 {
             return Err(io::Error::last_os_error());
@@ -86,7 +90,11 @@ pub(crate) struct Doors(Mutex<HashMap<usize, Arc<Door>>>);
 
 impl Doors {
     pub(crate) fn add(&self, tcs: PageRange) -> Arc<Door> {
-        let door = Arc::new(Door { tcs, state: Mutex::default(), left: Condvar::new() });
+        let door = Arc::new(Door {
+            tcs,
+            state: Mutex::default(),
+            left: Condvar::new(),
+        });
         self.0.lock().insert(tcs.start(), door.clone());
         door
     }
@@ -110,7 +118,8 @@ impl Doors {
     /// Waits until the thread on `tcs`, if any, has left.
     pub(crate) fn join(&self, tcs: usize) {
         if let Ok(door) = self.get(tcs) {
-            door.left.wait_while(&mut door.state.lock(), |_| self.0.lock().contains_key(&tcs));
+            door.left
+                .wait_while(&mut door.state.lock(), |_| self.0.lock().contains_key(&tcs));
         }
     }
 }

@@ -150,11 +150,13 @@ impl Enclave {
     }
 
     pub(crate) fn make_tcs(&self, pages: Dynamic) -> io::Result<()> {
-        self.turn().change(pages.range, |rest| Request::retype(rest, PageType::Tcs))
+        self.turn()
+            .change(pages.range, |rest| Request::retype(rest, PageType::Tcs))
     }
 
     pub(crate) fn trim(&self, pages: Dynamic) -> io::Result<()> {
-        self.turn().change(pages.range, |rest| Request::retype(rest, PageType::Trim))
+        self.turn()
+            .change(pages.range, |rest| Request::retype(rest, PageType::Trim))
     }
 
     /// Removes trimmed pages. They are inaccessible meanwhile, because a fault while the driver

@@ -86,8 +86,10 @@ pub fn run(
     });
     let signals = Forwarded::block();
     host.start_thread(InitialThread::Main)?;
-    host.spawn("signals", Role::Worker, move |host| signals.forward(&host.common.shared))
-        .map_err(Error::during("start a thread"))?;
+    host.spawn("signals", Role::Worker, move |host| {
+        signals.forward(&host.common.shared)
+    })
+    .map_err(Error::during("start a thread"))?;
     let outcome = ended.recv().expect("`host` holds a sender");
     // Ending the process frees the enclave sooner than dropping it would.
     std::mem::forget(host);

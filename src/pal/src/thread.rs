@@ -142,7 +142,9 @@ impl<'a> Thread<'a> {
                 (Exit::Refused, None) if start.command == START => {
                     return Err(Error::Refused("that starts a thread".into()));
                 }
-                (Exit::Refused, None) => return Err(Error::Refused("that ends a host call".into())),
+                (Exit::Refused, None) => {
+                    return Err(Error::Refused("that ends a host call".into()));
+                }
                 (Exit::Exception(fault), None) => {
                     door.explains(fault, driver);
                     handling = Some(fault);
@@ -154,12 +156,16 @@ impl<'a> Thread<'a> {
                     handling = None;
                     resume
                 }
-                (Exit::Refused, Some(first)) => return Err(Error::Refused(format!("that follows {first}"))),
+                (Exit::Refused, Some(first)) => {
+                    return Err(Error::Refused(format!("that follows {first}")));
+                }
                 (Exit::Exception(fault), Some(_)) if door.explains(fault, driver) => {
                     was_interrupted = true;
                     resume
                 }
-                (Exit::Exception(second), Some(first)) => return Err(Error::DoubleFault { first, second }),
+                (Exit::Exception(second), Some(first)) => {
+                    return Err(Error::DoubleFault { first, second });
+                }
             };
         }
     }

@@ -86,10 +86,7 @@ impl<'a> Request<'a> {
     }
 
     pub(crate) fn retype(range: PageRange, to: PageType) -> Self {
-        Self::new(
-            MODIFY_TYPES,
-            &[range.start(), range.len(), to as usize],
-        )
+        Self::new(MODIFY_TYPES, &[range.start(), range.len(), to as usize])
     }
 
     pub(crate) fn remove(range: PageRange) -> Self {
