@@ -49,7 +49,7 @@ lint:
 	test -z "$$(gofmt -l $(call sources,'*.go'))"
 	GOCACHE=$(TARGET)/go CGO_ENABLED=0 go vet $(call sources,'*.go')
 	javac -Xlint:all -Werror -d $(TARGET)/java $(call sources,'*.java')
-	NODE_PATH=/usr/share/nodejs eslint --no-eslintrc --config demos/node/eslintrc.json $(call sources,'*.js')
+	NODE_PATH=/usr/share/nodejs eslint --format unix --no-eslintrc --config demos/node/eslintrc.json $(call sources,'*.js')
 	tsc --allowJs --noEmit --strict --target es2020 --typeRoots demos/node $(call sources,'*.js')
 	Rscript -e 'found <- lintr::lint_dir("demos"); print(found); quit(status = length(found) > 0)'
 

@@ -11,7 +11,7 @@ import unittest
 def main() -> None:
     module = importlib.import_module(f"test.{sys.argv[1]}")
     suite = unittest.defaultTestLoader.loadTestsFromModule(module)
-    result = unittest.TextTestRunner(verbosity=2, resultclass=Outcomes).run(suite)
+    result = Runner(verbosity=2).run(suite)
     print("finished", result.testsRun)
 
 
@@ -20,6 +20,11 @@ class Outcomes(unittest.TextTestResult):
         super().addSuccess(test)
         # On a line of its own, whatever the test or its children have printed.
         print("\npassed", test.id(), flush=True)
+
+
+class Runner(unittest.TextTestRunner):
+    def _makeResult(self) -> Outcomes:
+        return Outcomes(self.stream, self.descriptions, self.verbosity)
 
 
 main()

@@ -3,7 +3,7 @@
 use bellows_abi::file_call::ControlData;
 use linux_raw_sys::general::{
     F_DUPFD, F_DUPFD_CLOEXEC, F_GETFD, F_GETFL, F_GETLK, F_GETPIPE_SZ, F_OFD_GETLK, F_OFD_SETLK,
-    F_OFD_SETLKW, F_SETFD, F_SETFL, F_SETLK, F_SETLKW, F_SETPIPE_SZ, FD_CLOEXEC, O_CLOEXEC,
+    F_OFD_SETLKW, F_SETFD, F_SETFL, F_SETLK, F_SETLKW, F_SETPIPE_SZ, FASYNC, FD_CLOEXEC, O_CLOEXEC,
     O_NONBLOCK, POSIX_FADV_NOREUSE,
 };
 use linux_raw_sys::ioctl::{FIOCLEX, FIONBIO, FIONCLEX, FIONREAD, TIOCOUTQ};
@@ -15,6 +15,7 @@ use crate::fs::descriptors::OnExec;
 use crate::fs::inode::{NO_SUCH_CONTROL, Object};
 use crate::fs::{locks, pipe};
 use crate::mm::UserAddr;
+use crate::process::describe;
 use crate::task::Task;
 
 const CLOSE_RANGE_UNSHARE: u32 = 2;
@@ -65,8 +66,13 @@ pub fn dup3(task: &Task, fd: i32, new: i32, flags: u32) -> Result<u64> {
 }
 
 pub fn close_range(task: &Task, first: u32, last: u32, flags: u32) -> Result<()> {
-    // Only threads share a table, and they keep sharing it.
     check_flags(flags, CLOSE_RANGE_UNSHARE | CLOSE_RANGE_CLOEXEC)?;
+    let is_alone = || describe(task.pid()).is_some_and(|process| process.threads.len() == 1);
+    ensure!(
+        flags & CLOSE_RANGE_UNSHARE == 0 || is_alone(),
+        EINVAL,
+        "threads cannot stop sharing their descriptors"
+    );
     ensure!(first <= last, EINVAL, "the range is backwards");
     let descriptors = &task.files().descriptors;
     for fd in descriptors.within(first..=last) {
@@ -104,6 +110,7 @@ pub fn fcntl(task: &Task, args: &Args) -> Result<u64> {
             .set_on_exec(fd, OnExec::from_bit(argument, FD_CLOEXEC))
             .map(|()| 0),
         F_GETFL => Ok(descriptors.get(fd)?.flags().into()),
+        F_SETFL if argument & FASYNC != 0 => Err(error!(EINVAL, "there is no SIGIO")),
         F_SETFL => descriptors.usable(fd)?.set_flags(argument).map(|()| 0),
         F_GETLK | F_SETLK | F_SETLKW | F_OFD_GETLK | F_OFD_SETLK | F_OFD_SETLKW => {
             locking::lock_range(task, fd, command, args.addr(2)).map(|()| 0)
