@@ -22,7 +22,7 @@ const CASES: [&str; 5] = [
 ];
 /// The misdeeds that suit any call.
 const LIES: [&str; 4] = ["WrongResult", "WrongErrno", "WrongData", "SkipCall"];
-/// Kinds of call that the program must make. Any other that it makes is lied about too.
+/// Kinds of call that the program must make. Any other that it makes gets runs of its own too.
 const CALLS: &str = "Launch MakeTcs StartThread JoinThread Interrupt CpuTime Socket.Open \
     Socket.Close Socket.Submit Socket.Exchange Socket.Wake Socket.Drain Socket.Probe \
     Socket.ReadStream Socket.WriteStream Socket.Bind Socket.Listen Socket.Accept Socket.Connect \
@@ -50,6 +50,19 @@ const NAMED_CAUSES: [&str; 6] = [
     // The host names the program and serves its mounts.
     "cannot run ",
     "no case is named",
+];
+
+/// The misdeeds that can ruin the pages which a thread needs to come in, or to handle a fault.
+const RUINOUS: [&str; 4] = [
+    "UnaskedTrim",
+    "UnaskedRestriction",
+    "UnaskedRemoval",
+    "SecondPage",
+];
+/// What standard error says when the processor then keeps that thread out.
+const LOCKOUTS: [&str; 2] = [
+    "cannot enter the enclave: exception 14",
+    "exception handler failed with exception 14",
 ];
 
 struct Subject {
@@ -174,7 +187,12 @@ fn verdict(plan: &Plan, outcome: &Outcome) -> Option<&'static str> {
     }
     // Only an altered image may make one of the program's own calls fail.
     let is_quiet = passed.is_some() || stderr.contains("the image was altered");
-    let cause = NAMED_CAUSES.iter().find(|cause| stderr.contains(*cause));
+    let is_ruined = misdeeds(outcome, "does").any(|name| RUINOUS.contains(&name));
+    let lockouts = LOCKOUTS.iter().filter(|_| is_ruined);
+    let cause = NAMED_CAUSES
+        .iter()
+        .chain(lockouts)
+        .find(|cause| stderr.contains(*cause));
     cause.copied().filter(|_| is_quiet)
 }
 
@@ -334,6 +352,33 @@ fn a_read_longer_than_its_buffer_is_always_a_violation() {
     let mut runs = run_all(&[Subject::new(SETTINGS[0])], plans.collect());
     runs.retain(|(_, outcome)| misdeeds(outcome, "does").next().is_some());
     assert_eq!(judge(&runs), [(NAMED_CAUSES[0], runs.len())].into());
+}
+
+#[test]
+fn each_check_on_sockets_stops_some_lie() {
+    // Without exit-less calls, there is no room for reading ahead.
+    let subjects = [SETTINGS[0], SETTINGS[4]].map(Subject::new);
+    let mut runs: Vec<(Plan, Outcome)> = Vec::new();
+    for (names, setting, complaint) in [
+        ("WrongCount", 0, "a socket call counted"),
+        ("WrongAddress", 0, "address that is not V4"),
+        ("WrongReadiness", 0, "the host reported events"),
+        ("ForgedEvents", 0, "an event with a bad handle or length"),
+        ("ForgedEvents", 0, "polling gave"),
+        ("ForgedEvents", 0, "read ahead without leave"),
+        ("ForgedEvents", 0, "read datagrams ahead"),
+        ("ForgedEvents", 1, "bytes ahead, for 0 of room"),
+    ] {
+        while !runs.iter().any(|(_, run)| run.stderr.contains(complaint)) {
+            assert!(runs.len() < 400, "no run says {complaint:?}");
+            let plan = Plan {
+                setting,
+                ..Plan::of_names(runs.len(), names, &["sockets"])
+            };
+            runs.extend(run_all(&subjects, vec![plan]));
+        }
+    }
+    judge(&runs);
 }
 
 #[test]

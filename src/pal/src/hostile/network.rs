@@ -1,7 +1,7 @@
 //! False answers about sockets and names, and the fence that keeps their effects in the run.
 
 use bellows_abi::call::{Launch, ResolverFiles};
-use bellows_abi::entry::CallBlock;
+use bellows_abi::entry::{CallBlock, DATA_SIZE};
 use bellows_abi::file_call::Handle;
 use bellows_abi::socket_call::{
     Answer, CHUNK_SIZE, EVENT_BITS, Endpoint, Event, Operation, Readiness, SocketCall,
@@ -80,7 +80,7 @@ impl Hostile {
         };
         let newest: Handle = self.bound.lock().keys().copied().max().unwrap_or(0);
         for _ in 0..pick(&mut rng, &[1, 1, 1, 2, 20]) {
-            let handles = [rng.u64(..=newest), newest + rng.u64(..4)];
+            let handles = [rng.u64(..=newest), newest, newest + rng.u64(..4)];
             let lens = [0, 0, 1, rng.usize(..CHUNK_SIZE), CHUNK_SIZE];
             let mut event = Event {
                 handle: pick(&mut rng, &handles),
@@ -98,7 +98,17 @@ impl Hostile {
             block.data[end..][..size_of::<Event>()].copy_from_slice(event.as_bytes());
             end += size;
         }
-        block.result = (end as u64).cast_signed();
+        let claimed = [
+            end,
+            end,
+            end,
+            end,
+            end,
+            end,
+            end.saturating_sub(1),
+            DATA_SIZE + 1,
+        ];
+        block.result = (pick(&mut rng, &claimed) as u64).cast_signed();
     }
 
     /// Puts other resolver files in the launch request.

@@ -63,7 +63,7 @@ misdeeds! {
     WrongCount 20,
     WrongAddress 6,
     WrongReadiness 30,
-    ForgedEvents 6,
+    ForgedEvents 16,
     /// Claims a posted call, and leaves junk in its slot for a while.
     StallCallWorker 1,
     UnaskedPages 200,
