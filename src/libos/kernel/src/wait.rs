@@ -48,7 +48,10 @@ impl WaitQueue {
 
     /// A queue whose waiters take turns to poll the host.
     pub fn for_host() -> Self {
-        Self { hears_host: true, ..Self::new() }
+        Self {
+            hears_host: true,
+            ..Self::new()
+        }
     }
 
     /// A change is either seen by a check that follows this, or notified.
@@ -143,9 +146,13 @@ impl Task {
             queue.subscribe(observer.clone());
         }
         let hears_host = queues.iter().any(|queue| queue.hears_host);
-        let sleep = if hears_host { host_io::sleep } else { host_io::park };
+        let sleep = if hears_host {
+            host_io::sleep
+        } else {
+            host_io::park
+        };
         let result = self.away(|| {
-            let result =             loop {
+            let result = loop {
                 // Read first, so that an event wins over the signal that announces it.
                 let is_alerted = self.thread.needs_attention();
                 if let Some(value) = ready() {

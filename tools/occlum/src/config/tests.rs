@@ -63,7 +63,10 @@ fn the_template_resolves() {
         process_stack_size: 8 * MIB,
         process_heap_size: 32 * MIB,
         entry_points: vec!["/bin".into(), "/usr/bin".into()],
-        env_default: vec!["OCCLUM=yes".into(), "PATH=/usr/local/bin:/usr/bin:/bin".into()],
+        env_default: vec![
+            "OCCLUM=yes".into(),
+            "PATH=/usr/local/bin:/usr/bin:/bin".into(),
+        ],
         env_untrusted: vec!["EXAMPLE".into()],
         log_allowed: true,
         exitless: true,

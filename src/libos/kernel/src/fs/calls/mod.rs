@@ -16,8 +16,8 @@ use bellows_abi::file_call::Removal;
 use linux_raw_sys::general::{self as linux, AT_SYMLINK_NOFOLLOW, O_CREAT, O_TRUNC, O_WRONLY};
 
 use self::attributes::TimeFormat;
-pub use self::status::major_and_minor;
 use self::path::{At, Subject};
+pub use self::status::major_and_minor;
 use self::transfer::Request;
 use super::buffers::Buffers;
 use crate::args::Args;
