@@ -70,6 +70,11 @@ impl AddressSpace {
     pub fn fault(&self, address: usize, access: Perms) -> Result<(), Fault> {
         stall::measure(|| {
             let maps = self.0.maps.read();
+            // Stubs lie in no area, and the host can make them fault like any page.
+            if maps.stubs.iter().any(|stubs| stubs.range.contains(address)) {
+                let resolved = memory::user().fault(address, access, None);
+                return resolved.map_err(|_| Fault::Unmapped);
+            }
             let area = maps.areas.get_key_value(&address);
             let Some((range, area)) = area.filter(|_| !maps.absent.contains(&address)) else {
                 // The manager still has to hear of it, since the touch may have added a page.
