@@ -258,6 +258,7 @@ fn every_seed_ends_rightly_or_with_a_named_cause() {
         ("UnaskedTrim", "one_thread"),
         ("UnaskedRestriction", "one_thread"),
         ("SecondPage", "one_thread"),
+        ("FaultProgram", "threads"),
         ("WrongCpuid", "one_thread"),
         ("WrongResolver", "sockets"),
         ("WrongCount", "sockets"),

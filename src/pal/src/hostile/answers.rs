@@ -230,10 +230,8 @@ impl Hostile {
                 }
             }
             HostCall::Launch => self.forge_resolver(block),
-            HostCall::StartThread { .. } => {
-                if self.chance(Misdeed::DenyThread).is_some() {
-                    block.result = -i64::from(libc::EAGAIN);
-                }
+            HostCall::StartThread { .. } if self.chance(Misdeed::DenyThread).is_some() => {
+                block.result = -i64::from(libc::EAGAIN);
             }
             HostCall::Socket(SocketCall::On(_, operation)) => {
                 self.spoil_answer(operation, &mut block.data)

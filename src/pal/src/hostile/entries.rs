@@ -32,6 +32,11 @@ impl Hostile {
         entry: Entry,
     ) -> Result<Exit, Error> {
         self.parked.lock().retain(|&tcs| tcs != entry.tcs);
+        let _starting = (entry.command == START).then(|| {
+            let held = self.starting.read();
+            self.relent(&host.enclave);
+            held
+        });
         let is_handler = entry.leaf == Enclu::EEnter && entry.command == EXCEPTION;
         self.try_wrong_entries(host, entry)?;
         let exit = if is_handler {

@@ -39,7 +39,9 @@ const SEED_VARIABLE: &str = "BELLOWS_HOSTILE_SEED";
 const ONLY_VARIABLE: &str = "BELLOWS_HOSTILE_ONLY";
 const CALL_VARIABLE: &str = "BELLOWS_HOSTILE_CALL";
 
-/// The state of the mode. Lock order: `parked`, `doors_held`, `meddling`, `fates`, and the rest.
+/// The state of the mode.
+///
+/// Lock order: `starting`, `parked`, `doors_held`, `meddling`, `fates`, and the rest.
 pub(crate) struct Hostile {
     plan: Mutex<Vec<Schedule>>,
     rng: Mutex<Rng>,
@@ -52,6 +54,8 @@ pub(crate) struct Hostile {
     target: Option<String>,
     /// Shared during each entry that must not be interrupted.
     doors_held: RwLock<()>,
+    /// Shared while a thread starts: until it has its call block, it cannot report a fault.
+    starting: RwLock<()>,
     /// By the TCSs that were made at run time.
     fates: Mutex<HashMap<usize, Fate>>,
     /// The addresses that this run's sockets are bound to.
@@ -99,6 +103,7 @@ impl Hostile {
             meddling: Mutex::default(),
             target,
             doors_held: RwLock::default(),
+            starting: RwLock::default(),
             fates: Mutex::default(),
             bound: Mutex::default(),
             image: Mutex::default(),

@@ -30,7 +30,9 @@ pub(super) fn device(enclave: &Enclave) -> &Device {
 /// Some neighbours among the pages that the enclave has in `span`.
 fn victims(enclave: &Enclave, span: PageRange, rng: &mut Rng) -> Vec<usize> {
     let pages = device(enclave).pages_within(span.start()..span.end());
-    let first = rng.usize(..pages.len().max(1));
+    // The lowest pages hold code, and are too few to be met by chance.
+    let reach = if rng.u8(..4) == 0 { 1 } else { pages.len() };
+    let first = rng.usize(..reach.max(1));
     let count = rng.usize(1..=MAX_PAGES);
     pages.into_iter().skip(first).take(count).collect()
 }
@@ -80,7 +82,9 @@ impl Hostile {
         if let Some(mut rng) = self.chance(Misdeed::FaultProgram) {
             self.hide(enclave, layout.user.span, &mut rng);
         }
-        if let Some(mut rng) = self.chance(Misdeed::FaultLibos) {
+        if let Some(_calm) = self.starting.try_write()
+            && let Some(mut rng) = self.chance(Misdeed::FaultLibos)
+        {
             let thread = pick(&mut rng, &layout.threads);
             let (heap, records) = (layout.heap.span, layout.records.span);
             let spans = [layout.libos, heap, records, thread.stack, thread.data];
