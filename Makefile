@@ -7,7 +7,7 @@ sources = $(shell git ls-files --cached --others --exclude-standard $(1))
 export OCCLUM := $(TARGET)/release/occlum
 SGXEMU := $(TARGET)/release/libsgxemu.so
 
-.PHONY: all demo test conformance hardware-check lint install clean
+.PHONY: all demo bench bench-quick test conformance hardware-check lint install clean
 .NOTPARALLEL:
 
 all:
@@ -16,6 +16,10 @@ all:
 
 demo: all
 	demos/gcbench/run
+
+bench bench-quick: all
+	@scripts/setup packages python3-matplotlib time r-base-core redis-server default-jdk-headless golang-go
+	/usr/bin/python3 -m bench $(if $(filter bench-quick,$@),--quick) --output $(TARGET)/$@ $(BENCH_FLAGS)
 
 test: all
 	@scripts/setup test

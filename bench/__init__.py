@@ -1,0 +1,1 @@
+"""The benchmark of the memory policies; see docs/benchmark.md."""

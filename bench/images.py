@@ -1,0 +1,85 @@
+"""The enclave images that workloads run in, and how each becomes an instance."""
+
+import json
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+JDK = Path("/usr/lib/jvm/default-java").resolve()
+# In a command, this stands for the folder of the image's own files.
+FILES = "{files}"
+
+
+@dataclass(frozen=True)
+class Image:
+    name: str
+    # What `occlum add` takes from the host.
+    host_paths: tuple[str, ...]
+    # Commands that make the image's own files, in their folder.
+    steps: tuple[tuple[str, ...], ...]
+
+
+def compile_c(name: str) -> tuple[str, ...]:
+    flags = (ROOT / "test/programs/compile_flags.txt").read_text().split()
+    source = f"{ROOT}/bench/programs/{name}.c"
+    return ("cc", *flags, "-O2", "-static-pie", "-o", name, source, "-lm")
+
+
+PYTHON = Image(
+    "python",
+    ("/usr/bin/python3", f"/usr/lib/{Path('/usr/bin/python3').resolve().name}"),
+    (("cp", f"{ROOT}/demos/gcbench/gcbench.py", "."),),
+)
+R = Image(
+    "r",
+    ("/usr/bin/Rscript", "/usr/lib/R", "/usr/share/R", "/etc/R")
+    + tuple(f"/bin/{tool}" for tool in ("bash", "sh", "uname", "sed", "rm", "which")),
+    (("cp", f"{ROOT}/demos/r/rbench.R", "."),),
+)
+REDIS = Image("redis", ("/usr/bin/redis-server",), (compile_c("ycsb"),))
+JAVA = Image(
+    "java",
+    (f"{JDK}/bin/java", f"{JDK}/lib", f"{JDK}/conf"),
+    ((f"{JDK}/bin/javac", "-d", ".", f"{ROOT}/demos/java/Trees.java"),),
+)
+GO = Image("go", (), (("go", "build", "-o", "trees", f"{ROOT}/demos/go/main.go"),))
+MEMORY = Image("memory", (), (compile_c("memory"),))
+
+
+class Failure(Exception):
+    """Why a run has no figures."""
+
+
+def call(folder: Path, *command: str) -> None:
+    environment = os.environ | {"SGX_MODE": "SIM", "CGO_ENABLED": "0"}
+    done = subprocess.run(
+        command, cwd=folder, env=environment, capture_output=True, text=True
+    )
+    if done.returncode:
+        raise Failure(f"`{' '.join(command)}` failed: {done.stderr.strip()}")
+
+
+class Instance:
+    """An instance of one image, which is built again for each run's settings."""
+
+    def __init__(self, occlum: Path, image: Image, parent: Path) -> None:
+        self.occlum = str(occlum)
+        self.folder = parent / image.name
+        self.files = self.folder / "image/bench"
+        self.folder.mkdir(exist_ok=True)
+        call(self.folder, self.occlum, "init")
+        self.template = (self.folder / "Occlum.json").read_text()
+        self.files.mkdir(exist_ok=True)
+        for step in image.steps:
+            call(self.files, *step)
+        if image.host_paths:
+            call(self.folder, self.occlum, "add", *image.host_paths)
+
+    def build(self, resource_limits: dict[str, object]) -> None:
+        config = json.loads(self.template)
+        config["resource_limits"] |= resource_limits
+        config["entry_points"] = ["/"]
+        (self.folder / "Occlum.json").write_text(json.dumps(config))
+        call(self.folder, self.occlum, "build")

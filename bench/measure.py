@@ -1,0 +1,93 @@
+"""One run of one workload under one variant."""
+
+import json
+import os
+import re
+import secrets
+import shlex
+import shutil
+import socket
+from pathlib import Path
+
+from . import processes
+from .images import FILES, Instance
+from .variants import NATIVE, RUNSC, Variant
+from .workloads import Workload
+
+MIB = 1 << 20
+
+
+def reason_not_to_run(workload: Workload, variant: Variant) -> str | None:
+    if variant == RUNSC and not shutil.which("runsc"):
+        return "runsc is not installed"
+    return workload.excluded.get(variant.name)
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def launcher(instance: Instance, workload: Workload, variant: Variant) -> list[str]:
+    """Builds the enclave, if there is one, and gives the words before the program."""
+    if variant == NATIVE:
+        # A child of this process would inherit its peak RSS; a child of `time` does not.
+        return ["/usr/bin/time", "--format=%M", "--output=rss.txt"]
+    if variant == RUNSC:
+        network = "host" if workload.client else "none"
+        runsc = str(shutil.which("runsc"))
+        return [runsc, "--rootless", f"--network={network}", "do"]
+    instance.build(variant.resource_limits(workload.pool_mib))
+    words = [instance.occlum, "run", "--stats=stats.json"]
+    words.append(f"--host-read={variant.host_read}")
+    if variant.timed:
+        words.append("--timed")
+    if variant.assumed_cost_factor != 1:
+        costs = json.dumps({"version": 1, **variant.costs()})
+        (instance.folder / "costs.json").write_text(costs)
+        words.append("--costs=costs.json")
+    if variant.one_core:
+        words[:0] = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
+    return words
+
+
+def enclave_figures(file: Path) -> dict[str, float]:
+    stats = json.loads(file.read_text())
+    copied = ("load_seconds", "run_seconds", "app_stall_seconds", "app_exits")
+    parts = ("machine_stall_seconds", "libos_stall_seconds", "background_exits")
+    return {key: stats[key] for key in (*copied, *parts)} | {
+        "emulator_overhead_seconds": stats["emulator_overhead_seconds"],
+        "load_plus_stall_seconds": stats["load_seconds"] + stats["app_stall_seconds"],
+        "stall_percent": 100 * stats["app_stall_seconds"] / stats["run_seconds"],
+        "peak_mib": stats["epc_peak_bytes"] / MIB,
+        "final_mib": stats["epc_final_bytes"] / MIB,
+    }
+
+
+def measure(
+    instance: Instance, workload: Workload, variant: Variant, timeout: float
+) -> tuple[bytes, dict[str, float]]:
+    """The output to compare with the native one, and the figures."""
+    folder = instance.folder
+    on_host = variant in (NATIVE, RUNSC)
+    prefix = launcher(instance, workload, variant)
+    command, client = workload.command, {}
+    if workload.client:
+        port, password = str(free_port()), secrets.token_hex()
+        command = command.format(port=port, password=password)
+        ycsb = str(instance.files / "ycsb")
+        client["client"] = [ycsb, port, password, *workload.client.split()]
+    files = shlex.quote(str(instance.files)) if on_host else "/bench"
+    program = prefix + shlex.split(command.replace(FILES, files))
+    figures = processes.run({"program": program, **client}, folder, timeout)["program"]
+
+    if on_host:
+        figures["run_seconds"] = figures["wall_seconds"]
+    else:
+        figures |= enclave_figures(folder / "stats.json")
+    if variant == NATIVE:
+        figures["peak_mib"] = int((folder / "rss.txt").read_text()) / 1024
+    errors = (folder / "program.err").read_bytes()
+    if cost := re.search(rb"^ns_per_operation (\S+)$", errors, re.MULTILINE):
+        figures["ns_per_operation"] = float(cost[1])
+    return (folder / ("client.out" if client else "program.out")).read_bytes(), figures

@@ -1,0 +1,63 @@
+"""The command line."""
+
+import argparse
+import os
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+from .images import ROOT
+from .studies import QUICK_STUDIES, STUDIES
+from .variants import POLICIES, RUNSC
+from .workloads import workloads
+
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
+
+
+def some_of(known: Collection[str]) -> Callable[[str], list[str]]:
+    def names(text: str) -> list[str]:
+        for name in text.split(","):
+            if name not in known:
+                choices = ", ".join(known)
+                raise argparse.ArgumentTypeError(f"`{name}` is not one of {choices}")
+        return text.split(",")
+
+    return names
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"`{text}` is not a whole number above 0")
+    return int(text)
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="python3 -m bench",
+        description="Compares the memory policies on the emulator.",
+    )
+    add = parser.add_argument
+    add("--quick", action="store_true", help="smaller sizes, fewer studies, one round")
+    for flag, known in (
+        ("--workloads", list(workloads("full"))),
+        ("--policies", [each.name for each in (*POLICIES, RUNSC)]),
+    ):
+        add(flag, type=some_of(known), default=known, help=", ".join(known))
+    add("--studies", type=some_of(STUDIES), help=", ".join(STUDIES))
+    add("--repetitions", type=positive, help="rounds (default: 7, or 1 if quick)")
+    add("--timeout", type=positive, default=600, help="seconds for one run")
+    add("--output", type=Path, default=TARGET / "bench", help="the results' folder")
+    add(
+        "--occlum",
+        type=Path,
+        default=os.environ.get("OCCLUM", TARGET / "release/occlum"),
+        help="the command to measure",
+    )
+    add("--report", type=Path, help="run nothing, and report on this results.json")
+    options = parser.parse_args()
+    options.size = "quick" if options.quick else "full"
+    options.studies = options.studies or (QUICK_STUDIES if options.quick else STUDIES)
+    options.repetitions = options.repetitions or (1 if options.quick else 7)
+    options.occlum = options.occlum.resolve()
+    if not options.report and not options.occlum.is_file():
+        parser.error(f"{options.occlum} is missing; run `make`, or give --occlum")
+    return options

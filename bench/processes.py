@@ -1,0 +1,80 @@
+"""Runs a command, and its client if it has one, for a bounded time."""
+
+import os
+import resource
+import select
+import signal
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from .images import Failure
+
+ENVIRONMENT = {"PATH": "/usr/bin:/bin"}
+
+
+@contextmanager
+def started(
+    command: list[str], folder: Path, name: str
+) -> Iterator[subprocess.Popen[bytes]]:
+    """A process that writes NAME.out and NAME.err, and ends with the block."""
+    with (
+        open(folder / f"{name}.out", "wb") as out,
+        open(folder / f"{name}.err", "wb") as err,
+    ):
+        process = subprocess.Popen(
+            command,
+            cwd=folder,
+            env=ENVIRONMENT,
+            stdin=subprocess.DEVNULL,
+            stdout=out,
+            stderr=err,
+            start_new_session=True,
+        )
+    try:
+        yield process
+    finally:
+        if process.returncode is None:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+
+def children_cpu_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def run(
+    commands: dict[str, list[str]], folder: Path, timeout: float
+) -> dict[str, dict[str, float]]:
+    """Runs the commands at once, and gives each one's times. One failure ends all."""
+    times = {}
+    with ExitStack() as stack:
+        began = time.monotonic()
+        running = {}
+        for name, command in commands.items():
+            process = stack.enter_context(started(command, folder, name))
+            # Unlike a wait with a timeout, which polls, this tells of the exit at once.
+            descriptor = os.pidfd_open(process.pid)
+            stack.callback(os.close, descriptor)
+            running[descriptor] = (name, process)
+        while running:
+            left = max(0, began + timeout - time.monotonic())
+            ended, _, _ = select.select(list(running), [], [], left)
+            if not ended:
+                raise Failure(f"no end after {timeout:g} s; --timeout allows more")
+            name, process = running.pop(ended[0])
+            cpu_before = children_cpu_seconds()
+            if status := process.wait():
+                said = "".join(
+                    (folder / f"{name}.{stream}").read_text(errors="replace")[:200]
+                    for stream in ("err", "out")
+                )
+                raise Failure(f"the {name} ended with status {status}: {said}")
+            times[name] = {
+                "wall_seconds": time.monotonic() - began,
+                "cpu_seconds": children_cpu_seconds() - cpu_before,
+            }
+    return times

@@ -1,0 +1,137 @@
+"""The results as Markdown."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from statistics import median
+
+from .results import Results, Spread
+from .targets import judge
+from .variants import ASSUMPTIONS, LADDER, POLICIES
+
+# The heading, the figure and its decimals.
+COLUMNS = (
+    ("Load s", "load_seconds", 3),
+    ("Run s", "run_seconds", 2),
+    ("Stall s", "app_stall_seconds", 3),
+    ("Stall %", "stall_percent", 1),
+    ("Exits", "app_exits", 0),
+    ("Peak MiB", "peak_mib", 0),
+    ("Final MiB", "final_mib", 0),
+    ("Overhead s", "emulator_overhead_seconds", 2),
+)
+
+
+def table(title: str, head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    if not rows:
+        return ""
+    cells = [[cell.replace("|", "\\|") for cell in row] for row in (head, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    cells.insert(1, ["-" * width for width in widths])
+    lines = (" | ".join(map(str.ljust, row, widths)) for row in cells)
+    return f"## {title}\n\n" + "".join(f"| {line} |\n" for line in lines) + "\n"
+
+
+def show(spread: Spread | None, decimals: int) -> str:
+    if spread is None:
+        return "-"
+    middle, low, high = (
+        f"{value:.{decimals}f}" for value in (spread.median, spread.low, spread.high)
+    )
+    return middle if low == high else f"{middle} ({low}-{high})"
+
+
+def figures(results: Results, workload: str) -> Iterator[list[str]]:
+    for variant in results.variants(workload):
+        if problem := results.problem(workload, variant):
+            yield [variant, problem.outcome] + [""] * (len(COLUMNS) - 1)
+        else:
+            yield [variant] + [
+                show(results.spread(workload, variant, key), decimals)
+                for _, key, decimals in COLUMNS
+            ]
+
+
+def ladder(results: Results) -> Iterator[list[str]]:
+    for workload in results.workloads():
+        ran = results.variants(workload)
+        if not any(rung.name in ran for rung in LADDER if rung not in POLICIES):
+            continue
+        base = results.spread(workload, "static", "run_seconds")
+        base_stall = results.spread(workload, "static", "app_stall_seconds")
+        for rung in (each for each in LADDER if each.name != "static"):
+            ratios = results.ratios(workload, rung.name, "static")
+            stall = results.spread(workload, rung.name, "app_stall_seconds")
+            measured = ["-", "-"]
+            if base and base_stall and stall:
+                added = (stall.median - base_stall.median) / base.median
+                measured = [f"{median(ratios) - 1:+.0%}", f"{added:+.0%}"]
+            yield [workload, rung.name, *measured, rung.published.get(workload, "-")]
+
+
+def rankings(results: Results) -> Iterator[list[str]]:
+    key = "load_plus_stall_seconds"
+    for workload in results.workloads():
+        orders = {
+            assumption: sorted(
+                (spread.median, variant.policy)
+                for variant in group
+                if (spread := results.spread(workload, variant.name, key))
+            )
+            for assumption, group in ASSUMPTIONS.items()
+        }
+        if sum(map(bool, orders.values())) < 2:
+            continue
+        usual = [policy for _, policy in orders["default"]]
+        for assumption, order in orders.items():
+            text = " < ".join(f"{policy} {seconds:.2f}" for seconds, policy in order)
+            holds = [policy for _, policy in order] == usual
+            yield [workload, assumption, text, "yes" if holds else "no"]
+
+
+def problems(results: Results) -> Iterator[list[str]]:
+    workloads: dict[tuple[str, ...], Counter[str]] = {}
+    for run in (run for run in results.runs if run.outcome != "ok"):
+        cause = (run.variant, run.outcome, run.reason)
+        workloads.setdefault(cause, Counter())[run.workload] += 1
+    for key, counts in workloads.items():
+        yield [*key, str(counts.total()), ", ".join(counts)]
+
+
+def report(results: Results) -> str:
+    head = ["Variant", *(heading for heading, _, _ in COLUMNS)]
+    verdicts = list(judge(results))
+    judged = [each for each in verdicts if each.outcome != "not judged"]
+    tally = Counter(each.outcome for each in verdicts)
+    return "".join(
+        [
+            "# Benchmark (emulated)\n\n"
+            "Enclave timings are emulated: nothing here ran on SGX hardware. A cell is a"
+            " median, with the least and the most. Peak is EPC, or natively RSS.\n\n",
+            table("Setup", ["Key", "Value"], list(results.setup.items())),
+            *(
+                table(f"{workload} (emulated)", head, list(figures(results, workload)))
+                for workload in results.workloads()
+            ),
+            table(
+                "The paper's ladder, against static's run time (emulated)",
+                ["Workload", "Strategy", "Run time", "Added stall", "Published"],
+                list(ladder(results)),
+            ),
+            table(
+                "Load plus stall under other assumptions (emulated)",
+                ["Workload", "Assumption", "Seconds", "Ranking holds"],
+                list(rankings(results)),
+            ),
+            table(
+                "Runs without figures",
+                ["Variant", "Outcome", "Reason", "Runs", "Workloads"],
+                list(problems(results)),
+            ),
+            table(
+                "Targets for adaptive (emulated)",
+                ["Target", "Workload", "Figure", "Outcome"],
+                [[it.target, it.workload, it.figure, it.outcome] for it in judged],
+            ),
+            ", ".join(f"{count} {outcome}" for outcome, count in tally.items()) + ".\n",
+        ]
+    )
