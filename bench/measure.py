@@ -55,8 +55,8 @@ def enclave_figures(file: Path) -> dict[str, float]:
     stats = json.loads(file.read_text())
     copied = ("load_seconds", "run_seconds", "app_stall_seconds", "app_exits")
     parts = ("machine_stall_seconds", "libos_stall_seconds", "background_exits")
-    return {key: stats[key] for key in (*copied, *parts)} | {
-        "emulator_overhead_seconds": stats["emulator_overhead_seconds"],
+    overheads = ("emulator_overhead_seconds", "load_emulator_overhead_seconds")
+    return {key: stats[key] for key in (*copied, *parts, *overheads)} | {
         "load_plus_stall_seconds": stats["load_seconds"] + stats["app_stall_seconds"],
         "stall_percent": 100 * stats["app_stall_seconds"] / stats["run_seconds"],
         "peak_mib": stats["epc_peak_bytes"] / MIB,

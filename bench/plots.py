@@ -80,6 +80,7 @@ def detail(results: Results, workload: str) -> Any:
 def draw(results: Results, folder: Path) -> None:
     workloads = [name for name in results.workloads() if name in PAPER + OTHERS]
     for workload in workloads:
-        detail(results, workload).savefig(folder / f"{workload}.svg")
+        if not COLOURS.keys() >= set(results.variants(workload)):
+            detail(results, workload).savefig(folder / f"{workload}.svg")
     for key in TITLES if workloads else ():
         overview(results, workloads, key).savefig(folder / f"{key}.svg")

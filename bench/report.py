@@ -17,7 +17,8 @@ COLUMNS = (
     ("Exits", "app_exits", 0),
     ("Peak MiB", "peak_mib", 0),
     ("Final MiB", "final_mib", 0),
-    ("Overhead s", "emulator_overhead_seconds", 2),
+    ("Load overhead s", "load_emulator_overhead_seconds", 3),
+    ("Run overhead s", "emulator_overhead_seconds", 2),
 )
 
 

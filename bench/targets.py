@@ -130,7 +130,7 @@ def starts_quickly(results: Results, workload: str) -> Finding:
 def idles(results: Results, workload: str) -> Finding:
     with_sleep = figure(results, workload, "cpu_seconds")
     share = (with_sleep - figure(results, "no-idle", "cpu_seconds")) / IDLE_SECONDS
-    return f"{share:.2%}", share < 0.01
+    return f"{max(0, share):.2%}", share < 0.01
 
 
 def flat(small: str, results: Results, workload: str) -> Finding:

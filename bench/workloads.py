@@ -66,7 +66,7 @@ def workloads(size: Size) -> dict[str, Workload]:
             images.JAVA,
             f"{images.JDK}/bin/java -XX:+UseG1GC -Xms32m -Xmx256m -cp {FILES}"
             " -XX:CompressedClassSpaceSize=64m -XX:ReservedCodeCacheSize=64m Trees",
-            1024,
+            2048,
         ),
         "go": Workload(images.GO, f"{FILES}/trees", 2048),
         "scatter": Workload(
