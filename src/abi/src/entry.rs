@@ -92,4 +92,21 @@ pub struct Shared {
     pub image_address: AtomicU64,
     /// The length of the image file.
     pub image_len: AtomicU64,
+    /// What the enclave's pages are doing.
+    pub gauges: Gauges,
+}
+
+/// The memory manager's counts, in pages. The enclave never reads them, and writes them only if
+/// [`crate::config::Config::log_allowed`]. They change one at a time, so they need not add up.
+#[derive(Default)]
+#[repr(C, align(64))]
+pub struct Gauges {
+    /// All pages: those below, the LibOS's fixed ones and any being trimmed. 0 until published.
+    pub held: AtomicU64,
+    /// Accepted and mapped.
+    pub in_use: AtomicU64,
+    /// Accepted and free.
+    pub cached: AtomicU64,
+    /// Asked for or added, and not yet accepted.
+    pub pending: AtomicU64,
 }

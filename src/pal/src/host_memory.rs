@@ -10,7 +10,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::{array, io};
 
-use bellows_abi::entry::{CallBlock, Shared};
+use bellows_abi::entry::{CallBlock, Gauges, Shared};
 use bellows_abi::ring::Ring;
 use memmap2::{MmapMut, MmapOptions, MmapRaw};
 
@@ -52,6 +52,7 @@ pub(crate) fn empty_shared() -> Shared {
         signals: AtomicU32::new(0),
         image_address: AtomicU64::new(0),
         image_len: AtomicU64::new(0),
+        gauges: Gauges::default(),
     }
 }
 

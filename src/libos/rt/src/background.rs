@@ -6,7 +6,7 @@ use futures_lite::future::yield_now;
 use spin::Once;
 
 use crate::executor::{self, Channel, sleep};
-use crate::{host, memory};
+use crate::{gauges, host, memory};
 
 /// One for each job. A message says that it has work; one waiting is as good as many.
 static DOORBELLS: Once<[Channel<()>; Job::ALL.len()]> = Once::new();
@@ -28,7 +28,9 @@ pub fn schedule(job: Job) {
 
 async fn work(job: Job, doorbell: &Channel<()>) {
     loop {
-        match memory::manager().step(job) {
+        let next = memory::manager().step(job);
+        gauges::publish();
+        match next {
             Next::Again => yield_now().await,
             // The doorbell is not heard meanwhile, which spares the program an exit to ring it.
             Next::After(time) => sleep(time).await,

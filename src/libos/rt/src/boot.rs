@@ -9,7 +9,7 @@ use bellows_abi::entry::DATA_SIZE;
 use bellows_abi::layout::PROGRAM_THREAD;
 
 use crate::thread::page::Thread;
-use crate::{background, clock, executor, fatal, host, logging, memory, park, thread};
+use crate::{background, clock, executor, fatal, gauges, host, logging, memory, park, thread};
 
 /// Set once the heap and the tasks exist. The host can enter any TCS at any time.
 static BACKGROUND_WANTED: AtomicBool = AtomicBool::new(false);
@@ -58,6 +58,7 @@ fn boot(encoded: &[u8]) -> Boot {
         host::enable_exitless(launch.cpus);
     }
     let loudest = if manifest.config.log_allowed {
+        gauges::allow();
         LogLevel::Trace
     } else {
         LogLevel::Error

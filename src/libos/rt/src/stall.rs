@@ -5,13 +5,18 @@
 use core::sync::atomic::{AtomicU64, Ordering};
 
 use crate::thread::page::Thread;
-use crate::{clock, cpu};
+use crate::{clock, cpu, gauges};
 
 static LIBOS_TICKS: AtomicU64 = AtomicU64::new(0);
 static MACHINE_TICKS: AtomicU64 = AtomicU64::new(0);
 
-/// Runs a memory call or a fault, and counts its time. Calls may nest.
+/// Runs a memory call or a fault, counts its time and publishes its effect. Calls may nest.
 pub fn measure<T>(work: impl FnOnce() -> T) -> T {
+    let work = || {
+        let value = work();
+        gauges::publish();
+        value
+    };
     let thread = Thread::current();
     if !thread.runs_program() || thread.stalling.replace(true) {
         return work();

@@ -13,7 +13,7 @@ use bellows_vm::{Error, Kind, Placement, Request};
 use super::control::Handle;
 use super::page::Thread;
 use crate::enclu::Change;
-use crate::{edmm, host, memory, stall};
+use crate::{edmm, gauges, host, memory, stall};
 
 /// The start of a TCS. The rest of its page is zero.
 #[repr(C)]
@@ -87,6 +87,7 @@ impl Slot {
     pub fn destroy(self) {
         memory::system().remove(PageRange::page_of(self.handle.0.tcs));
         _ = memory::system().release(self.range);
+        gauges::publish();
     }
 }
 

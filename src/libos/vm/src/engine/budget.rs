@@ -21,6 +21,12 @@ pub struct Usage {
     pub peak: usize,
     /// `commit_limit`.
     pub limit: Option<usize>,
+    /// Of those held, the ones that are accepted and mapped.
+    pub in_use: usize,
+    /// The ones that are accepted and free.
+    pub cached: usize,
+    /// The ones that are not yet accepted.
+    pub pending: usize,
 }
 
 pub struct Budget {
@@ -28,15 +34,17 @@ pub struct Budget {
     held: AtomicUsize,
     peak: AtomicUsize,
     /// The fields of a [`Tally`] over all chunks.
-    totals: [AtomicUsize; 4],
+    totals: [AtomicUsize; 6],
 }
 
-fn fields(tally: Tally) -> [usize; 4] {
+fn fields(tally: Tally) -> [usize; 6] {
     [
         tally.in_use,
         tally.speculative,
         tally.unused,
         tally.cached_dynamic,
+        tally.cached,
+        tally.waiting,
     ]
 }
 
@@ -51,10 +59,15 @@ impl Budget {
     }
 
     pub fn usage(&self) -> Usage {
+        let totals = self.totals();
+        let recorded = totals.in_use + totals.speculative + totals.unused;
         Usage {
             held: self.held.load(Relaxed),
             peak: self.peak.load(Relaxed),
             limit: self.limit,
+            in_use: recorded.saturating_sub(totals.cached + totals.waiting),
+            cached: totals.cached,
+            pending: totals.waiting,
         }
     }
 
@@ -105,13 +118,15 @@ impl Budget {
     }
 
     pub fn totals(&self) -> Tally {
-        let [in_use, speculative, unused, cached_dynamic] =
+        let [in_use, speculative, unused, cached_dynamic, cached, waiting] =
             self.totals.each_ref().map(|total| total.load(Relaxed));
         Tally {
             in_use,
             speculative,
             unused,
             cached_dynamic,
+            cached,
+            waiting,
         }
     }
 }

@@ -75,6 +75,8 @@ pub struct Tally {
     pub unused: usize,
     /// Cached, and added since start.
     pub cached_dynamic: usize,
+    pub cached: usize,
+    pub waiting: usize,
 }
 
 impl Table {
@@ -150,6 +152,8 @@ impl Table {
             speculative: self.speculative().len(),
             unused: self.unused().len(),
             cached_dynamic: (self.with_any(CACHED) - self.preadded).len(),
+            cached: self.with_any(CACHED).len(),
+            waiting: self.with_any(WAITING).len(),
         }
     }
 }

@@ -1,0 +1,39 @@
+//! Keeps the host's [`bellows_abi::entry::Gauges`] current, with no exit and no timer.
+//!
+//! The host sees pages come and go anyway, but not which of them a program has freed. So it is
+//! told only where it may also ask for logs.
+
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, fence};
+
+use crate::{host, memory};
+
+static IS_ALLOWED: AtomicBool = AtomicBool::new(false);
+
+pub fn allow() {
+    IS_ALLOWED.store(true, Relaxed);
+    publish();
+}
+
+/// To be called after work that may have changed a page's state.
+pub fn publish() {
+    if !IS_ALLOWED.load(Relaxed) {
+        return;
+    }
+    let gauges = &host::shared().gauges;
+    let mut usage = memory::manager().usage();
+    loop {
+        gauges.held.store(usage.held as u64, Relaxed);
+        gauges.in_use.store(usage.in_use as u64, Relaxed);
+        gauges.cached.store(usage.cached as u64, Relaxed);
+        gauges.pending.store(usage.pending as u64, Relaxed);
+        // These stores may have covered another thread's newer ones, which nothing would mend
+        // while the enclave idles.
+        fence(SeqCst);
+        let latest = memory::manager().usage();
+        if latest == usage {
+            return;
+        }
+        usage = latest;
+    }
+}
