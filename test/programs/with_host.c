@@ -13,6 +13,23 @@ CASE(sends_and_exits) {
     _exit(0);
 }
 
+// Notes its port in /host/port before it listens, and sends each client a line.
+CASE(serves_until_killed) {
+    struct sockaddr_in address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {0}};
+    socklen_t length = sizeof address;
+    int file = socket(AF_INET, SOCK_STREAM, 0);
+    CHECK(bind(file, (struct sockaddr *)&address, length) == 0);
+    CHECK(getsockname(file, (struct sockaddr *)&address, &length) == 0);
+    FILE *note = fopen("/host/port", "w");
+    CHECK(note != NULL && fprintf(note, "%d", ntohs(address.sin_port)) > 0 && fclose(note) == 0);
+    CHECK(listen(file, 1) == 0);
+    for (;;) {
+        int client = accept(file, NULL, NULL);
+        put(client, '\n');
+        CHECK(close(client) == 0);
+    }
+}
+
 static volatile sig_atomic_t received;
 
 static void note(int number) {

@@ -95,6 +95,11 @@ impl Instance {
             .stdout
     }
 
+    /// Runs `occlum tune`.
+    pub fn run_tune(&self, args: &[&str]) -> Outcome {
+        Outcome::of(self.command("tune").args(args))
+    }
+
     /// What the last build signed.
     pub fn signed_enclave(&self) -> SignedEnclave {
         let file = fs::read(self.path("build/current/enclave.signed")).unwrap();

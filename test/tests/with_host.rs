@@ -1,5 +1,8 @@
 //! What passes between a running program and the host: bytes, signals and resolver files.
 
+#[path = "with_host/tune.rs"]
+mod tune;
+
 use std::io::Read;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;

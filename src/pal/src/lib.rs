@@ -30,6 +30,7 @@ mod stats;
 #[cfg(test)]
 mod testing;
 mod thread;
+mod timeline;
 mod worker;
 
 pub use bellows_emu::{Costs, HostRead, Options as EmulatorOptions};
@@ -40,7 +41,8 @@ pub use crate::error::{Error, Fault};
 pub use crate::files::FilesError;
 pub use crate::key::SigningKey;
 pub use crate::measure::{CostReport, measure_costs};
-pub use crate::run::{Outcome, run};
+pub use crate::run::{Outcome, Watch, run, run_watched};
 pub use crate::signed::{InitialPages, SignedEnclave};
 pub use crate::sigstruct::Identity;
 pub use crate::stats::{MachineCounts, Stats};
+pub use crate::timeline::{MemoryUse, PageUse, Sample};

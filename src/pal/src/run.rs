@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, mpsc};
 use std::thread::available_parallelism;
+use std::time::Instant;
 
 use bellows_abi::call::{Ending, Launch};
 use bellows_abi::config::Manifest;
@@ -24,7 +25,7 @@ use crate::host_memory::Common;
 use crate::hostile::Hostile;
 use crate::signals::{Forwarded, ignore_sigpipe};
 use crate::signed::SignedEnclave;
-use crate::sockets::Sockets;
+use crate::sockets::{OnListen, Sockets};
 use crate::stats::{Recorder, Stats};
 use crate::worker::Worker;
 
@@ -35,6 +36,15 @@ pub struct Outcome {
     pub ending: Ending,
     /// What the run cost.
     pub stats: Stats,
+}
+
+/// What a caller wants to see of a run, beyond its [`Outcome`].
+#[derive(Default)]
+pub struct Watch {
+    /// Whether to fill [`Stats::timeline`].
+    pub timeline: bool,
+    /// Called whenever the enclave has begun to listen on a TCP socket.
+    pub on_listen: Option<OnListen>,
 }
 
 /// Loads an enclave and runs one program in it. `launch.cpus` is filled in here.
@@ -48,6 +58,20 @@ pub fn run(
     image_file: &Path,
     launch: Launch,
 ) -> Result<Outcome, Error> {
+    let watch = Watch::default();
+    run_watched(enclave, machine, instance, image_file, launch, watch)
+}
+
+/// The same as [`run`], under a [`Watch`].
+pub fn run_watched(
+    enclave: &SignedEnclave,
+    machine: Machine,
+    instance: &Path,
+    image_file: &Path,
+    launch: Launch,
+    watch: Watch,
+) -> Result<Outcome, Error> {
+    let origin = Instant::now();
     let Manifest { config, layout, .. } = enclave.manifest();
     let clock = Clock::start();
     let recorder = Recorder::new(config.policy, &machine);
@@ -74,7 +98,9 @@ pub fn run(
         enclave: loaded,
         doors: Doors::default(),
         worker: Worker::new(cpus),
-        sockets: Sockets::new().map_err(Error::during("make an epoll"))?,
+        sockets: Sockets::new()
+            .map_err(Error::during("make an epoll"))?
+            .telling(watch.on_listen),
         call_workers: CallWorkers::default(),
         clock,
         recorder,
@@ -90,7 +116,15 @@ pub fn run(
         signals.forward(&host.common.shared)
     })
     .map_err(Error::during("start a thread"))?;
-    let outcome = ended.recv().expect("`host` holds a sender");
+    let outcome = if watch.timeline {
+        let (mut outcome, samples) = host.sample_until(&ended, origin);
+        if let Ok(outcome) = &mut outcome {
+            outcome.stats.timeline = Some(samples);
+        }
+        outcome
+    } else {
+        ended.recv().expect("`host` holds a sender")
+    };
     // Ending the process frees the enclave sooner than dropping it would.
     std::mem::forget(host);
     outcome

@@ -18,7 +18,8 @@ use std::{io, thread};
 
 use bellows_abi::file_call::Handle;
 use bellows_abi::socket_call::{
-    Answer, Batch, CHUNK_SIZE, EVENT_BITS, Event, Family, MAX_EVENTS, Order, SocketCall, Transport,
+    Answer, Batch, CHUNK_SIZE, EVENT_BITS, Event, Family, MAX_EVENTS, Operation, Order, SocketCall,
+    Transport,
 };
 use parking_lot::{Condvar, Mutex};
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
@@ -53,6 +54,9 @@ struct Harvest {
     is_woken: bool,
 }
 
+/// What to do when a socket has begun to listen.
+pub type OnListen = Box<dyn Fn() + Send + Sync>;
+
 /// The sockets that the host holds for an enclave.
 pub(crate) struct Sockets {
     epoll: Arc<OwnedFd>,
@@ -63,6 +67,7 @@ pub(crate) struct Sockets {
     /// How many sockets have a backlog.
     backlogs: Arc<Watched>,
     crowd: Mutex<Crowd>,
+    on_listen: Option<OnListen>,
 }
 
 #[derive(Default)]
@@ -94,7 +99,12 @@ impl Sockets {
             batches: Watched::default(),
             backlogs: Arc::default(),
             crowd: Mutex::default(),
+            on_listen: None,
         })
+    }
+
+    pub(crate) fn telling(self, on_listen: Option<OnListen>) -> Self {
+        Self { on_listen, ..self }
     }
 
     /// Serves a call, whose input and output are at the start of `data`.
@@ -115,6 +125,11 @@ impl Sockets {
             SocketCall::On(handle, operation) => {
                 let adopt = |new, fd| self.hold(new, fd, Transport::Tcp);
                 let answer = self.get(handle)?.operate(operation, data, adopt);
+                if let (Operation::Listen(_), Some(tell)) = (operation, &self.on_listen)
+                    && answer.readiness.errno == 0
+                {
+                    tell();
+                }
                 part(data, size_of::<Answer>())?.copy_from_slice(answer.as_bytes());
             }
             SocketCall::Submit(batch) => self.submit(batch, data)?,

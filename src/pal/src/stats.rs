@@ -12,6 +12,7 @@ use serde::Serialize;
 
 use crate::doctor::library_is_loaded;
 use crate::driver::Machine;
+use crate::timeline::Sample;
 
 /// Raised when a key goes or changes its meaning.
 const VERSION: u32 = 1;
@@ -51,6 +52,9 @@ pub struct Stats {
     pub exitless_calls: u64,
     /// What the LibOS counted.
     pub libos: Counters,
+    /// Memory over time, if it was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeline: Option<Vec<Sample>>,
 }
 
 /// What only the machine can count.
@@ -176,6 +180,7 @@ impl Recorder {
             host_calls: self.host_calls.lock().clone(),
             exitless_calls: self.exitless_calls.load(Ordering::Relaxed),
             libos,
+            timeline: None,
         }
     }
 

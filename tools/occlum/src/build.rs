@@ -18,7 +18,8 @@ use crate::output::Output;
 use crate::terminal::{say, warn};
 use crate::{files, key};
 
-static LIBOS: &[u8] = include_bytes!(env!("BELLOWS_ENCLAVE"));
+/// The enclave's code.
+pub static LIBOS: &[u8] = include_bytes!(env!("BELLOWS_ENCLAVE"));
 
 /// Builds the instance in the current folder.
 pub fn build(args: BuildArgs) -> Result<()> {
@@ -75,7 +76,8 @@ pub fn build(args: BuildArgs) -> Result<()> {
     }
 }
 
-fn requested_edmm(flag: Option<Edmm>) -> Result<Edmm> {
+/// What the flag, if any, and `ENABLE_EDMM` ask for.
+pub fn requested_edmm(flag: Option<Edmm>) -> Result<Edmm> {
     let variable = env::var_os("ENABLE_EDMM").filter(|value| !value.is_empty());
     match (flag, variable) {
         (Some(Edmm::On), _) => Ok(Edmm::On),

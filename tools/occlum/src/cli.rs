@@ -8,6 +8,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::config::Edmm;
 use crate::mode::SgxMode;
+use crate::tune::TuneArgs;
 
 /// Occlum's subcommands and flags that Bellows lacks, and what to do without them.
 const UNSUPPORTED: [(&[&str], &str); 9] = [
@@ -66,6 +67,8 @@ pub enum Command {
     Build(BuildArgs),
     /// Run a program in the enclave and exit with its status
     Run(RunArgs),
+    /// Run a program many times on the emulator, and recommend memory settings for it
+    Tune(TuneArgs),
     /// Print an identity of the built enclave, in hex
     Print {
         /// Which one
@@ -103,6 +106,12 @@ pub struct RunArgs {
     /// Write times, exits and EPC use to FILE, as JSON
     #[arg(long, value_name = "FILE")]
     pub stats: Option<PathBuf>,
+    /// Add EPC use over time to the --stats file
+    #[arg(long, requires = "stats")]
+    pub timeline: bool,
+    /// Make FILE once the program listens on a TCP socket; `tune --load` waits for that
+    #[arg(long, value_name = "FILE", hide = true)]
+    pub listening: Option<PathBuf>,
     /// Take the costs of SGX events from a JSON file (emulator only)
     #[arg(long, value_name = "FILE")]
     pub costs: Option<PathBuf>,

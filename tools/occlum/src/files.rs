@@ -1,8 +1,8 @@
 //! Reading and replacing the small files of an instance.
 
-use std::fs::{File, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -30,6 +30,22 @@ pub fn read_text(path: &Path) -> Result<String> {
 /// Replaces a file in one step: a reader finds either the old content or the new.
 pub fn replace(path: &Path, content: &[u8]) -> Result<()> {
     let write = || anyhow::Ok(stage(path, content, 0o666)?.persist(path)?);
+    write().with_context(|| format!("cannot write {}", path.display()))?;
+    Ok(())
+}
+
+/// Replaces a user's file in one step, keeping its mode, its owner and any symbolic link to it.
+pub fn rewrite(path: &Path, content: &[u8]) -> Result<()> {
+    let write = || {
+        let target = fs::canonicalize(path)?;
+        let old = fs::metadata(&target)?;
+        let staged = stage(&target, content, 0o600)?;
+        // Only root may give a file away; anyone else becomes its owner, as with an editor.
+        let _ = fchown(staged.as_file(), Some(old.uid()), Some(old.gid()));
+        staged.as_file().set_permissions(old.permissions())?;
+        staged.as_file().sync_all()?;
+        anyhow::Ok(staged.persist(target)?)
+    };
     write().with_context(|| format!("cannot write {}", path.display()))?;
     Ok(())
 }

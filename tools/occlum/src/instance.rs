@@ -60,6 +60,11 @@ impl Instance {
         say(format_args!("Initialised the instance {}", root.display()))
     }
 
+    /// An empty folder that is to get a build, and no configuration or image of its own.
+    pub fn bare(root: PathBuf) -> Self {
+        Self { root }
+    }
+
     /// The instance in the current folder.
     pub fn current() -> Result<Self> {
         let root = env::current_dir().context("cannot find the current folder")?;

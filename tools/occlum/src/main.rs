@@ -12,6 +12,7 @@ mod mode;
 mod output;
 mod run;
 mod terminal;
+mod tune;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -40,6 +41,7 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Add { paths } => add::add(&paths)?,
         Command::Build(args) => build::build(args)?,
         Command::Run(args) => return run::run(args),
+        Command::Tune(args) => return tune::tune(&args),
         Command::Doctor { measure: false } => return doctor::check(),
         Command::Doctor { measure: true } => doctor::measure()?,
         Command::Print { identity } => {

@@ -10,7 +10,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use bellows_abi::call::{Ending, Launch, LogLevel, ResolverFiles};
-use bellows_pal::{Costs, EmulatorOptions, HostRead, Machine};
+use bellows_pal::{Costs, EmulatorOptions, HostRead, Machine, Watch};
 
 use crate::cli::{ReadOutcome, RunArgs};
 use crate::files;
@@ -45,7 +45,15 @@ pub fn run(args: RunArgs) -> Result<ExitCode> {
         ..Launch::default()
     };
     let image = output.image_file();
-    let outcome = bellows_pal::run(&enclave, machine, instance.root(), &image, launch)?;
+    let watch = Watch {
+        timeline: args.timeline,
+        // Whoever waits for the file reports that it never came.
+        on_listen: args
+            .listening
+            .map(|path| Box::new(move || drop(File::create(&path))) as _),
+    };
+    let outcome =
+        bellows_pal::run_watched(&enclave, machine, instance.root(), &image, launch, watch)?;
 
     if let Some((mut file, path)) = stats_file {
         let json = serde_json::to_string_pretty(&outcome.stats)?;

@@ -17,6 +17,7 @@ use bellows_pal::Identity;
 use serde::de::IgnoredAny;
 
 pub use self::schema::Settings;
+pub use self::value::Size;
 use crate::files::read_text;
 
 /// The file's name in an instance.
@@ -54,7 +55,8 @@ impl Settings {
         Self::parse(TEMPLATE)
     }
 
-    fn parse(text: &str) -> Result<Self> {
+    /// Checks each value of a file's text by itself.
+    pub fn parse(text: &str) -> Result<Self> {
         serde_json::from_str::<IgnoredAny>(text).context("not valid JSON")?;
         let mut json = serde_json::Deserializer::from_str(text);
         serde_path_to_error::deserialize(&mut json).map_err(|error| anyhow!("{error}"))
