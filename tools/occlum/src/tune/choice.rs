@@ -121,6 +121,12 @@ impl Goal {
         }
     }
 
+    /// Whether `runs` gain half the margin, so that with another such change they might win.
+    pub fn is_promising(self, runs: &[Run], current: &[Run]) -> bool {
+        let gain = self.median_score(current) - self.median_score(runs);
+        gain > self.margin(current) / 2.0 && self.standing(runs, current) != Standing::TooSlow
+    }
+
     /// The goal that this one is bought with.
     pub fn opposite(self) -> Self {
         match self {

@@ -54,6 +54,7 @@ impl<'a> Lab<'a> {
         if lab.configure(&[]).context(config::FILE_NAME)? != enclave.manifest().config {
             warn("the last build had other settings; tuning starts from Occlum.json as it is now");
         }
+        edit::check(&lab.text).context(config::FILE_NAME)?;
         Ok(lab)
     }
 
@@ -64,7 +65,6 @@ impl<'a> Lab<'a> {
 
     /// Variants go through the same editor as `--write`, so what is written is what was run.
     fn resolve(&self, changes: &[Change]) -> Result<(Config, Identity)> {
-        Settings::parse(&self.text)?;
         Settings::parse(&edit::apply(&self.text, changes)?)?
             .resolve(self.instance.root(), self.edmm)
     }

@@ -112,7 +112,7 @@ impl<B: Bench> Search<'_, B> {
         Ok(())
     }
 
-    /// Tries each idea alone, and then together those that improved on `base`.
+    /// Tries each idea alone, and then together those that promise to improve on `base`.
     fn add_derived(&mut self, base: usize) -> Result<()> {
         let Some(base_runs) = self.rows[base].good_runs().map(<[Run]>::to_vec) else {
             return Ok(());
@@ -123,7 +123,7 @@ impl<B: Bench> Search<'_, B> {
         for idea in candidates::derived(self.goal, &config, &base_runs[0]) {
             let index = self.add(start.plus(&idea))?;
             let runs = self.rows[index].good_runs();
-            if runs.is_some_and(|runs| self.goal.standing(runs, &base_runs) == Standing::Better) {
+            if runs.is_some_and(|runs| self.goal.is_promising(runs, &base_runs)) {
                 together = together.plus(&idea);
             }
         }
