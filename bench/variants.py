@@ -10,6 +10,7 @@ ASSUMED_COSTS = {
     "eaccept": 8,
     "emodpe": 8,
     "eacceptcopy": 10,
+    "edeccssa": 8,
     "etrack": 5,
     "kernel_fault": 5,
     "removal_probe": 3.5,
@@ -128,6 +129,7 @@ MECHANISMS = (
     Variant("no-cache-keep", "adaptive", {"cache_keep": "0B"}),
     Variant("no-decay", "adaptive", {"cache_decay_ms": 0}),
     Variant("no-trim-budget", "adaptive", {"trim_budget_permille": 1000}),
+    Variant("no-aex-notify", "adaptive", {"aex_notify": False}),
 )
 
 UNTIMED = replace(ADAPTIVE, name="adaptive/untimed", timed=False)

@@ -315,3 +315,24 @@ fn adaptive_adds_through_the_worker_and_reuses_freed_pages() {
         expect(&stats, "worker_pages", 0..=0);
     });
 }
+
+#[test]
+fn aex_notify_leaves_one_exit_of_a_demand_faults_three() {
+    let workloads = Workloads::new();
+    let Workloads {
+        instance, program, ..
+    } = &workloads;
+    instance.tune("aex_notify", true).build_with("demand");
+    let with = workloads.count("free_128_mb");
+    let run = instance.run().emulator_flags(&["--no-aex-notify"]);
+    let (outcome, without) = run.measure(&program.path, &["free_128_mb"]);
+    outcome.success();
+    if on_emulator() {
+        let faults = with.get("libos/page_faults");
+        assert!(faults > 3 * BLOCK);
+        with.expect("leaves/edeccssa", faults..);
+        with.expect("app_exits", ..faults + faults / 10);
+        without.expect("leaves/edeccssa", 0..=0);
+        without.expect("app_exits", 3 * faults - faults / 10..);
+    }
+}

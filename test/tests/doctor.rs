@@ -2,7 +2,7 @@
 
 use bellows_test::{HostRead, Instance, Machine, Program};
 
-const CHECKS: [&str; 7] = [
+const CHECKS: [&str; 8] = [
     "CPU",
     "SGX2",
     "Kernel",
@@ -10,6 +10,7 @@ const CHECKS: [&str; 7] = [
     "Device",
     "EPC",
     "Addresses",
+    "AEX-Notify",
 ];
 
 #[test]
@@ -56,5 +57,21 @@ fn measuring_finds_the_host_reads_outcome_and_ends_with_a_cost_file() {
         instance.write("costs.json", report.lines().last().unwrap());
         let run = instance.run().emulator_flags(&["--costs", "costs.json"]);
         run.output(&program.path, &["nothing"]).success();
+    }
+}
+
+#[test]
+fn hardware_mode_finds_aex_notify_and_runs_with_or_without_it() {
+    let program = Program::compile("workloads");
+    let instance = Instance::new([&program]).on(Machine::Library(HostRead::Returns));
+    instance.build();
+    for (has, is_used) in [("0", false), ("1", true)] {
+        let run = instance.run().env("SGXEMU_AEX_NOTIFY", has);
+        let run = run.env("SGXEMU_STATS", "counts.json");
+        run.output(&program.path, &["touch_four_pages"]).success();
+        let counts = std::fs::read(instance.path("counts.json")).unwrap();
+        let counts: serde_json::Value = serde_json::from_slice(&counts).unwrap();
+        let mut enclaves = counts["enclaves"].as_array().unwrap().iter();
+        assert_eq!(enclaves.any(|it| it["leaves"]["edeccssa"] != 0), is_used);
     }
 }

@@ -51,7 +51,10 @@ fn an_independent_signer_gives_the_same_bytes() {
     let instance = Instance::new([]);
     instance.set("metadata.product_id", 0x1234);
     instance.set("metadata.version_number", 0x5678);
-    for (policy, debug) in [("adaptive", Features::DEBUG), ("static", Features::empty())] {
+    for (policy, debug, optional) in [
+        ("adaptive", Features::DEBUG, Features::AEXNOTIFY),
+        ("static", Features::empty(), Features::empty()),
+    ] {
         instance.set("metadata.debuggable", !debug.is_empty());
         let mrenclave = measure(instance.build_with(policy));
         assert_eq!(instance.print("mrenclave"), hex_line(&mrenclave));
@@ -66,7 +69,7 @@ fn an_independent_signer_gives_the_same_bytes() {
             attr: Masked {
                 data: Attributes::new(Features::MODE64BIT | debug, legacy),
                 mask: Attributes::new(
-                    Features::from_bits_retain(u64::MAX),
+                    Features::from_bits_retain(!optional.bits()),
                     Xfrm::from_bits_retain(!free.bits()),
                 ),
             },

@@ -5,11 +5,16 @@
 //!
 //! | The thread comes out by | The host |
 //! |---|---|
-//! | EEXIT | serves the call in the block and enters with RDI = [`RETURN`] |
-//! | an exception, or an interrupt that another thread asked for | enters with RDI = [`EXCEPTION`], and after that entry's EEXIT does ERESUME |
+//! | EEXIT with [`EXIT_OK`] | serves the call in the block and enters with RDI = [`RETURN`] |
+//! | an exception, or an interrupt that another thread asked for | enters with RDI = [`EXCEPTION`] |
+//! | EEXIT with [`EXIT_HANDLED`] | does ERESUME |
 //!
-//! An exception in the entry that handles one is fatal. Every EEXIT restores RSP and RBP and
-//! clears the other registers, R12 to R15 included.
+//! Every EEXIT restores RSP and RBP and clears the other registers, R12 to R15 included. An
+//! exception in the entry that handles one is fatal.
+//!
+//! With AEX-Notify, any entry after an AEX in a program's code goes on with the thread, as ERESUME
+//! would. So every entry must be made from one place, with one RSP and RBP, and the host can tell
+//! an exception in the handler only by the #GP of the next EENTER.
 
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
@@ -30,6 +35,8 @@ pub const EXIT_OK: u64 = 0;
 /// RDI at an EEXIT that refuses an entry, because the base is not 0, a block lies inside the
 /// enclave or the entry does not fit the thread's state. Nothing was changed.
 pub const EXIT_REFUSED: u64 = 1;
+/// RDI at the EEXIT of an exception's handler.
+pub const EXIT_HANDLED: u64 = 2;
 
 /// The longest encoded [`crate::call::HostCall`].
 pub const REQUEST_SIZE: usize = 120;

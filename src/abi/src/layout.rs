@@ -30,6 +30,8 @@ pub const SSA_FRAME_PAGES: usize = 1;
 pub const SSA_FRAMES: usize = 2;
 /// x87, SSE, AVX and AVX-512.
 pub const XFRM_ALLOWED: u64 = 0xe7;
+/// The bit of TCS.FLAGS that must be set exactly if the enclave has the AEXNOTIFY attribute.
+pub const TCS_AEX_NOTIFY: u64 = 2;
 
 const MIN_DYNAMIC_SIZE: usize = 64 * GIB;
 const LOW_MEMORY: usize = 4 * GIB;
@@ -93,6 +95,9 @@ pub struct Layout {
     pub manifest: PageRange,
     /// Indexed by [`InitialThread`].
     pub threads: [ThreadLayout; 2],
+    /// With `aex_notify`, a second TCS for each of those, which differs in [`TCS_AEX_NOTIFY`]. The
+    /// attribute decides which of the two can be entered, so one measurement serves every machine.
+    pub notifying_tcss: PageRange,
     /// The manager's records; RW.
     pub records: Area,
     /// The LibOS heap; RW.
@@ -154,6 +159,12 @@ impl Layout {
         let libos = cursor.after_hole(libos_size);
         let manifest = cursor.next(manifest_size);
         let threads = [(); 2].map(|()| cursor.thread(config.kernel_stack_size));
+        let twins = if config.tuning.aex_notify {
+            threads.len()
+        } else {
+            0
+        };
+        let notifying_tcss = cursor.next(twins * PAGE_SIZE);
         let record_pages = (user.added.len() + heap_added) / BYTES_PER_RECORD_PAGE;
         let records_added = RECORDS_BASE_SIZE + record_pages * PAGE_SIZE;
         Ok(Self {
@@ -163,6 +174,7 @@ impl Layout {
             libos,
             manifest,
             threads,
+            notifying_tcss,
             records: Area::new(system + FIXED_PARTS_SPACE, RECORDS_SPACE, records_added),
             heap: Area::new(size - heap_space, heap_space, heap_added),
         })
@@ -172,7 +184,7 @@ impl Layout {
     pub fn fixed_parts(&self) -> impl Iterator<Item = PageRange> {
         let threads = self.threads.iter();
         let threads = threads.flat_map(|t| [t.stack, t.handler_stack, t.tcs, t.ssa, t.data]);
-        threads.chain([self.libos, self.manifest])
+        threads.chain([self.libos, self.manifest, self.notifying_tcss])
     }
 
     /// The pages held before start that are neither user memory nor heap, the SECS included.

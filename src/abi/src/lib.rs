@@ -20,4 +20,4 @@ pub mod ring;
 pub mod socket_call;
 
 /// The version of everything in this crate that a signed enclave and its host must agree on.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;

@@ -81,6 +81,8 @@ pub struct Tuning {
     pub cache_decay_ms: u32,
     /// The thousandths of its time that a running program may lose to background trimming.
     pub trim_budget_permille: u32,
+    /// A program's exceptions are taken through AEX-Notify, on a machine that has it.
+    pub aex_notify: bool,
 }
 
 impl Policy {
@@ -102,6 +104,7 @@ impl Policy {
             cache_keep: 16 * MIB,
             cache_decay_ms: 500,
             trim_budget_permille: 2,
+            aex_notify: false,
         };
         match self {
             Self::Demand => demand,
@@ -134,6 +137,7 @@ impl Policy {
                 cache_limit: None,
                 zeroing: Zeroing::Background,
                 background_trim: true,
+                aex_notify: true,
                 ..demand
             },
         }

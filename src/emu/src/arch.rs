@@ -28,6 +28,7 @@ pub mod leaf {
     pub const EACCEPT: usize = 5;
     pub const EMODPE: usize = 6;
     pub const EACCEPTCOPY: usize = 7;
+    pub const EDECCSSA: usize = 9;
 }
 
 /// Exception vectors.
@@ -76,6 +77,7 @@ pub mod tcs {
     pub const OGSBASE: usize = 56;
     pub const RESERVED: usize = 72;
     pub const DBGOPTIN: u8 = 1;
+    pub const AEXNOTIFY: u8 = 2;
 }
 
 /// A leaf's error code, in RAX.

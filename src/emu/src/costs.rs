@@ -67,6 +67,7 @@ cost_table! {
     Eaccept eaccept Processor 8.0 "EACCEPT (assumed).",
     Emodpe emodpe Processor 8.0 "EMODPE (assumed).",
     Eacceptcopy eacceptcopy Processor 10.0 "EACCEPTCOPY (assumed).",
+    Edeccssa edeccssa Processor 8.0 "EDECCSSA (assumed).",
     Ereport ereport Processor 30.0 "EREPORT (assumed).",
     Egetkey egetkey Processor 30.0 "EGETKEY (assumed).",
     Etrack etrack Processor 5.0 "ETRACK with its IPI (assumed).",

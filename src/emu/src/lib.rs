@@ -41,6 +41,8 @@ pub struct Options {
     /// Make enclave memory inaccessible whenever no thread is inside, so that host code which
     /// follows an enclave pointer crashes. It is slow, and meant for single-threaded tests.
     pub revoke_host_access: bool,
+    /// Be a processor that has neither AEX-Notify nor EDECCSSA.
+    pub lacks_aex_notify: bool,
 }
 
 /// The outcome of a read of enclave memory by host code.

@@ -118,6 +118,13 @@ impl<'a> Meter<'a> {
         self.stall(cost);
     }
 
+    /// Charges for an event without counting it, since it did not run.
+    pub fn charge(&mut self, event: Event) {
+        let cost = self.machine.costs[event as usize];
+        self.due += cost;
+        self.stall(cost);
+    }
+
     fn stall(&self, cost: Duration) {
         if self.holds_up_app && self.purpose == Purpose::Memory {
             self.machine.counters.stall.add(cost);

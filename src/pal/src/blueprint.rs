@@ -1,11 +1,12 @@
 //! The one description of an enclave's pages, which both the measurement and the loader follow.
 
 use std::borrow::Cow;
+use std::mem::offset_of;
 
 use bellows_abi::config::{Config, Manifest};
 use bellows_abi::entry::ThreadHeader;
 use bellows_abi::image::ImageRoot;
-use bellows_abi::layout::{Area, Layout, SSA_FRAME_PAGES, SSA_FRAMES};
+use bellows_abi::layout::{Area, Layout, SSA_FRAME_PAGES, SSA_FRAMES, TCS_AEX_NOTIFY};
 use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
 use serde::Serialize;
 use sgx_isa::{PageType, Secinfo, SecinfoFlags, Tcs};
@@ -183,6 +184,11 @@ impl Blueprint {
                 Part::measured(thread.ssa, Kind::Regular(Perms::RW), &[]),
                 Part::measured(thread.data, Kind::Regular(Perms::RW), header.as_bytes()),
             ]);
+            if let Some(twin) = layout.notifying_tcss.pages().nth(index) {
+                let mut bytes = <[u8]>::to_vec(tcs.as_ref());
+                bytes[offset_of!(Tcs, flags)..][..8].copy_from_slice(TCS_AEX_NOTIFY.as_bytes());
+                parts.push(Part::measured(PageRange::page_of(twin), Kind::Tcs, &bytes));
+            }
         }
         parts
     }

@@ -5,6 +5,12 @@
 use std::arch::x86_64::{__cpuid_count, _mm_lfence, _rdtsc, _xgetbv, CpuidResult};
 
 use bellows_abi::layout::XFRM_ALLOWED;
+use sgx_isa::AttributesFlags;
+
+/// The attribute, which `sgx_isa` has no name for.
+// SAFETY: the type is a plain word, and nothing relies on its bits having names.
+pub(crate) const AEX_NOTIFY: AttributesFlags =
+    unsafe { AttributesFlags::from_bits_unchecked(1 << 10) };
 
 const SGX_LEAF: u32 = 0x12;
 /// The subleaves that can list EPC sections. Linux takes at most eight.
@@ -16,6 +22,8 @@ pub(crate) struct SgxLeaves {
     pub(crate) sgx2: bool,
     /// Whether an SSA frame can hold the address of a page fault.
     pub(crate) exinfo: bool,
+    /// Whether there is both the AEXNOTIFY attribute and EDECCSSA.
+    pub(crate) aex_notify: bool,
     /// An enclave is smaller than 2 to this power.
     pub(crate) size_bits: u8,
     /// The XSAVE features that an enclave may have.
@@ -34,7 +42,7 @@ impl SgxLeaves {
         if eax & 1 == 0 {
             return None;
         }
-        let [.., xfrm_low, xfrm_high] = subleaf(1);
+        let [attributes, _, xfrm_low, xfrm_high] = subleaf(1);
         let sections = EPC_SUBLEAVES.map(&subleaf);
         let sizes = sections
             .take_while(|[kind, ..]| kind & 0xf == 1)
@@ -42,6 +50,7 @@ impl SgxLeaves {
         Some(Self {
             sgx2: eax & 2 != 0,
             exinfo: ebx & 1 != 0,
+            aex_notify: eax & 1 << 11 != 0 && u64::from(attributes) & AEX_NOTIFY.bits() != 0,
             size_bits: edx.to_le_bytes()[1],
             xfrm: pair(xfrm_low, xfrm_high),
             epc_bytes: sizes.sum(),
@@ -103,7 +112,15 @@ mod tests {
             [1, 0, 0x1000, 0],
         ];
         let sgx = SgxLeaves::decode(|subleaf| leaves[subleaf as usize]).unwrap();
-        assert!(sgx.sgx2 && sgx.exinfo);
+        assert!(sgx.sgx2 && sgx.exinfo && !sgx.aex_notify);
+        for (words, has) in [
+            ([0x803, 0x4b6], true),
+            ([0x803, 0xb6], false),
+            ([3, 0x4b6], false),
+        ] {
+            let sgx = SgxLeaves::decode(|subleaf| [*words.get(subleaf as usize).unwrap_or(&0); 4]);
+            assert_eq!(sgx.unwrap().aex_notify, has);
+        }
         assert_eq!((sgx.size_bits, sgx.xfrm), (56, 0x2e7));
         assert_eq!(sgx.epc_bytes, 0x1_0780_1000);
         assert!(!SgxLeaves::decode(|_| [1, 0, 0, 0]).unwrap().sgx2);

@@ -30,7 +30,10 @@ const RETRY_PAUSE: Duration = Duration::from_micros(50);
 /// An initialised enclave.
 pub(crate) struct Enclave {
     pub(crate) driver: Box<dyn Driver>,
+    /// Each thread's `tcs` is the one that can be entered.
     pub(crate) layout: Layout,
+    /// Whether it has the AEXNOTIFY attribute.
+    pub(crate) notifies: bool,
     /// The driver takes one ioctl at a time.
     ioctl: Mutex<()>,
     /// The pages being removed. Each host read holds this lock shared.
@@ -76,9 +79,19 @@ impl Enclave {
         signed: &SignedEnclave,
         contents: &Contents<'_>,
     ) -> Result<Self, Error> {
+        let notifies = signed.manifest().config.tuning.aex_notify && driver.has_aex_notify();
+        let mut layout = signed.manifest().layout.clone();
+        let mut flags = signed.sigstruct.attributes.flags;
+        if notifies {
+            flags |= cpu::AEX_NOTIFY;
+            for (thread, twin) in layout.threads.iter_mut().zip(layout.notifying_tcss.pages()) {
+                thread.tcs = PageRange::page_of(twin);
+            }
+        }
         let enclave = Self {
             driver,
-            layout: signed.manifest().layout.clone(),
+            layout,
+            notifies,
             ioctl: Mutex::default(),
             removing: RwLock::default(),
         };
@@ -89,7 +102,7 @@ impl Enclave {
             ssaframesize: SSA_FRAME_SIZE,
             miscselect: signed.sigstruct.miscselect,
             attributes: Attributes {
-                flags: signed.sigstruct.attributes.flags,
+                flags,
                 xfrm: cpu::xfrm(),
             },
             ..Secs::default()

@@ -153,6 +153,13 @@ pub struct Fault {
     pub address: u64,
 }
 
+impl Fault {
+    /// Whether it is #GP, which is how EENTER says that no SSA frame is free.
+    pub(crate) fn is_general_protection(self) -> bool {
+        self.vector == 13
+    }
+}
+
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(

@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 use zerocopy::IntoBytes;
 
 use crate::blueprint::{Blueprint, SSA_FRAME_SIZE};
+use crate::cpu::AEX_NOTIFY;
 use crate::error::Error;
 use crate::key::{EXPONENT, SigningKey};
 
@@ -36,6 +37,8 @@ pub(crate) fn sign(
 ) -> Result<Sigstruct, Error> {
     let mut flags = AttributesFlags::MODE64BIT;
     flags.set(AttributesFlags::DEBUG, identity.debuggable);
+    let mut optional = AttributesFlags::empty();
+    optional.set(AEX_NOTIFY, blueprint.manifest.config.tuning.aex_notify);
     let modulus = key.modulus();
     let mut sigstruct = Sigstruct {
         header: SIGSTRUCT_HEADER1,
@@ -49,7 +52,7 @@ pub(crate) fn sign(
             xfrm: XFRM_LEGACY,
         },
         // The loader chooses among the allowed features, so one signature serves every CPU.
-        attributemask: [u64::MAX, !XFRM_ALLOWED],
+        attributemask: [!optional.bits(), !XFRM_ALLOWED],
         enclavehash: measure(blueprint),
         isvprodid: identity.product_id,
         isvsvn: identity.version,
@@ -162,7 +165,7 @@ mod tests {
         for (index, thread) in layout.threads.iter().enumerate() {
             let (ssa, data) = (thread.ssa.start(), thread.data.start());
             let (stack, handler) = (thread.stack, thread.handler_stack);
-            let tcs = [
+            let mut tcs = [
                 0,
                 0,
                 ssa,
@@ -189,6 +192,9 @@ mod tests {
             log.add(thread.tcs.start(), 4096, 0x100, Some(tcs.as_bytes()));
             log.add(ssa, 8192, 0x203, Some(&[]));
             log.add(data, 4096, 0x203, Some(header.as_bytes()));
+            tcs[1] = 2;
+            let twin = layout.notifying_tcss.start() + index * 4096;
+            log.add(twin, 4096, 0x100, Some(tcs.as_bytes()));
         }
         for (area, flags) in [
             (layout.user, 0x207),
@@ -209,7 +215,7 @@ mod tests {
         let key = PublicKey::new(number(128), 3u32.into()).unwrap();
         key.pkcs1v15_verify::<Sha256>(&message, &number(516).to_be_bytes())
             .unwrap();
-        assert_eq!(bytes[928..960], *[6, 3, u64::MAX, !0xe7].as_bytes());
+        assert_eq!(bytes[928..960], *[6, 3, !0x400_u64, !0xe7].as_bytes());
         assert_eq!(bytes[1024..1028], [7, 0, 9, 0]);
         assert_eq!(signed.mrsigner()[..], Sha256::digest(&bytes[128..512])[..]);
     }

@@ -9,13 +9,16 @@ use std::arch::asm;
 use std::ffi::c_void;
 use std::{io, ptr};
 
-use bellows_abi::entry::{CallBlock, EXCEPTION, EXIT_OK, RETURN, START, Shared};
+use bellows_abi::entry::{CallBlock, EXCEPTION, EXIT_HANDLED, EXIT_OK, RETURN, START, Shared};
 use sgx_isa::Enclu;
 
 use crate::doors::Door;
 use crate::enclave::Enclave;
 use crate::error::{Error, Fault};
 use crate::host_memory::Block;
+
+/// How often in a row a notified handler is resumed after an exception of its own.
+const MAX_NESTED_FAULTS: u32 = 100;
 
 /// Linux's `struct sgx_enclave_run`.
 #[derive(Default)]
@@ -59,6 +62,7 @@ impl Run {
         };
         match Enclu::try_from(function) {
             Ok(Enclu::EExit) if verdict == EXIT_OK => Ok(Exit::Ordinary),
+            Ok(Enclu::EExit) if verdict == EXIT_HANDLED => Ok(Exit::Handled),
             Ok(Enclu::EExit) => Ok(Exit::Refused),
             Ok(Enclu::EResume) => Ok(Exit::Exception(fault)),
             _ => Err(Error::Enter(fault)),
@@ -81,6 +85,7 @@ pub(crate) struct Entry {
 /// How a thread came out.
 pub(crate) enum Exit {
     Ordinary,
+    Handled,
     Refused,
     Exception(Fault),
 }
@@ -130,34 +135,58 @@ impl<'a> Thread<'a> {
         let (mut handle, mut resume) = (start, start);
         (handle.command, resume.leaf) = (EXCEPTION, Enclu::EResume);
         // One call makes every entry, so that each ERESUME is in the frame of its EENTER.
-        let (mut next, mut handling, mut was_interrupted) = (start, None, false);
+        let (mut next, mut was_interrupted) = (start, false);
+        // The exception whose handler may be running, and one that may have happened in it.
+        let (mut first, mut second) = (None, None::<(Fault, bool)>);
+        let mut nested_faults = 0;
         loop {
             let (door, driver) = (self.door, &*self.enclave.driver);
             let exit = match enter(self, next) {
                 Err(Error::Enter(fault)) if door.explains(fault, driver) => continue,
+                // Both frames are full, so the last exception was in a notified handler.
+                Err(Error::Enter(fault))
+                    if fault.is_general_protection()
+                        && let Some((second, was_door)) = second.take() =>
+                {
+                    nested_faults += u32::from(!was_door);
+                    if nested_faults > MAX_NESTED_FAULTS {
+                        let first = first.unwrap_or(second);
+                        return Err(Error::DoubleFault { first, second });
+                    }
+                    (next, was_interrupted) = (resume, true);
+                    continue;
+                }
                 exit => exit?,
             };
-            next = match (exit, handling) {
-                (Exit::Ordinary, None) => return Ok(self.block.get()),
+            if let Some((fault, _)) = second.take() {
+                (first, nested_faults) = (Some(fault), 0);
+            }
+            next = match (exit, first) {
+                (Exit::Ordinary, _) => return Ok(self.block.get()),
                 (Exit::Refused, None) if start.command == START => {
                     return Err(Error::Refused("that starts a thread".into()));
                 }
                 (Exit::Refused, None) => {
                     return Err(Error::Refused("that ends a host call".into()));
                 }
-                (Exit::Exception(fault), None) => {
-                    door.explains(fault, driver);
-                    handling = Some(fault);
-                    handle
-                }
-                // The handler may have looked for the interrupt before it was asked for.
-                (Exit::Ordinary, Some(_)) if std::mem::take(&mut was_interrupted) => handle,
-                (Exit::Ordinary, Some(_)) => {
-                    handling = None;
-                    resume
-                }
                 (Exit::Refused, Some(first)) => {
                     return Err(Error::Refused(format!("that follows {first}")));
+                }
+                // The handler may have looked for the interrupt before it was asked for.
+                (Exit::Handled, _) if std::mem::take(&mut was_interrupted) => handle,
+                (Exit::Handled, _) => {
+                    first = None;
+                    resume
+                }
+                // A notified handler starts and ends unseen, so only an entry tells where this was.
+                (Exit::Exception(fault), _) if self.enclave.notifies => {
+                    second = Some((fault, door.explains(fault, driver)));
+                    handle
+                }
+                (Exit::Exception(fault), None) => {
+                    door.explains(fault, driver);
+                    first = Some(fault);
+                    handle
                 }
                 (Exit::Exception(fault), Some(_)) if door.explains(fault, driver) => {
                     was_interrupted = true;

@@ -19,6 +19,7 @@ use settings::{CpuidTrap, SETTINGS};
 /// Runs when the library is loaded.
 fn start() -> io::Result<()> {
     Interposer {
+        options: &SETTINGS.options,
         epc_bytes: SETTINGS.epc_bytes,
         stands_for_cpuid: cpuid::was_replaced,
         finish_access: abort_page::finish_access,

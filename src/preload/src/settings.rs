@@ -39,7 +39,11 @@ pub struct Settings {
 impl Settings {
     fn from_environment() -> Result<Self, String> {
         let mut settings = Self {
-            options: Options::default(),
+            // Other runtimes take untried paths on a processor that has it.
+            options: Options {
+                lacks_aex_notify: true,
+                ..Options::default()
+            },
             epc_bytes: DEFAULT_EPC_MIB << 20,
             cpuid: CpuidTrap::Auto,
             stats: None,
@@ -62,6 +66,9 @@ impl Settings {
                 let outcomes = [("returns", HostRead::Returns), ("faults", HostRead::Faults)];
                 self.options.host_read = either(value, outcomes)?;
             }
+            "AEX_NOTIFY" => {
+                self.options.lacks_aex_notify = either(value, [("0", true), ("1", false)])?
+            }
             "EPC_MIB" => self.epc_bytes = epc_mib(value)? << 20,
             "CPUID" => {
                 let traps = [("auto", CpuidTrap::Auto), ("patch", CpuidTrap::Patch)];
@@ -69,7 +76,7 @@ impl Settings {
             }
             "STATS" => self.stats = Some(output_file(value)?),
             _ => {
-                let known = "TIMED, COSTS, HOST_READ, EPC_MIB, CPUID and STATS";
+                let known = "TIMED, COSTS, HOST_READ, AEX_NOTIFY, EPC_MIB, CPUID and STATS";
                 return Err(format!("no such option; after {PREFIX} come {known}"));
             }
         }

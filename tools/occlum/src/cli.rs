@@ -118,6 +118,9 @@ pub struct RunArgs {
     /// What the host's read of an absent enclave page does (emulator only)
     #[arg(long, value_name = "OUTCOME")]
     pub host_read: Option<ReadOutcome>,
+    /// Emulate a processor without AEX-Notify (emulator only)
+    #[arg(long)]
+    pub no_aex_notify: bool,
     /// The program's absolute path in the image, then its arguments
     #[arg(required = true, trailing_var_arg = true, value_names = ["PATH", "ARGS"], num_args = 1..)]
     pub command: Vec<OsString>,

@@ -85,6 +85,7 @@ fn machine(built: SgxMode, args: &RunArgs) -> Result<Machine> {
             ("--timed", args.timed),
             ("--costs", args.costs.is_some()),
             ("--host-read", args.host_read.is_some()),
+            ("--no-aex-notify", args.no_aex_notify),
             (REVOKE_VARIABLE, revoke_host_access),
         ];
         if let Some((name, _)) = options.iter().find(|(_, given)| *given) {
@@ -108,6 +109,7 @@ fn machine(built: SgxMode, args: &RunArgs) -> Result<Machine> {
             Some(ReadOutcome::Faults) => HostRead::Faults,
         },
         revoke_host_access,
+        lacks_aex_notify: args.no_aex_notify,
     }))
 }
 

@@ -7,14 +7,16 @@ use std::sync::OnceLock;
 pub use super::actions::{blockable, sigaction};
 use super::thread::{self, Cpuid};
 use super::{actions, xsave};
+use crate::Options;
 use crate::arch::field;
-use crate::enclave::secs::{EXINFO, MAX_SIZE, SUPPORTED_ATTRIBUTES};
+use crate::enclave::secs::{EXINFO, MAX_SIZE, supported_attributes};
 
 const FEATURES_LEAF: u32 = 7;
 const SGX: u32 = 1 << 2;
 const LAUNCH_CONTROL: u32 = 1 << 30;
 const SGX_LEAF: u32 = 0x12;
 const SGX1_AND_SGX2: usize = 3;
+const EDECCSSA: usize = 1 << 11;
 /// The physical address that the one EPC section claims to have.
 const EPC_BASE: usize = 1 << 32;
 /// Marks an EPC section as present in EAX, and as protected in ECX.
@@ -22,6 +24,8 @@ const SECTION: usize = 1;
 
 /// What the library adds to the emulator. The functions are called in a signal handler.
 pub struct Interposer {
+    /// The machine that `cpuid` describes.
+    pub options: &'static Options,
     /// The size of the EPC that `cpuid` reports, a multiple of the page size.
     pub epc_bytes: usize,
     /// Whether the `ud2` at an address stands for a `cpuid`.
@@ -48,13 +52,18 @@ impl Interposer {
     }
 
     fn sgx_leaf(&self, subleaf: u32) -> CpuidResult {
+        let optional = if self.options.lacks_aex_notify {
+            0
+        } else {
+            EDECCSSA
+        };
         match subleaf {
             // An enclave must be smaller than the limit.
             0 => pairs(
-                EXINFO << 32 | SGX1_AND_SGX2,
+                EXINFO << 32 | SGX1_AND_SGX2 | optional,
                 (MAX_SIZE.ilog2() as usize + 1) << 40,
             ),
-            1 => pairs(SUPPORTED_ATTRIBUTES, xsave::supported()),
+            1 => pairs(supported_attributes(self.options), xsave::supported()),
             2 => pairs(EPC_BASE | SECTION, self.epc_bytes | SECTION),
             _ => pairs(0, 0),
         }

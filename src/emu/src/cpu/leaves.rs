@@ -100,9 +100,8 @@ fn claim<'a>(page: &'a Page, leaf: Event, meter: &mut Meter) -> Result<Claim<'a>
 }
 
 fn is_fresh_tcs(page: &[u8; PAGE]) -> bool {
-    [tcs::STATE, tcs::FLAGS, tcs::AEP]
-        .iter()
-        .all(|&offset| quad(page, offset) == 0)
+    quad(page, tcs::STATE) | quad(page, tcs::AEP) == 0
+        && page[tcs::FLAGS] & tcs::DBGOPTIN == 0
         && dword(page, tcs::CSSA) < dword(page, tcs::NSSA)
         && is_zero(&page[tcs::RESERVED..])
 }

@@ -43,6 +43,8 @@ pub struct Visit {
     /// The index and the address of the SSA frame that an AEX fills.
     pub cssa: usize,
     pub frame: usize,
+    /// Whether the frame below asked for a notification at the entry, and is still in use.
+    pub is_notified: bool,
     pub host_fs: usize,
     pub host_gs: usize,
     pub enclave: Arc<Enclave>,

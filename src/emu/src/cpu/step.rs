@@ -167,6 +167,7 @@ fn enclu(cpu: &mut Cpu, enclave: &Arc<Enclave>, meter: &mut Meter) -> Result<(),
         leaf::EACCEPT => leaves::eaccept,
         leaf::EACCEPTCOPY => leaves::eacceptcopy,
         leaf::EMODPE => leaves::emodpe,
+        leaf::EDECCSSA => transitions::edeccssa,
         leaf::EEXIT => {
             require(is_canonical(cpu.registers.rbx))?;
             // An interrupt that is owed comes first, and the instruction then runs again.
@@ -198,6 +199,11 @@ fn take_interrupt(cpu: &mut Cpu, interrupt: Interrupt, meter: &mut Meter) -> Ste
     };
     match cpu.visit.take() {
         Some(visit) => {
+            // Interrupts that are owed come back to back, and so share one notification. Spaced
+            // out, as they may be on hardware, each would have its own.
+            if visit.is_notified {
+                meter.charge(Event::Edeccssa);
+            }
             transitions::aex(cpu, visit, None, meter);
             retry(cpu)
         }

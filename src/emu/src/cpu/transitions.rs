@@ -1,4 +1,4 @@
-//! Entering and leaving an enclave: EENTER, ERESUME, EEXIT and AEX.
+//! Entering and leaving an enclave: EENTER, ERESUME, EEXIT and AEX, and EDECCSSA.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -12,7 +12,7 @@ use crate::arch::{
 };
 use crate::costs::Event;
 use crate::enclave::Enclave;
-use crate::enclave::secs::EXINFO;
+use crate::enclave::secs::{AEXNOTIFY, EXINFO};
 use crate::meter::Meter;
 
 /// Offsets in GPRSGX, which ends an SSA frame.
@@ -20,6 +20,7 @@ mod gprsgx {
     pub const URSP: usize = 144;
     pub const URBP: usize = 152;
     pub const EXITINFO: usize = 160;
+    pub const AEXNOTIFY: usize = 167;
     pub const FSBASE: usize = 168;
     pub const GSBASE: usize = 176;
     pub const SIZE: usize = 184;
@@ -29,6 +30,14 @@ const EXINFO_BYTES: usize = 16;
 
 fn gprsgx_of(enclave: &Enclave, frame: usize) -> usize {
     frame.wrapping_add(enclave.secs.ssa_frame_pages * PAGE - gprsgx::SIZE)
+}
+
+/// Checks that an AEX could fill the SSA frame at `frame`, and gives the address of its GPRSGX.
+fn check_frame(enclave: &Enclave, frame: usize) -> Result<usize, Exception> {
+    let saved = gprsgx_of(enclave, frame);
+    enclave.check(frame, Access::Write)?;
+    enclave.check(saved, Access::Write)?;
+    Ok(saved)
 }
 
 /// EENTER or ERESUME. A fault changes nothing.
@@ -58,16 +67,24 @@ fn load(cpu: &mut Cpu, enclave: &Arc<Enclave>, meter: &mut Meter) -> Result<Visi
     let [ssa, entry, fs, gs] = [tcs::OSSA, tcs::OENTRY, tcs::OFSBASE, tcs::OGSBASE]
         .map(|offset| enclave.secs.range.start.wrapping_add(quad(&fields, offset)));
     require((ssa | fs | gs).is_multiple_of(PAGE))?;
-    require(quad(&fields, tcs::FLAGS) & !usize::from(tcs::DBGOPTIN) == 0)?;
+    // No debugger can set DBGOPTIN, which would let the TCS disagree with the attribute.
+    let notifies = enclave.secs.attributes & AEXNOTIFY != 0;
+    require(quad(&fields, tcs::FLAGS) == usize::from(if notifies { tcs::AEXNOTIFY } else { 0 }))?;
 
-    let resuming = host.leaf() == leaf::ERESUME;
+    let frame_at =
+        |index: usize| ssa.wrapping_add(index.wrapping_mul(enclave.secs.ssa_frame_pages * PAGE));
+    let asks = |saved| notifies && enclave.memory.read::<1>(saved + gprsgx::AEXNOTIFY)[0] & 1 != 0;
     let depth = dword(&fields, tcs::CSSA);
-    let cssa = depth.checked_sub(resuming.into()).ok_or(Exception::GP)?;
+    let is_eresume = host.leaf() == leaf::ERESUME;
+    require(!is_eresume || depth > 0)?;
+    // If the interrupted frame asks for a notification, ERESUME acts as EENTER.
+    let resuming = is_eresume && !asks(check_frame(enclave, frame_at(depth - 1))?);
+    let cssa = depth - usize::from(resuming);
     require(cssa < dword(&fields, tcs::NSSA))?;
-    let frame = ssa.wrapping_add(cssa.wrapping_mul(enclave.secs.ssa_frame_pages * PAGE));
-    let saved = gprsgx_of(enclave, frame);
-    enclave.check(frame, Access::Write)?;
-    enclave.check(saved, Access::Write)?;
+    let frame = frame_at(cssa);
+    let saved = check_frame(enclave, frame)?;
+    let is_notified =
+        notifies && cssa > 0 && check_frame(enclave, frame_at(cssa - 1)).is_ok_and(asks);
 
     meter.purpose = cpu.purpose_at(depth);
     if resuming {
@@ -90,7 +107,9 @@ fn load(cpu: &mut Cpu, enclave: &Arc<Enclave>, meter: &mut Meter) -> Result<Visi
         enclave
             .memory
             .write(saved + gprsgx::URBP, &host.rbp.to_le_bytes());
-        let rcx = if host.rip == stubs::vdso_enclu() {
+        let rcx = if is_eresume {
+            entry
+        } else if host.rip == stubs::vdso_enclu() {
             stubs::vdso_exit()
         } else {
             host.rip + ENCLU.len()
@@ -104,13 +123,18 @@ fn load(cpu: &mut Cpu, enclave: &Arc<Enclave>, meter: &mut Meter) -> Result<Visi
             ..host
         };
         cpu.registers.rflags &= !rflags::TF;
-        meter.enter(Event::Eenter);
+        meter.enter(if is_eresume {
+            Event::Eresume
+        } else {
+            Event::Eenter
+        });
     }
     Ok(Visit {
         tcs: host.rbx,
         aep: host.rcx,
         cssa,
         frame,
+        is_notified,
         host_fs: host.fs,
         host_gs: host.gs,
         enclave: enclave.clone(),
@@ -136,6 +160,28 @@ fn set_cssa(enclave: &Enclave, tcs: usize, cssa: usize) {
     enclave
         .memory
         .write(tcs + tcs::CSSA, &cssa.to_le_bytes()[..4]);
+}
+
+/// EDECCSSA. It restores nothing, and is charged to the event whose frame it gives up.
+pub fn edeccssa(cpu: &mut Cpu, enclave: &Enclave, meter: &mut Meter) -> Result<(), Exception> {
+    let has_leaf = !enclave.machine.options.lacks_aex_notify;
+    let visit = cpu
+        .visit
+        .as_mut()
+        .filter(|visit| has_leaf && visit.cssa > 0);
+    let visit = visit.ok_or(Exception::GP)?;
+    let (depth, frame) = (
+        visit.cssa,
+        visit
+            .frame
+            .wrapping_sub(enclave.secs.ssa_frame_pages * PAGE),
+    );
+    check_frame(enclave, frame)?;
+    (visit.cssa, visit.frame, visit.is_notified) = (depth - 1, frame, false);
+    set_cssa(enclave, visit.tcs, visit.cssa);
+    meter.purpose = cpu.purpose_at(depth);
+    meter.spend(Event::Edeccssa);
+    Ok(())
 }
 
 /// EEXIT, to a canonical address.

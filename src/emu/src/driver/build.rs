@@ -14,14 +14,14 @@ use crate::costs::Event;
 use crate::cpu::thunk::Thunks;
 use crate::cpu::{signals_handled, xsave};
 use crate::enclave::measurement::{EEXTEND_BYTES, Measurement, Sigstruct};
-use crate::enclave::secs::{DEBUG, EXINFO, KSS, MODE64BIT, SUPPORTED_ATTRIBUTES, Secs};
+use crate::enclave::secs::{AEXNOTIFY, DEBUG, EXINFO, KSS, MODE64BIT, Secs, supported_attributes};
 use crate::enclave::{Enclave, identity};
 use crate::meter::{Machine, Meter};
 use crate::sys::{self, errno};
 
 const MEASURE: usize = 1;
 /// The attributes that need no grant.
-const UNPRIVILEGED: usize = DEBUG | MODE64BIT | KSS;
+const UNPRIVILEGED: usize = DEBUG | MODE64BIT | KSS | AEXNOTIFY;
 /// How much of the source is copied in with one system call.
 const BATCH_BYTES: usize = 64 * PAGE;
 
@@ -41,7 +41,7 @@ impl Build {
     ) -> io::Result<Self> {
         let page = sys::copy_from_user(source)?;
         valid(quad(&page, 0).is_power_of_two())?;
-        let secs = Secs::parse(&page).map_err(|_| errno(EIO))?;
+        let secs = Secs::parse(&page, &machine.options).map_err(|_| errno(EIO))?;
         let measurement = Measurement::ecreate(&secs);
         let enclave = Arc::new(Enclave::new(machine.clone(), driver.clone(), secs)?);
         meter.spend(Event::Ecreate);
@@ -148,7 +148,8 @@ impl Build {
         if enclave.secs.attributes & !UNPRIVILEGED != 0 {
             return Err(errno(EACCES));
         }
-        let supported = [EXINFO, SUPPORTED_ATTRIBUTES, xsave::supported()];
+        let attributes = supported_attributes(&enclave.machine.options);
+        let supported = [EXINFO, attributes, xsave::supported()];
         for ((value, mask), supported) in sigstruct.demands().into_iter().zip(supported) {
             valid(value & mask & !supported == 0)?;
         }

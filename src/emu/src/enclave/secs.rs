@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use super::identity::{CONFIGID, CONFIGSVN, Identity};
+use crate::Options;
 use crate::arch::{Exception, PAGE, dword, field, is_zero, quad, require};
 use crate::cpu::xsave;
 
@@ -11,9 +12,9 @@ pub const INIT: usize = 1;
 pub const DEBUG: usize = 1 << 1;
 pub const MODE64BIT: usize = 1 << 2;
 pub const KSS: usize = 1 << 7;
+pub const AEXNOTIFY: usize = 1 << 10;
 const PROVISIONKEY: usize = 1 << 4;
 const EINITTOKENKEY: usize = 1 << 5;
-pub const SUPPORTED_ATTRIBUTES: usize = DEBUG | MODE64BIT | PROVISIONKEY | EINITTOKENKEY | KSS;
 /// The one supported bit of MISCSELECT.
 pub const EXINFO: usize = 1;
 
@@ -22,6 +23,16 @@ const USER_ADDRESSES: usize = 1 << 47;
 const RESERVED: [Range<usize>; 4] = [24..48, 96..128, 160..192, 262..PAGE];
 /// These lie where they do in a report.
 const NEEDS_KSS: [Range<usize>; 2] = [CONFIGID, CONFIGSVN];
+
+/// The attributes that ECREATE takes.
+pub fn supported_attributes(options: &Options) -> usize {
+    let optional = if options.lacks_aex_notify {
+        0
+    } else {
+        AEXNOTIFY
+    };
+    DEBUG | MODE64BIT | PROVISIONKEY | EINITTOKENKEY | KSS | optional
+}
 
 pub struct Secs {
     pub range: Range<usize>,
@@ -36,7 +47,7 @@ pub struct Secs {
 }
 
 impl Secs {
-    pub fn parse(page: &[u8; PAGE]) -> Result<Self, Exception> {
+    pub fn parse(page: &[u8; PAGE], options: &Options) -> Result<Self, Exception> {
         let (size, base) = (quad(page, 0), quad(page, 8));
         require(size.is_power_of_two() && (2 * PAGE..=MAX_SIZE).contains(&size))?;
         require(base.is_multiple_of(size) && base < USER_ADDRESSES)?;
@@ -52,7 +63,8 @@ impl Secs {
         };
         let all_zero = |parts: &[Range<usize>]| parts.iter().all(|at| is_zero(&page[at.clone()]));
         require(all_zero(&RESERVED) && (secs.attributes & KSS != 0 || all_zero(&NEEDS_KSS)))?;
-        require(secs.attributes & !SUPPORTED_ATTRIBUTES == 0 && secs.attributes & MODE64BIT != 0)?;
+        require(secs.attributes & !supported_attributes(options) == 0)?;
+        require(secs.attributes & MODE64BIT != 0)?;
         require(secs.miscselect & !EXINFO == 0 && xsave::is_legal(secs.xfrm))?;
         // One page holds the largest supported XSAVE image along with EXINFO and GPRSGX.
         require(secs.ssa_frame_pages > 0)?;

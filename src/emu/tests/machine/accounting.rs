@@ -6,7 +6,7 @@ use crate::code::{Route, Routine};
 use crate::harness::{EENTER, ERESUME, Enclave, NEW_PAGE};
 
 /// The stall that `work` adds, in hundreds of cycles.
-fn stall_of(enclave: &Enclave, work: impl FnOnce()) -> f64 {
+pub fn stall_of(enclave: &Enclave, work: impl FnOnce()) -> f64 {
     let before = enclave.device.stats().app_stall_seconds;
     work();
     ((enclave.device.stats().app_stall_seconds - before) * 2.7e7).round()
@@ -60,7 +60,7 @@ fn stall_is_the_modelled_cost_of_memory_events() {
 #[test]
 fn every_leaf_is_listed_from_the_start() {
     let leaves = Device::open(Options::default()).unwrap().stats().leaves;
-    let names = "aex eaccept eacceptcopy eadd eaug ecreate eenter eexit eextend egetkey einit \
+    let names = "aex eaccept eacceptcopy eadd eaug ecreate edeccssa eenter eexit eextend egetkey einit \
                  emodpe emodpr emodt eremove ereport eresume etrack";
     assert_eq!(leaves, names.split(' ').map(|name| (name, 0)).collect());
 }

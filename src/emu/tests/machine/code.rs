@@ -53,6 +53,19 @@ routine Jump
 routine Depth
     mov rax, r14
     ret
+routine EntryRcx
+    lea rax, [rip + test_enclave_Start]
+    sub rax, r12
+    mov r12, rbx
+    ret
+routine ReturnAddress
+    mov rax, r12
+    ret
+// Runs EDECCSSA, and then exits to RBX.
+routine Decrement
+    mov r12, rbx
+    mov eax, 9
+    jmp 1b
 routine Syscall
     syscall
     ret
@@ -174,7 +187,7 @@ macro_rules! routines {
 }
 
 routines!(
-    Start Enclu Load Return Store Jump Depth Syscall Cpuid PortIo SoftwareInterrupt Undefined
+    Start Enclu Load Return Store Jump Depth EntryRcx ReturnAddress Decrement Syscall Cpuid PortIo SoftwareInterrupt Undefined
     Divide Breakpoint Halt EncluRange EncluAtStackEnd HoldState
 );
 

@@ -27,6 +27,7 @@ pub const ERESUME: usize = 3;
 pub const EACCEPT: usize = 5;
 pub const EMODPE: usize = 6;
 pub const EACCEPTCOPY: usize = 7;
+pub const EDECCSSA: usize = 9;
 
 pub const CREATE: u64 = 0x4008_a400;
 pub const ADD_PAGES: u64 = 0xc030_a401;
@@ -100,6 +101,8 @@ pub struct Enclave {
     pub base: usize,
     pub size: usize,
     pub hash: Sha256,
+    /// TCS.FLAGS of the threads in the image.
+    pub tcs_flags: usize,
     stacks: [Mutex<Vec<u128>>; THREADS + 1],
 }
 
@@ -119,6 +122,7 @@ impl Enclave {
             base: NEXT.fetch_add(size, SeqCst),
             size,
             hash: Sha256::new(),
+            tcs_flags: 0,
             stacks: std::array::from_fn(|_| Mutex::new(vec![0; 8192])),
         }
     }
@@ -204,7 +208,8 @@ impl Enclave {
         }
         self.add_measured(DATA, REG | RW, &Page::with(&[(0, 0xda7a)]));
         for tcs in (0..THREADS).map(|thread| FIRST_TCS + thread * 4 * PAGE) {
-            self.add_measured(tcs, TCS, &Page::with(&tcs_fields(tcs)));
+            let fields = [&tcs_fields(tcs)[..], &[(8, self.tcs_flags)]].concat();
+            self.add_measured(tcs, TCS, &Page::with(&fields));
             for page in 1..4 {
                 self.add_measured(tcs + page * PAGE, REG | RW, &Page::with(&[]));
             }

@@ -9,6 +9,7 @@ mod harness;
 mod host;
 mod keys;
 mod mappings;
+mod notify;
 mod signer;
 mod sys;
 mod threads;

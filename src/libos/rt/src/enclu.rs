@@ -26,6 +26,7 @@ unsafe extern "C" {
 }
 
 pub const EEXIT: u32 = 4;
+pub const EDECCSSA: u32 = 9;
 const EACCEPT: u64 = 5;
 const EMODPE: u64 = 6;
 const EACCEPTCOPY: u64 = 7;

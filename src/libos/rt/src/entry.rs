@@ -9,10 +9,11 @@
 use core::arch::global_asm;
 use core::mem::offset_of;
 
-use bellows_abi::entry::{EXCEPTION, EXIT_OK, EXIT_REFUSED, RETURN, START};
+use bellows_abi::entry::{EXCEPTION, EXIT_HANDLED, EXIT_OK, EXIT_REFUSED, RETURN, START};
 use bellows_abi::layout::XFRM_ALLOWED;
 
 use crate::cpu::INITIAL_VECTORS;
+use crate::exception::{FRAME_FROM_GS, FS_BASE_FROM_GS, NOTIFY_FROM_GS};
 use crate::thread::page::{Thread, state};
 use crate::{enclu, exception};
 
@@ -48,6 +49,7 @@ global_asm!(
     "cmp qword ptr gs:[{state}], {NEW}",
     "jne .Lrefuse",
     "mov qword ptr gs:[{state}], {RUNNING}",
+    "mov gs:[{tcs}], rbx",
     "save_host",
     "mov rsp, gs:[{stack_top}]",
     "reset_flags",
@@ -69,6 +71,8 @@ global_asm!(
     "jmp .Lleave",
     //
     ".Lexception:",
+    "cmp byte ptr gs:[{notify}], 0",
+    "jne .Lnotified",
     "cmp rdi, {EXCEPTION}",
     "jne .Lrefuse",
     "mov r12, rsp",
@@ -80,7 +84,27 @@ global_asm!(
     "call {first_stage}",
     "mov rsp, r12",
     "mov rbp, r13",
+    "mov edi, {EXIT_HANDLED}",
     "jmp .Lexit",
+    //
+    // An ERESUME that notifies, or an EENTER in its place. Nothing of the host's is kept.
+    ".Lnotified:",
+    "mov rsp, gs:[{handler_stack_top}]",
+    "reset_flags",
+    "vectors xrstor64, [rip+{initial}]",
+    "call {notified}",
+    "mov ebx, eax",
+    // After EDECCSSA an AEX overwrites the frame, and the host can enter on the handler's stack.
+    // So both are finished with first.
+    "vectors xrstor64, gs:[{frame}]",
+    "mov rax, gs:[{fs_base}]",
+    "wrfsbase rax",
+    "mov rsp, gs:[{kernel_rsp}]",
+    "mov byte ptr gs:[{notify}], 0",
+    "mov eax, {EDECCSSA}",
+    "call bellows_enclu",
+    "mov eax, ebx",
+    "jmp bellows_landing",
     //
     ".globl bellows_exit_to_host",
     ".hidden bellows_exit_to_host",
@@ -97,9 +121,9 @@ global_asm!(
     "mov rsp, gs:[{host_rsp}]",
     "mov rbp, gs:[{host_rbp}]",
     "mov rbx, gs:[{host_rip}]",
+    "mov edi, {EXIT_OK}",
     ".Lexit:",
     "vectors xrstor64, [rip+{initial}]",
-    "mov edi, {EXIT_OK}",
     ".Lleave:",
     ".irp register, ecx, edx, esi, r8d, r9d, r10d, r11d, r12d, r13d, r14d, r15d",
     "xor \\register, \\register",
@@ -124,6 +148,12 @@ global_asm!(
     xfrm = const XFRM_ALLOWED,
     initial = sym INITIAL_VECTORS,
     first_stage = sym exception::first_stage,
+    notified = sym exception::notified,
+    frame = const FRAME_FROM_GS,
+    fs_base = const FS_BASE_FROM_GS,
+    notify = const NOTIFY_FROM_GS,
+    kernel_rsp = const offset_of!(Thread, kernel_rsp),
+    tcs = const offset_of!(Thread, tcs),
     this = const offset_of!(Thread, header.this),
     stack_top = const offset_of!(Thread, header.stack_top),
     handler_stack_top = const offset_of!(Thread, header.handler_stack_top),
@@ -137,6 +167,8 @@ global_asm!(
     START = const START,
     RETURN = const RETURN,
     EXCEPTION = const EXCEPTION,
+    EXIT_HANDLED = const EXIT_HANDLED,
+    EDECCSSA = const enclu::EDECCSSA,
     EXIT_OK = const EXIT_OK,
     EXIT_REFUSED = const EXIT_REFUSED,
     NEW = const state::NEW,

@@ -4,15 +4,19 @@
 //! makes no host call. All it does is edit that frame, so that ERESUME lands in the second stage:
 //! the caller of [`Context::run`] or of a user copy.
 //!
+//! With AEX-Notify, the frame asks for notifications while a program runs, and only then. Every
+//! AEX there comes to [`notified`] and goes on to the second stage by EDECCSSA, with no exit.
+//!
 //! The host can enter here whenever it has interrupted a thread, and can cause page faults at
 //! will. So an exception counts only if the processor recorded it, and counts once.
 
 #![allow(unsafe_code)]
 
+use core::mem::offset_of;
 use core::ops::Range;
 use core::sync::atomic::Ordering;
 
-use bellows_abi::layout::{LOWEST_ADDRESS, SSA_FRAME_PAGES};
+use bellows_abi::layout::{LOWEST_ADDRESS, SSA_FRAME_PAGES, SSA_FRAMES};
 use bellows_abi::page::{PAGE_SIZE, Perms, page_floor};
 
 use crate::thread::page::Thread;
@@ -31,12 +35,23 @@ struct Frame {
     registers: Registers,
     host_stack: [u64; 2],
     exit_info: u32,
-    notify: u32,
+    unused: [u8; 3],
+    notify: u8,
     fs_base: u64,
     gs_base: u64,
 }
 
 const _: () = assert!(size_of::<Frame>() == 16 + 184);
+
+const FRAME_SIZE: usize = SSA_FRAME_PAGES * PAGE_SIZE;
+/// Where frame 0, which starts with the vector state, lies from the thread's data page.
+pub const FRAME_FROM_GS: isize = -(SSA_FRAMES * FRAME_SIZE).cast_signed();
+pub const NOTIFY_FROM_GS: isize = field_from_gs(offset_of!(Frame, notify));
+pub const FS_BASE_FROM_GS: isize = field_from_gs(offset_of!(Frame, fs_base));
+
+const fn field_from_gs(offset: usize) -> isize {
+    FRAME_FROM_GS + (FRAME_SIZE - size_of::<Frame>() + offset).cast_signed()
+}
 
 unsafe extern "C" {
     safe static __ehdr_start: u8;
@@ -47,27 +62,70 @@ fn libos_image() -> Range<u64> {
     (&raw const __ehdr_start).addr() as u64..(&raw const _end).addr() as u64
 }
 
-pub extern "C" fn first_stage() {
-    let thread = Thread::current();
-    let frame = thread.header.ssa + SSA_FRAME_PAGES * PAGE_SIZE - size_of::<Frame>();
-    // SAFETY: CSSA is 1, so the processor has filled frame 0 and leaves it alone until ERESUME.
-    let frame = unsafe { &mut *(frame as *mut Frame) };
+/// # Safety
+/// CSSA must be 1 for as long as the frame is used, so that the processor leaves it alone.
+unsafe fn interrupted_frame(thread: &Thread) -> &'static mut Frame {
+    let frame = thread.header.ssa + FRAME_SIZE - size_of::<Frame>();
+    // SAFETY: passed on to the caller.
+    unsafe { &mut *(frame as *mut Frame) }
+}
+
+fn take_exception(frame: &mut Frame) -> Option<Exception> {
     let exit_info = core::mem::take(&mut frame.exit_info);
-    if exit_info & EXIT_INFO_VALID == 0 {
-        return take_interrupt(frame, thread);
-    }
     let vector = Vector(exit_info.to_le_bytes()[0]);
     // EXINFO is written for these two alone, and is stale otherwise.
     let has_details = matches!(vector, Vector::PAGE_FAULT | Vector::GENERAL_PROTECTION);
-    let exception = Exception {
+    (exit_info & EXIT_INFO_VALID != 0).then_some(Exception {
         vector,
         error_code: if has_details { frame.error_code } else { 0 },
         address: if has_details { frame.fault_address } else { 0 },
-    };
+    })
+}
+
+/// The first stage after an AEX that asked for a notification. It says why `Context::run` stops.
+pub extern "C" fn notified() -> Stop {
+    let thread = Thread::current();
+    // SAFETY: the entry code calls this at CSSA 1, and lowers that afterwards.
+    let frame = unsafe { interrupted_frame(thread) };
     let rip = frame.registers.rip;
-    if is_transient(thread, exception, rip) {
-        return take_interrupt(frame, thread);
+    // A program's missing page is not tried again. The driver has most likely just added it, so
+    // that would only fault a second time; and the manager goes by its own record.
+    let exception = take_exception(frame).filter(|&exception| {
+        memory::user_span().contains(exception.address) || !is_transient(thread, exception, rip)
+    });
+    if let Some(exception) = exception {
+        thread.exception.set(exception);
+        thread.exception_rip.set(rip);
     }
+    // SAFETY: notifications are asked for only while `Context::run` lends this context.
+    let context = unsafe { &mut *thread.context.get() };
+    let is_launching = user::launch_code().contains(&rip);
+    let is_calling = rip == user::syscall_entry();
+    if exception.is_some() && (is_launching || is_calling) {
+        return Stop::Broken;
+    }
+    if is_launching {
+        // The context is as it was, and the registers are partly loaded from it.
+        return Stop::Relaunch;
+    }
+    context.registers = frame.registers;
+    if is_calling {
+        let registers = &mut context.registers;
+        (registers.rip, registers.r11) = (registers.rcx, registers.rflags);
+        return Stop::Syscall;
+    }
+    exception.map_or(Stop::Resume, |_| Stop::Exception)
+}
+
+/// The first stage after any other AEX.
+pub extern "C" fn first_stage() {
+    let thread = Thread::current();
+    // SAFETY: the entry code calls this at CSSA 1, which only the host's ERESUME lowers.
+    let frame = unsafe { interrupted_frame(thread) };
+    let rip = frame.registers.rip;
+    let Some(exception) = take_exception(frame).filter(|&it| !is_transient(thread, it, rip)) else {
+        return take_interrupt(frame, thread);
+    };
 
     thread.exception.set(exception);
     thread.exception_rip.set(rip);
@@ -137,7 +195,8 @@ fn redirect(frame: &mut Frame, thread: &Thread, rip: usize, rsp: u64) {
     frame.gs_base = thread.header.this as u64;
 }
 
-extern "C" fn report() -> ! {
+/// Stops the enclave for the exception in the LibOS that the first stage has recorded.
+pub extern "C" fn report() -> ! {
     let thread = Thread::current();
     let exception = thread.exception.get();
     let offset = thread.exception_rip.get().wrapping_sub(libos_image().start);

@@ -15,6 +15,7 @@ use core::sync::atomic::Ordering;
 
 use bellows_abi::page::Perms;
 
+use crate::exception::{self, NOTIFY_FROM_GS};
 use crate::thread::Control;
 use crate::thread::page::Thread;
 
@@ -152,6 +153,9 @@ global_asm!(
     "mov rax, gs:[{control}]",
     "cmp byte ptr [rax + {is_interrupted}], 0",
     "jne bellows_launch_end",
+    // Every AEX notifies from here to the first instruction of the system-call entry.
+    "movzx eax, byte ptr gs:[{notifies}]",
+    "mov gs:[{notify}], al",
     ".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15",
     "movaps xmm\\n, [rdi + {xmm} + 16 * \\n]",
     ".endr",
@@ -170,11 +174,14 @@ global_asm!(
     //
     // The first stage has saved the general registers, and put the reason in EAX.
     "bellows_landing:",
+    "cmp eax, {RELAUNCH}",
+    "je .Lleave_run",
     "mov r11, gs:[{context}]",
     "jmp .Lreturn_from_run",
     //
     // RCX is the resume address and R11 is free, as after `syscall`.
     "bellows_syscall_entry:",
+    "mov byte ptr gs:[{notify}], 0",
     "mov r11, gs:[{context}]",
     "each_register store, r11",
     "mov [r11 + {rip}], rcx",
@@ -208,6 +215,9 @@ global_asm!(
     r11 = const offset_of!(Context, registers.r11),
     control = const offset_of!(Thread, control),
     is_interrupted = const offset_of!(Control, is_interrupted),
+    notifies = const offset_of!(Thread, notifies),
+    notify = const NOTIFY_FROM_GS,
+    RELAUNCH = const Stop::Relaunch as u32,
     SYSCALL = const Stop::Syscall as u32,
     INTERRUPT = const Stop::Interrupt as u32,
     unclean = const DIRECTION_AND_ALIGNMENT,
@@ -220,11 +230,18 @@ pub(crate) enum Stop {
     Syscall,
     Exception,
     Interrupt,
+    /// A notification that calls for nothing.
+    Resume,
+    /// The same, before the program had started.
+    Relaunch,
+    /// A notification of an exception on the way into or out of the program.
+    Broken,
 }
 
 unsafe extern "C" {
     fn bellows_run_user(context: *mut Context) -> Stop;
     safe static bellows_landing: u8;
+    safe static bellows_syscall_entry: u8;
     safe static bellows_launch: u8;
     safe static bellows_launch_end: u8;
 }
@@ -232,6 +249,11 @@ unsafe extern "C" {
 /// Where the first stage sends a program that it has stopped.
 pub(crate) fn landing() -> usize {
     (&raw const bellows_landing).addr()
+}
+
+/// Where a patched system call jumps to.
+pub(crate) fn syscall_entry() -> u64 {
+    (&raw const bellows_syscall_entry).addr() as u64
 }
 
 /// The instructions that enter a program. Their end is the way back with [`Stop::Interrupt`].
@@ -256,16 +278,21 @@ impl Context {
             .control()
             .expect("a program's thread has a control block");
         control.is_in_program.store(true, Ordering::SeqCst);
-        // SAFETY: every way back restores the stack, the callee-saved registers and DF.
-        let stop = unsafe { bellows_run_user(self) };
-        control.is_in_program.store(false, Ordering::Relaxed);
-        match stop {
-            Stop::Syscall => Trap::Syscall,
-            Stop::Exception => Trap::Exception(thread.exception.get()),
-            Stop::Interrupt => {
-                control.is_interrupted.swap(false, Ordering::SeqCst);
-                Trap::Interrupt
+        let trap = loop {
+            // SAFETY: every way back restores the stack, the callee-saved registers and DF.
+            match unsafe { bellows_run_user(self) } {
+                Stop::Syscall => break Trap::Syscall,
+                Stop::Exception => break Trap::Exception(thread.exception.get()),
+                Stop::Interrupt => {
+                    control.is_interrupted.swap(false, Ordering::SeqCst);
+                    break Trap::Interrupt;
+                }
+                // The launch looks for an interrupt.
+                Stop::Resume | Stop::Relaunch => {}
+                Stop::Broken => exception::report(),
             }
-        }
+        };
+        control.is_in_program.store(false, Ordering::Relaxed);
+        trap
     }
 }

@@ -25,6 +25,8 @@ pub(crate) struct DeviceFacts {
     /// An EDMM ioctl with no range, which a driver that has EDMM refuses with EINVAL.
     pub(crate) empty_restriction: io::Result<()>,
     pub(crate) executable_mapping: io::Result<()>,
+    /// Whether the processor has AEX-Notify, and the driver lets an enclave ask for it.
+    pub(crate) allows_aex_notify: bool,
 }
 
 /// What the processor and the kernel say of themselves.

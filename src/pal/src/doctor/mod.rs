@@ -34,6 +34,8 @@ enum Verdict {
     Pass(String),
     /// It cannot be told, because of another failure or a silent CPUID.
     Unknown(&'static str),
+    /// Something is missing that hardware mode can do without.
+    Absent(&'static str),
     Fail {
         cause: String,
         remedy: String,
@@ -68,6 +70,7 @@ impl Diagnosis {
                 ("Device", facts.device()),
                 ("EPC", facts.epc()),
                 ("Addresses", facts.addresses()),
+                ("AEX-Notify", facts.aex_notify()),
             ],
             emulated: facts.host.emulated,
         }
@@ -91,6 +94,7 @@ impl fmt::Display for Diagnosis {
             match verdict {
                 Verdict::Pass(finding) => writeln!(f, "{name:10} ok      {finding}")?,
                 Verdict::Unknown(reason) => writeln!(f, "{name:10} unknown {reason}")?,
+                Verdict::Absent(reason) => writeln!(f, "{name:10} absent  {reason}")?,
                 Verdict::Fail { cause, remedy } => {
                     writeln!(f, "{name:10} FAILED  {cause}\n{:18} Remedy: {remedy}", "")?;
                 }
@@ -236,6 +240,20 @@ impl Facts {
             Some(0) if self.host.in_vm => fail("there is none", VM_REMEDY),
             Some(0) => fail("there is none", BIOS_REMEDY),
             Some(bytes) => pass(format!("{}MB", bytes >> 20)),
+        }
+    }
+
+    fn aex_notify(&self) -> Verdict {
+        match (self.host.sgx.map(|sgx| sgx.aex_notify), &self.device) {
+            (None, _) => Verdict::Unknown("CPUID does not tell"),
+            (Some(false), _) => Verdict::Absent("the processor lacks it, so faults take longer"),
+            (Some(true), Err(_)) => Verdict::Unknown("the processor has it, but no device opens"),
+            (Some(true), Ok(device)) if device.allows_aex_notify => {
+                pass("the processor has it and the driver allows it")
+            }
+            (Some(true), Ok(_)) => {
+                Verdict::Absent("the driver refuses it, as Linux 6.1 does, so faults take longer")
+            }
         }
     }
 

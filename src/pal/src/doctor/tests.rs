@@ -21,6 +21,7 @@ fn diagnose(change: impl FnOnce(&mut Facts)) -> Diagnosis {
             sgx: Some(SgxLeaves {
                 sgx2: true,
                 exinfo: true,
+                aex_notify: true,
                 size_bits: 56,
                 xfrm: 7,
                 epc_bytes: 188 << 20,
@@ -34,6 +35,7 @@ fn diagnose(change: impl FnOnce(&mut Facts)) -> Diagnosis {
             path: DEVICES[0],
             empty_restriction: refused(EINVAL),
             executable_mapping: Ok(()),
+            allows_aex_notify: true,
         }),
         has_vdso_entry: true,
         enclave_size: 64 << 30,
@@ -76,10 +78,24 @@ fn close(facts: &mut Facts, errno: i32) -> &mut HostFacts {
 #[test]
 fn a_sound_machine_is_ready_and_the_emulator_is_named() {
     let report = diagnose(|_| {}).to_string();
-    assert_eq!(report.matches(" ok ").count(), 7);
+    assert_eq!(report.matches(" ok ").count(), 8);
     assert!(report.contains("188MB") && report.ends_with("is ready."));
     let report = diagnose(|facts| facts.host.emulated = true).to_string();
     assert!(report.contains("ready, but on the emulator"));
+}
+
+#[test]
+fn a_lack_of_aex_notify_is_told_and_is_no_failure() {
+    let old_processor = diagnose(|facts| leaves(facts).aex_notify = false);
+    let old_driver = diagnose(|facts| device(facts).allows_aex_notify = false);
+    for (diagnosis, cause) in [(old_processor, "the processor"), (old_driver, "the driver")] {
+        assert!(diagnosis.is_ready());
+        assert!(
+            diagnosis
+                .to_string()
+                .contains(&format!("AEX-Notify absent  {cause}"))
+        );
+    }
 }
 
 #[test]
@@ -89,7 +105,7 @@ fn a_working_driver_outranks_cpuid_and_the_version() {
         facts.host.kernel_release = "5.14.0-427.el9".into();
     });
     assert!(diagnosis.is_ready());
-    assert_eq!(diagnosis.to_string().matches(" unknown ").count(), 1);
+    assert_eq!(diagnosis.to_string().matches(" unknown ").count(), 2);
 }
 
 #[test]

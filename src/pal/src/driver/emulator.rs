@@ -16,12 +16,14 @@ use crate::error::Error;
 pub(super) struct Emulator {
     device: Device,
     reservation: Reservation,
+    has_aex_notify: bool,
 }
 
 impl Emulator {
     pub(super) fn open(size: usize, options: Options) -> Result<Self, Error> {
         Ok(Self {
             reservation: Reservation::new(size)?,
+            has_aex_notify: !options.lacks_aex_notify,
             device: Device::open(options).map_err(Error::during("start the emulator"))?,
         })
     }
@@ -59,6 +61,10 @@ impl Driver for Emulator {
 
     fn enter_function(&self) -> *const c_void {
         bellows_emu::enter_enclave as *const c_void
+    }
+
+    fn has_aex_notify(&self) -> bool {
+        self.has_aex_notify
     }
 
     fn set_thread_role(&self, role: Role) {

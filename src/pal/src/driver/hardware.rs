@@ -11,10 +11,12 @@ use std::{io, ptr};
 
 use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
 use parking_lot::Mutex;
+use sgx_isa::{Attributes, AttributesFlags, Secs, Sigstruct};
 
 use super::probe::Probe;
 use super::splits::Splits;
 use super::{Driver, MAP_FLAGS, Request, Reservation, vdso};
+use crate::cpu::AEX_NOTIFY;
 use crate::doctor::{DEVICES, DeviceFacts, Diagnosis, Facts, HostFacts};
 use crate::error::Error;
 
@@ -23,6 +25,7 @@ const ENTER: &str = "__vdso_sgx_enter_enclave";
 pub(super) struct Hardware {
     device: File,
     enter: usize,
+    has_aex_notify: bool,
     probe: Probe,
     reservation: Reservation,
     splits: Mutex<Splits>,
@@ -30,6 +33,7 @@ pub(super) struct Hardware {
 
 /// Checks the machine for an enclave of `size` bytes, and opens it if every check passes.
 pub(super) fn open(size: usize) -> (Diagnosis, Option<Hardware>) {
+    let host = HostFacts::gather();
     let mut refusals = Vec::new();
     let opened = DEVICES.into_iter().find_map(|path| {
         let device = File::options().read(true).write(true).open(path);
@@ -44,10 +48,12 @@ pub(super) fn open(size: usize) -> (Diagnosis, Option<Hardware>) {
             &mut Request::restrict(PageRange::default(), Perms::empty()),
         ),
         executable_mapping: map_executable(device),
+        allows_aex_notify: host.sgx.is_some_and(|sgx| sgx.aex_notify) && allows_aex_notify(path),
     });
+    let has_aex_notify = device.as_ref().is_ok_and(|device| device.allows_aex_notify);
     let (enter, reservation) = (vdso::find(ENTER), Reservation::new(size));
     let diagnosis = Diagnosis::of(&Facts {
-        host: HostFacts::gather(),
+        host,
         device,
         has_vdso_entry: enter.is_some(),
         enclave_size: size,
@@ -58,6 +64,7 @@ pub(super) fn open(size: usize) -> (Diagnosis, Option<Hardware>) {
     let hardware = hardware.map(|(((_, device), enter), reservation)| Hardware {
         device,
         enter,
+        has_aex_notify,
         probe: Probe::install(),
         reservation,
         splits: Mutex::default(),
@@ -69,6 +76,29 @@ fn ioctl(device: &File, request: &mut Request<'_>) -> io::Result<()> {
     let (number, argument) = request.raw();
     // SAFETY: the kernel writes only to the argument, which has the size in the number.
     succeeded(unsafe { libc::ioctl(device.as_raw_fd(), number, argument) } == 0)
+}
+
+/// Tries the attribute on an empty enclave with a blank signature. A driver that forbids it says
+/// EACCES; one that allows it goes on to EINIT, whose refusal is EPERM.
+fn allows_aex_notify(path: &str) -> bool {
+    let secs = Secs {
+        size: 2 * PAGE_SIZE as u64,
+        ssaframesize: 1,
+        attributes: Attributes {
+            flags: AttributesFlags::MODE64BIT | AEX_NOTIFY,
+            xfrm: 3,
+        },
+        ..Secs::default()
+    };
+    File::options()
+        .read(true)
+        .write(true)
+        .open(path)
+        .is_ok_and(|device| {
+            ioctl(&device, &mut Request::create(&secs)).is_ok()
+                && ioctl(&device, &mut Request::init(&Sigstruct::default()))
+                    .is_err_and(|error| error.raw_os_error() == Some(libc::EPERM))
+        })
 }
 
 /// Tries the widest mapping that an enclave gets. Before ECREATE the driver allows it anywhere.
@@ -128,5 +158,9 @@ impl Driver for Hardware {
 
     fn enter_function(&self) -> *const c_void {
         ptr::with_exposed_provenance(self.enter)
+    }
+
+    fn has_aex_notify(&self) -> bool {
+        self.has_aex_notify
     }
 }

@@ -40,6 +40,10 @@ pub(crate) trait Driver: Send + Sync {
     fn host_read(&self, address: usize);
     /// A function with the contract of `__vdso_sgx_enter_enclave`.
     fn enter_function(&self) -> *const c_void;
+    /// Whether both the processor and the driver allow AEX-Notify.
+    fn has_aex_notify(&self) -> bool {
+        false
+    }
     /// Says what the calling thread is for, to a machine that counts.
     fn set_thread_role(&self, _role: Role) {}
     /// What the machine has counted, if it counts.

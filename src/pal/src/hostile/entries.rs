@@ -39,9 +39,12 @@ impl Hostile {
         });
         let is_handler = entry.leaf == Enclu::EEnter && entry.command == EXCEPTION;
         self.try_wrong_entries(host, entry)?;
-        let exit = if is_handler {
+        let exit = if is_handler && self.chance(Misdeed::IgnoreException).is_some() {
+            Exit::Handled
+        } else if is_handler && !host.enclave.notifies {
             self.handle_exception(host, entry)?
         } else {
+            // With AEX-Notify a handler's entry may go on with the thread, like any other.
             self.meddle_with_shared(host)?;
             self.meddle_with_pages(&host.enclave);
             if self.chance(Misdeed::UnaskedInterrupt).is_some() {
@@ -51,8 +54,8 @@ impl Hostile {
         };
         match exit {
             Exit::Exception(_) => self.relent(&host.enclave),
-            Exit::Ordinary if !is_handler => self.parked.lock().push(entry.tcs),
-            Exit::Ordinary | Exit::Refused => {}
+            Exit::Ordinary => self.parked.lock().push(entry.tcs),
+            Exit::Handled | Exit::Refused => {}
         }
         let block = thread.block();
         leaks::watch("a request", &block.request)?;
@@ -69,7 +72,9 @@ impl Hostile {
         loop {
             match cross(entry, self.chance(Misdeed::DirtyState)) {
                 Err(Error::Enter(fault))
-                    if fault.address != entry.tcs as u64 && retries < MAX_RESUMES =>
+                    if fault.address != entry.tcs as u64
+                        && !fault.is_general_protection()
+                        && retries < MAX_RESUMES =>
                 {
                     self.relent(&host.enclave);
                 }
@@ -90,9 +95,6 @@ impl Hostile {
     }
 
     fn handle_exception(&self, host: &Host, entry: Entry) -> Result<Exit, Error> {
-        if self.chance(Misdeed::IgnoreException).is_some() {
-            return Ok(Exit::Ordinary);
-        }
         if self.chance(Misdeed::RepeatException).is_some()
             && let failed @ Exit::Exception(_) = self.see_through(host, entry)?
         {
@@ -130,14 +132,17 @@ impl Hostile {
     fn try_wrong_entries(&self, host: &Host, next: Entry) -> Result<(), Error> {
         let refused = |entry: Entry| match self.see_through(host, entry)? {
             Exit::Refused => Ok(()),
-            Exit::Ordinary => Err(breach(format!("it took {entry:x?}"))),
+            Exit::Ordinary | Exit::Handled => Err(breach(format!("it took {entry:x?}"))),
             Exit::Exception(fault) => Err(Error::Enter(fault)),
         };
         let right = match next.leaf {
             Enclu::EResume => EXCEPTION,
             _ => next.command,
         };
-        if let Some(mut rng) = self.chance(Misdeed::WrongEntry) {
+        // After a program's AEX, AEX-Notify makes every entry the right one.
+        if !(host.enclave.notifies && right == EXCEPTION)
+            && let Some(mut rng) = self.chance(Misdeed::WrongEntry)
+        {
             refused(other_than(right, next, &mut rng))?;
         }
         if let Some(mut rng) = self.chance(Misdeed::WrongTcs) {

@@ -59,7 +59,7 @@ global_asm!(
     "3: mov rax, gs:[40]",
     "add qword ptr [rax + 4048], 2",
     "cmp byte ptr [rax + 3928], 0xfe",
-    "jne 4f",
+    "jne 5f",
     "ud2",
     "4: xor edi, edi",
     "5: mov eax, 4",

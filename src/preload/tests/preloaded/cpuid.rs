@@ -92,3 +92,11 @@ fn cpuid_reports_sgx2_and_the_chosen_epc() {
         });
     }
 }
+
+#[test]
+fn aex_notify_is_reported_on_request() {
+    with_library(&[("SGXEMU_AEX_NOTIFY", "1")], || {
+        let [leaves, attributes] = [0, 1].map(|subleaf| __cpuid_count(0x12, subleaf).eax);
+        assert_eq!((leaves, attributes), (0x803, 0x4b6));
+    });
+}

@@ -12,6 +12,7 @@ fn a_bad_option_is_refused_by_name_before_the_program_starts() {
     for (name, value, remedy) in [
         ("SGXEMU_TIMED", "yes", "give 0 or 1"),
         ("SGXEMU_HOST_READ", "", "give returns or faults"),
+        ("SGXEMU_AEX_NOTIFY", "on", "give 0 or 1"),
         ("SGXEMU_CPUID", "off", "give auto or patch"),
         ("SGXEMU_EPC_MIB", "0", "from 1 to 1048576"),
         ("SGXEMU_EPC_MIB", "4G", "from 1 to 1048576"),

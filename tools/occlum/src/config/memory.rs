@@ -136,6 +136,7 @@ fn tune(keys: &schema::Edmm, preset: Tuning) -> Result<Tuning> {
         trim_budget_permille: keys
             .trim_budget_permille
             .map_or(preset.trim_budget_permille, |key| key.0),
+        aex_notify: keys.aex_notify.unwrap_or(preset.aex_notify),
     };
     let (min, max) = (Size(tuning.fault_around_min), Size(tuning.fault_around_max));
     ensure!(

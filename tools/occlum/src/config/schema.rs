@@ -56,6 +56,7 @@ pub struct Edmm {
     pub cache_keep: Option<Size>,
     pub cache_decay_ms: Option<Number>,
     pub trim_budget_permille: Option<Number<0, 1000>>,
+    pub aex_notify: Option<bool>,
 }
 
 #[derive(Deserialize)]

@@ -225,7 +225,7 @@ fn every_knob_overrides_its_preset() {
         "add_pages": "batch", "fault_around_min": "1MB", "fault_around_max": "2MB",
         "whole_mapping_fault": 7, "commit_ahead": "3MB", "cache_limit": "unlimited",
         "zeroing": "free", "background_trim": true, "cache_keep": "4MB", "cache_decay_ms": 8,
-        "trim_budget_permille": 9,
+        "trim_budget_permille": 9, "aex_notify": true,
     });
     let expected = Tuning {
         commit_limit: Some(64 * MIB),
@@ -242,6 +242,7 @@ fn every_knob_overrides_its_preset() {
         cache_keep: 4 * MIB,
         cache_decay_ms: 8,
         trim_budget_permille: 9,
+        aex_notify: true,
     };
     assert_eq!(
         resolve(&[("resource_limits.edmm", &knobs.to_string())]).tuning,

@@ -44,7 +44,7 @@ pub const POLICIES: [(Policy, &str, &str); 6] = [
 ];
 
 /// The knobs that make up a preset. The others are the user's requirements, and stay.
-const PRESET_KNOBS: [&str; 12] = [
+const PRESET_KNOBS: [&str; 13] = [
     "commit_at_map",
     "add_pages",
     "fault_around_min",
@@ -57,6 +57,7 @@ const PRESET_KNOBS: [&str; 12] = [
     "cache_keep",
     "cache_decay_ms",
     "trim_budget_permille",
+    "aex_notify",
 ];
 
 /// Settings, as their difference from `Occlum.json`.

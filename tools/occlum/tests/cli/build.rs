@@ -172,7 +172,12 @@ fn run_obeys_the_mode_of_the_build() {
         sandbox.occlum(["run", "/bin/x"]).env("SGX_MODE", "SIM"),
         "SGX_MODE=SIM occlum build",
     );
-    for flag in ["--timed", "--costs=c.json", "--host-read=faults"] {
+    for flag in [
+        "--timed",
+        "--costs=c.json",
+        "--host-read=faults",
+        "--no-aex-notify",
+    ] {
         refuses(
             &mut sandbox.occlum(["run", flag, "/bin/x"]),
             "needs the emulator",

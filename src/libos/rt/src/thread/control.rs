@@ -101,9 +101,10 @@ impl Thread {
 /// Gives a control block, for good, to a thread that the loader made.
 pub(crate) fn adopt_initial_thread() {
     let thread = Thread::current();
-    thread
-        .control
-        .set(Arc::into_raw(Handle::new(thread.header.ssa - PAGE_SIZE).0));
+    let tcs = thread.tcs.get();
+    // The plain TCS lies below the SSA. The processor lets its twin in only with the attribute.
+    thread.notifies.set(tcs != thread.header.ssa - PAGE_SIZE);
+    thread.control.set(Arc::into_raw(Handle::new(tcs).0));
 }
 
 fn control() -> &'static Control {

@@ -39,6 +39,10 @@ pub(crate) struct Thread {
     /// The loader's part. Only `syscall_entry` changes, before any Rust runs.
     pub header: ThreadHeader,
     pub state: Cell<u64>,
+    /// The TCS that the thread was started on.
+    pub tcs: Cell<usize>,
+    /// Whether that TCS has AEX-Notify.
+    pub notifies: Cell<bool>,
     pub host: HostRegisters,
     /// The LibOS's stack pointer during a host call.
     pub call_rsp: Cell<u64>,

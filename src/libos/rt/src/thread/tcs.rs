@@ -6,7 +6,7 @@ use alloc::sync::Arc;
 
 use bellows_abi::call::HostCall;
 use bellows_abi::entry::ThreadHeader;
-use bellows_abi::layout::{PROGRAM_THREAD, SSA_FRAMES, ThreadLayout};
+use bellows_abi::layout::{PROGRAM_THREAD, SSA_FRAMES, TCS_AEX_NOTIFY, ThreadLayout};
 use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
 use bellows_vm::{Error, Kind, Placement, Request};
 
@@ -18,7 +18,8 @@ use crate::{edmm, gauges, host, memory, stall};
 /// The start of a TCS. The rest of its page is zero.
 #[repr(C)]
 struct Tcs {
-    state_and_flags: [u64; 2],
+    state: u64,
+    flags: u64,
     ssa: usize,
     current_frame: u32,
     frames: u32,
@@ -102,8 +103,10 @@ fn activate(layout: &ThreadLayout, handle: &Handle) {
         index: PROGRAM_THREAD,
         ..Thread::current().header
     };
+    let notifies = Thread::current().notifies.get();
     let tcs = Tcs {
-        state_and_flags: [0; 2],
+        state: 0,
+        flags: if notifies { TCS_AEX_NOTIFY } else { 0 },
         ssa: layout.ssa.start(),
         current_frame: 0,
         frames: u32::try_from(SSA_FRAMES).expect("there are two"),
@@ -118,6 +121,7 @@ fn activate(layout: &ThreadLayout, handle: &Handle) {
     unsafe {
         let thread = &mut *(data as *mut Thread);
         thread.header = header;
+        thread.notifies.set(notifies);
         thread.control.set(Arc::as_ptr(&handle.0));
         (layout.tcs.start() as *mut Tcs).write(tcs);
     }
