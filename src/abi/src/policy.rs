@@ -66,7 +66,8 @@ pub struct Tuning {
     pub fault_around_max: usize,
     /// The fault, counted from 1, that commits the whole of its mapping; 0 for none.
     pub whole_mapping_fault: u32,
-    /// The most that is committed ahead of one mapping in the background.
+    /// The most that is committed ahead of one mapping in the background. A small program gets
+    /// a quarter of it.
     pub commit_ahead: usize,
     /// Freed memory past this size is trimmed by the call that frees it. Memory added before
     /// start is not counted.
@@ -133,7 +134,7 @@ impl Policy {
             Self::Adaptive => Tuning {
                 add_pages: AddPages::Worker,
                 fault_around_max: 2 * MIB,
-                commit_ahead: 8 * MIB,
+                commit_ahead: 32 * MIB,
                 cache_limit: None,
                 zeroing: Zeroing::Background,
                 background_trim: true,

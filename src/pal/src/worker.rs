@@ -15,9 +15,9 @@ use crate::enclave::Enclave;
 use crate::error::Error;
 use crate::futex;
 
-/// How long the worker looks for more work before it sleeps: a few times the cost of the exit
-/// that wakes it.
-const SPIN: Duration = Duration::from_micros(50);
+/// How long the worker looks for more work before it sleeps: about the time between the faults
+/// of a program that is starting.
+const SPIN: Duration = Duration::from_micros(200);
 
 /// The host's end of the ring.
 pub(crate) struct Worker {

@@ -9,7 +9,7 @@ use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
 use bellows_abi::policy::{Policy, Tuning};
 use bellows_vm::{Error, Kind, Placement, Request};
 
-use self::fake::{Access, Counts, RESERVE_PAGES, Rig, Worker, plain};
+use self::fake::{Access, Counts, FLOOR, RESERVE_PAGES, Rig, Worker, plain};
 
 const SPAN_PAGES: usize = (32 << 30) / PAGE_SIZE;
 const STATIC_PAGES: usize = 1000;
@@ -131,6 +131,59 @@ fn speculation_is_trimmed_unless_it_was_written() {
     assert_eq!(rig.resident(), written().len());
     rig.check_stamps(written());
     assert_eq!(rig.counts().faults, 0);
+}
+
+#[test]
+fn one_processor_does_nothing_in_the_background() {
+    let rig = rig(preset(Policy::Adaptive));
+    rig.fake.state().has_one_processor = true;
+    churn(&rig, 600);
+    assert_eq!(rig.fake.state().due, [None; _]);
+    let counts = rig.counts();
+    assert_eq!((counts.added, counts.added_by_worker), (600, 0));
+    assert!(counts.faults + counts.populates < 20, "{counts:?}");
+}
+
+#[test]
+fn a_large_program_finds_its_next_large_mapping_ready() {
+    let rig = rig(preset(Policy::Adaptive));
+    for count in [30_000, 6000] {
+        rig.stamp(rig.map(count).pages());
+        rig.run_for(Duration::from_millis(200));
+    }
+    let faults = rig.counts().faults;
+    rig.stamp(rig.map(6000).pages());
+    assert_eq!(rig.counts().faults, faults);
+}
+
+#[test]
+fn unused_guesses_are_not_read_through_again_and_again() {
+    let rig = rig(preset(Policy::Adaptive));
+    rig.map(2000);
+    for _ in 0..10 {
+        rig.stamp(rig.map(400).pages());
+        rig.run_for(Duration::from_millis(20));
+    }
+    let found_zero = rig.counts().found_zero;
+    assert!((1..2000).contains(&found_zero), "{found_zero}");
+}
+
+#[test]
+fn holes_between_fixed_mappings_hold_no_memory() {
+    let rig = rig(preset(Policy::Adaptive));
+    for index in 0..500 {
+        let request = plain(1, Placement::Exactly(FLOOR + 2 * index * PAGE_SIZE));
+        rig.stamp(rig.program.reserve(request, None).unwrap().pages());
+        rig.run_for(Duration::from_micros(100));
+    }
+    assert_eq!(rig.resident(), 500);
+}
+
+#[test]
+fn sparse_mappings_use_the_head_start() {
+    let rig = Rig::new(preset(Policy::Batched), Worker::Dead, SPAN_PAGES, 1000);
+    rig.stamp(reserve(&rig, 500, Kind::Sparse, Perms::RW).pages());
+    assert_eq!(rig.counts().added, 0);
 }
 
 /// An enclave with 4000 freed pages, run until they are due to be trimmed.
@@ -256,6 +309,7 @@ fn batched_exits_once_a_batch_and_caches_fifteen_percent() {
         (1, 0, 0)
     );
     assert_eq!(rig.resident(), STATIC_PAGES * 15 / 100);
+    rig.map(rig.resident());
     rig.stamp(reserve(&rig, 64, Kind::Sparse, Perms::RW).pages());
     assert_eq!(rig.counts().faults, 8);
 }

@@ -53,7 +53,8 @@ impl Stubs {
 fn link(segment: &SegmentPatches, bias: usize, placement: Placement) -> Option<PageRange> {
     let user = memory::user();
     let len = segment.stubs_len().next_multiple_of(PAGE_SIZE);
-    let range = Area::new(Perms::RW, Kind::Sparse, None)
+    // A stack is placed among the libraries, in reach of their jumps, and away from the cache.
+    let range = Area::new(Perms::RW, Kind::Stack, None)
         .reserve(len, placement)
         .ok()?;
     let is_linked = segment.link(bias, range.start()).is_some_and(|code| {

@@ -10,8 +10,10 @@ use crate::{Error, Owner, Page, Source};
 
 /// Pages accepted under one hold of a chunk's lock, and staged on the stack for a [`Source`].
 pub(super) const BATCH_PAGES: usize = 8;
-/// Speculation may reach this share of the memory in use, on top of twice `commit_ahead`.
-const SPECULATION_DIVISOR: usize = 8;
+/// Guesses grow with the program, as this share of the memory in use.
+const SPECULATION_DIVISOR: usize = 4;
+/// However small the program, this share of `commit_ahead` may be committed for one mapping.
+const SMALL_PROGRAM_DIVISOR: usize = 4;
 
 /// What the pages of a mapping are to be.
 #[derive(Clone, Copy)]
@@ -167,15 +169,31 @@ impl Manager {
         }
     }
 
+    /// The most pages to commit in the background for one mapping. With one processor that is
+    /// none, since the program would pay for them all the same, and for the switches too.
+    pub(crate) fn ahead_limit(&self) -> usize {
+        if !self.machine.spinning_helps() {
+            return 0;
+        }
+        let most = self.tuning.commit_ahead / PAGE_SIZE;
+        let share = self.budget.totals().in_use / SPECULATION_DIVISOR;
+        share.clamp(most / SMALL_PROGRAM_DIVISOR, most)
+    }
+
     /// The most pages that may sit in mappings with no sign of use.
     pub(super) fn speculation_limit(&self) -> usize {
-        2 * self.tuning.commit_ahead / PAGE_SIZE + self.budget.totals().in_use / SPECULATION_DIVISOR
+        let least = self.tuning.commit_ahead / PAGE_SIZE / SMALL_PROGRAM_DIVISOR;
+        2 * least + self.budget.totals().in_use / SPECULATION_DIVISOR
     }
 
     /// How many more pages may be committed on a guess.
     pub(crate) fn speculation_room(&self) -> usize {
-        self.speculation_limit()
-            .saturating_sub(self.budget.totals().speculative)
+        self.speculation_room_beside(0)
+    }
+
+    /// The same, if `exempt` of the pages that are guesses now do not count.
+    pub(crate) fn speculation_room_beside(&self, exempt: usize) -> usize {
+        (self.speculation_limit() + exempt).saturating_sub(self.budget.totals().speculative)
     }
 
     /// The state of `page`, once no trim of it is under way; `None` if it is absent.

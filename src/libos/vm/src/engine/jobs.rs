@@ -9,7 +9,7 @@ use bellows_abi::policy::Zeroing;
 use super::Manager;
 use super::commit::BATCH_PAGES;
 use super::locked::Locked;
-use crate::pages::{Chunk, List, PageSet, State};
+use crate::pages::{List, State};
 
 /// How long the worker is left to add pages: some tens of them.
 const WORKER_POLL: Duration = Duration::from_micros(150);
@@ -75,7 +75,7 @@ impl Manager {
     pub fn step(&self, job: Job) -> Next {
         match job {
             Job::Accept => self.accept_step(),
-            Job::Zero if self.tuning.zeroing == Zeroing::Background => self.zero_step(),
+            Job::Zero if self.zeroes_in_background() => self.zero_step(),
             Job::Audit => self.audit_step(),
             Job::Trim if self.tuning.background_trim => self.trim_step(),
             Job::Zero | Job::Trim => Next::Idle,
@@ -90,7 +90,7 @@ impl Manager {
         for job in Job::ALL {
             let has_work = match job {
                 Job::Accept => has_grown(List::Arriving),
-                Job::Zero => has_grown(List::Dirty) && self.tuning.zeroing == Zeroing::Background,
+                Job::Zero => has_grown(List::Dirty) && self.zeroes_in_background(),
                 Job::Audit => has_grown(List::Speculative) && self.needs_audit(),
                 Job::Trim => has_surplus(List::Unused) || has_surplus(List::Speculative),
             };
@@ -126,6 +126,10 @@ impl Manager {
         Next::Again
     }
 
+    fn zeroes_in_background(&self) -> bool {
+        self.tuning.zeroing == Zeroing::Background && self.machine.spinning_helps()
+    }
+
     fn zero_step(&self) -> Next {
         let oldest = self.oldest(List::Dirty);
         let had_zeroed = core::mem::replace(&mut self.pacing.lock().has_zeroed, oldest.is_some());
@@ -146,17 +150,13 @@ impl Manager {
             && self.budget.totals().speculative > self.speculation_limit() / 2
     }
 
-    fn audit(&self, chunk: &'static Chunk) {
-        Locked::new(self, chunk).audit(!PageSet::default());
-    }
-
     fn audit_step(&self) -> Next {
         if !self.needs_audit() {
             return Next::Idle;
         }
         let (start, before) = (self.now(), self.budget.totals().speculative);
         for chunk in self.newest::<AUDIT_CHUNKS>(List::Speculative) {
-            self.audit(chunk);
+            Locked::new(self, chunk).sample();
         }
         if self.budget.totals().speculative == before {
             return Next::Idle;
@@ -193,8 +193,9 @@ impl Manager {
             return Next::After(decay - age);
         }
         if list == List::Speculative {
-            self.audit(chunk);
-            if list.pages(&chunk.table.lock()).is_empty() {
+            let mut locked = Locked::new(self, chunk);
+            locked.sample();
+            if list.pages(&locked).is_empty() {
                 return Next::Again;
             }
         }

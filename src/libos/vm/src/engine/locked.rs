@@ -160,6 +160,26 @@ impl<'a> Locked<'a> {
         let used = spare.filter(self.chunk.base, |page| !self.manager.machine.is_zero(page));
         self.set(used, State::InUse);
     }
+
+    /// Like [`Locked::audit`] of the whole chunk, but in ever longer steps while it finds zeros,
+    /// which are the pages that are slow to check.
+    pub fn sample(&mut self) {
+        let (mut step, mut skip) = (1, 0);
+        let used = self.with(State::Spare).filter(self.chunk.base, |page| {
+            if skip > 0 {
+                skip -= 1;
+                return false;
+            }
+            let is_used = !self.manager.machine.is_zero(page);
+            (step, skip) = if is_used {
+                (1, 0)
+            } else {
+                (2 * step, step - 1)
+            };
+            is_used
+        });
+        self.set(used, State::InUse);
+    }
 }
 
 impl Drop for Locked<'_> {

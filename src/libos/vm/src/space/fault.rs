@@ -11,9 +11,9 @@ use crate::engine::Fill;
 use crate::pages::{LIVE, State};
 use crate::{Error, Source};
 
-/// The aligned block of a source that a fault loads at the least, as on Linux: code and tables are
-/// seldom touched in order, but their neighbours are soon wanted.
-const SOURCE_BLOCK_PAGES: usize = 16;
+/// The aligned block of a source that a fault loads at the least: code and tables are seldom
+/// touched in order, but their neighbours are soon wanted. A fault costs about three pages.
+const SOURCE_BLOCK_PAGES: usize = 8;
 /// What a faulting thread accepts itself when the background will do the rest: enough to keep it
 /// busy until that has started.
 const LEAD_PAGES: usize = 16;
@@ -81,18 +81,18 @@ impl Space {
         if !bounds.covers(page) {
             return Err(Error::Unreadable);
         }
-        manager.commit(page, fill.needed())?;
-
-        // The rest is a guess, so its failure is none of the program's.
+        // The guesses come first, so that the worker has them to add while this thread accepts.
+        // Their failure is none of the program's.
         let whole_fault = manager.tuning.whole_mapping_fault;
         if whole_fault != 0 && region.count_fault() == whole_fault {
+            manager.commit(page, fill.needed())?;
             _ = manager.commit(bounds, fill);
         } else if manager.tuning.fault_around_max > PAGE_SIZE {
             let is_behind = state == Some(State::Promised);
             let stream = self.follow(page, mapping.kind, is_behind);
             self.commit_around(stream, bounds, fill, is_behind);
         }
-        Ok(())
+        manager.commit(page, fill.needed())
     }
 
     /// The run that a fault on `page` continues or starts.
@@ -154,7 +154,7 @@ impl Space {
             PageRange::sized(start, len).intersect(bounds)
         };
 
-        let ahead = (2 * stream.window).min(manager.tuning.commit_ahead / PAGE_SIZE);
+        let ahead = (2 * stream.window).min(manager.ahead_limit());
         let ahead = ahead.min(manager.speculation_room());
         let has_help = fill.is_plain() && !stream.is_descending && stream.window >= LEAD_PAGES;
         let (mut now, later) = if has_help && ahead >= stream.window {

@@ -54,9 +54,13 @@ impl Space {
 
     fn wants_cache(&self, len: usize, mapping: Mapping) -> bool {
         let unused = self.manager.budget.totals().unused * PAGE_SIZE;
-        let suits =
-            mapping.kind == Kind::Dense && mapping.perms == Perms::RW && !mapping.has_source;
-        suits && len <= HUGE_SIZE.max(unused * 8)
+        let largest = match mapping.kind {
+            Kind::Dense => HUGE_SIZE.max(unused * 8),
+            // Some allocators, jemalloc among them, ask for all their memory in this way.
+            Kind::Sparse => unused * 2,
+            Kind::Stack | Kind::Held => 0,
+        };
+        mapping.perms == Perms::RW && !mapping.has_source && len <= largest
     }
 
     /// How much of `range` need not be asked for.

@@ -123,7 +123,7 @@ impl Regions {
         };
         regions.prepare()?;
         regions.insert(span, None);
-        regions.split(floor);
+        regions.assign(span, None);
         Ok(regions)
     }
 
@@ -200,52 +200,51 @@ impl Regions {
         if range.is_empty() {
             return;
         }
-        self.split(range.start());
-        self.split(range.end());
-        let like = |region: &&Region| region.reservation() == mapping;
-        let before = range
-            .start()
-            .checked_sub(1)
-            .and_then(|last| self.at(last))
-            .filter(like);
-        let after = self.at(range.end()).filter(like);
-        let merged = PageRange::new(
-            before.map_or(range, Region::range).start(),
-            after.map_or(range, Region::range).end(),
-        );
-        let mut next = merged.start();
-        while next < merged.end() {
-            next = self.remove(next).0.end();
+        let describe = |region: &Region| (region.range(), region.reservation());
+        let below = range.start().checked_sub(1).and_then(|last| self.at(last));
+        let (mut start, mut end) = (range.start(), range.end());
+        // What is left of the regions that the range cuts into.
+        let mut rests = [None; 2];
+        match below.map(describe) {
+            Some((low, old)) if old == mapping => start = low.start(),
+            Some((low, old)) if low.end() > start => {
+                rests[0] = Some((PageRange::new(low.start(), start), old));
+            }
+            _ => {}
         }
-        if mapping.is_none() && merged.start() < self.floor && self.floor < merged.end() {
-            self.insert(PageRange::new(merged.start(), self.floor), None);
-            self.insert(PageRange::new(self.floor, merged.end()), None);
+        match self.at(end).map(describe) {
+            Some((high, old)) if old == mapping => end = high.end(),
+            Some((high, old)) if high.start() < end => {
+                rests[1] = Some((PageRange::new(end, high.end()), old));
+            }
+            _ => {}
+        }
+        let merged = PageRange::new(start, end);
+        self.remove(merged);
+        for (rest, old) in rests.into_iter().flatten() {
+            self.insert(rest, old);
+        }
+        if mapping.is_none() && start < self.floor && self.floor < end {
+            self.insert(PageRange::new(start, self.floor), None);
+            self.insert(PageRange::new(self.floor, end), None);
         } else {
             self.insert(merged, mapping);
         }
     }
 
-    fn split(&mut self, address: usize) {
-        if let Some(start) = self.at(address).map(|region| region.range().start())
-            && start != address
+    /// Takes out, whole, every region that overlaps `range`.
+    fn remove(&mut self, range: PageRange) {
+        let mut cursor = self.all.upper_bound_mut(Bound::Included(&range.start()));
+        while cursor
+            .get()
+            .is_some_and(|region| region.range().overlaps(range))
+            && let Some(region) = cursor.remove()
         {
-            let (range, mapping) = self.remove(start);
-            self.insert(PageRange::new(start, address), mapping);
-            self.insert(PageRange::new(address, range.end()), mapping);
+            if region.by_size.is_linked() {
+                self.gaps.find_mut(&region.size_key()).remove();
+            }
+            self.spare.push_front(region);
         }
-    }
-
-    fn remove(&mut self, start: usize) -> (PageRange, Option<Mapping>) {
-        let region = self
-            .all
-            .find_mut(&start)
-            .remove()
-            .expect("regions tile the space");
-        if region.by_size.is_linked() {
-            self.gaps.find_mut(&region.size_key()).remove();
-        }
-        self.spare.push_front(region);
-        (region.range(), region.reservation())
     }
 
     fn insert(&mut self, range: PageRange, mapping: Option<Mapping>) {

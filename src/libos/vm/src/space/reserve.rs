@@ -115,10 +115,7 @@ impl Space {
                 }
             }
         }
-        if fill.is_plain()
-            && mapping.kind == Kind::Dense
-            && range.len() <= manager.tuning.commit_ahead
-        {
+        if fill.is_plain() && mapping.kind == Kind::Dense && self.is_modest(range) {
             self.commit_ahead(regions, range);
         }
         Ok(range)
@@ -129,32 +126,46 @@ impl Space {
         (is_eager || self.owner == Owner::System) && !mapping.perms.is_empty()
     }
 
+    /// Whether a program is likely to use all of `range`, to judge by its size and the program's.
+    fn is_modest(&self, range: PageRange) -> bool {
+        let limit = self.manager.ahead_limit();
+        let in_use = self.manager.budget.totals().in_use;
+        limit > 0 && range.page_count() <= limit.max(in_use / 2)
+    }
+
     /// Has `range` committed in the background, and after it the addresses that the next
     /// reservation is likely to get, so that that one finds its pages ready.
     fn commit_ahead(&self, regions: &Regions, range: PageRange) {
         let manager = self.manager;
         let demand = self.growth.lock().grow(range.page_count(), manager.now());
         let missed = manager.count(range, |table| !table.absent()) < range.page_count();
+        // A program is likely to use what it has just asked for, so that takes none of the room.
+        let held = manager.count(range, |table| table.speculative());
+        let room = manager.speculation_room_beside(held);
         if missed {
-            manager.commit_later(
-                range.first_pages(manager.speculation_room()),
-                State::Promised,
-            );
+            let promised = range.first_pages(room.min(manager.tuning.commit_ahead / PAGE_SIZE));
+            manager.commit_later(promised, State::Promised);
         }
         // Under `strict_unmap` no page outside a mapping may be accessible.
         let next = regions
             .at(range.end())
-            .filter(|next| next.mapping().is_none());
+            .filter(|next| next.mapping().is_none() && is_frontier(regions, range));
         let Some(next) = next.filter(|_| !manager.tuning.strict_unmap) else {
             return;
         };
-        let count = demand
-            .min(manager.tuning.commit_ahead / PAGE_SIZE)
-            .min(manager.speculation_room());
+        let count = demand.min(manager.ahead_limit()).min(room);
         // A range that grows into held addresses cannot use a cache that lies elsewhere.
         let has_cache = next.reservation().is_none() && manager.budget.totals().unused >= 2 * count;
         if missed || !has_cache {
             manager.commit_later(next.range().first_pages(count), State::Requested);
         }
     }
+}
+
+/// Whether `range` follows on from what was reserved before it. Pages added after mappings that
+/// are spaced out would be left behind in the holes.
+fn is_frontier(regions: &Regions, range: PageRange) -> bool {
+    let below = range.start().checked_sub(1);
+    let below = below.and_then(|last| regions.at(last));
+    below.is_some_and(|below| below.reservation().is_some())
 }

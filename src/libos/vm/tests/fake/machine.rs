@@ -55,6 +55,8 @@ pub struct Counts {
     pub trimmed: usize,
     /// Zeroed.
     pub zeroed: usize,
+    /// Found to be all zeros, which takes reading the whole page.
+    pub found_zero: usize,
     /// Host calls to add a batch.
     pub populates: usize,
     /// Faults of the program.
@@ -74,6 +76,8 @@ pub struct State {
     pub clock: Duration,
     /// What [`Machine::idle_mark`] returns.
     pub idle_mark: Option<u64>,
+    /// Whether threads only take turns.
+    pub has_one_processor: bool,
     /// When each job is next to run.
     pub due: [Option<Duration>; Job::ALL.len()],
     /// Faults that the manager is yet to finish with, each of which may have added a page.
@@ -301,6 +305,7 @@ impl Machine for Fake {
 
     fn is_zero(&self, page: usize) -> bool {
         let is_zero = *self.state().accepted(page, Perms::READ).1 == 0;
+        self.state().counts.found_zero += usize::from(is_zero);
         switch();
         is_zero
     }
@@ -318,7 +323,7 @@ impl Machine for Fake {
     }
 
     fn spinning_helps(&self) -> bool {
-        true
+        !self.state().has_one_processor
     }
 
     fn idle_mark(&self) -> Option<u64> {
