@@ -20,7 +20,9 @@ from .workloads import workloads
 
 
 def benchmark(options: argparse.Namespace, results: Results) -> None:
-    chosen = plan(options.studies, options.workloads, options.policies)
+    chosen = plan(
+        options.studies, options.workloads, options.policies, options.repetitions
+    )
     if not chosen:
         sys.exit("bench: those studies have no such runs; see docs/benchmark.md")
     began = time.monotonic()
@@ -29,7 +31,7 @@ def benchmark(options: argparse.Namespace, results: Results) -> None:
         "machine": f"{len(os.sched_getaffinity(0))} cores, Linux {platform.release()}",
         "load average before": f"{os.getloadavg()[0]:.1f}",
         "size": options.size,
-        "rounds": str(options.repetitions),
+        "rounds": str(options.repetitions or "each study's own"),
         "studies": ", ".join(options.studies),
     }
     with TemporaryDirectory(prefix="bellows-bench-") as parent:
@@ -42,7 +44,6 @@ def benchmark(options: argparse.Namespace, results: Results) -> None:
                 workload,
                 partial(instance, workload.image),
                 chosen[name],
-                options.repetitions,
                 options.timeout,
             ):
                 results.runs.append(run)

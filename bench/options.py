@@ -43,7 +43,7 @@ def parse() -> argparse.Namespace:
     ):
         add(flag, type=some_of(known), default=known, help=", ".join(known))
     add("--studies", type=some_of(STUDIES), help=", ".join(STUDIES))
-    add("--repetitions", type=positive, help="rounds (default: 7, or 1 if quick)")
+    add("--repetitions", type=positive, help="rounds (default: each study's own)")
     add("--timeout", type=positive, default=600, help="seconds for one run")
     add("--output", type=Path, default=TARGET / "bench", help="the results' folder")
     add(
@@ -56,7 +56,7 @@ def parse() -> argparse.Namespace:
     options = parser.parse_args()
     options.size = "quick" if options.quick else "full"
     options.studies = options.studies or (QUICK_STUDIES if options.quick else STUDIES)
-    options.repetitions = options.repetitions or (1 if options.quick else 7)
+    options.repetitions = options.repetitions or (1 if options.quick else None)
     options.occlum = options.occlum.resolve()
     if not options.report and not options.occlum.is_file():
         parser.error(f"{options.occlum} is missing; run `make`, or give --occlum")

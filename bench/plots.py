@@ -8,6 +8,7 @@ from math import ceil
 from pathlib import Path
 from typing import Any
 
+from matplotlib import rcParams
 from matplotlib.figure import Figure
 
 from .results import Results
@@ -25,6 +26,7 @@ COLOURS = {
     "batched": "#e69f00",
 }
 OTHER_COLOUR = "#8c8cb4"
+HEADLINE = {"gcbench": "GCBench on Python", "r": "R", "ycsb-a": "Redis, YCSB A"}
 TITLES = {
     "load_plus_stall_seconds": "Load plus stall, seconds",
     "run_seconds": "Run time, seconds",
@@ -77,10 +79,46 @@ def detail(results: Results, workload: str) -> Any:
     return figure
 
 
+def headline(results: Results, workloads: Sequence[str]) -> Any:
+    """Time against footprint, so that the best policy is nearest the origin."""
+    figure = Figure(figsize=(3.6 * len(workloads), 3.7), layout="constrained")
+    figure.suptitle("Time lost to memory, against memory held (emulated)")
+    for index, workload in enumerate(workloads):
+        title = HEADLINE[workload]
+        axes = figure.add_subplot(1, len(workloads), index + 1, title=title)
+        for policy, marker in zip((each.name for each in POLICIES), "*s^vDo"):
+            size, time = (
+                results.spread(workload, policy, key)
+                for key in ("peak_mib", "load_plus_stall_seconds")
+            )
+            if size and time:
+                axes.errorbar(
+                    size.median,
+                    time.median,
+                    yerr=[[time.median - time.low], [time.high - time.median]],
+                    fmt=marker,
+                    markersize=15 if policy == "adaptive" else 7,
+                    color=COLOURS[policy],
+                    label=None if index else policy,
+                )
+        axes.set_xlim(0, 1.1 * axes.get_xlim()[1])
+        axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
+        axes.set_xlabel("Peak EPC, MiB")
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.axes[0].set_ylabel(TITLES["load_plus_stall_seconds"])
+    figure.get_layout_engine().set(rect=(0, 0.08, 1, 0.92))
+    figure.legend(loc="lower center", ncol=len(POLICIES), frameon=False)
+    return figure
+
+
 def draw(results: Results, folder: Path) -> None:
+    # Text stays text, which makes the files small and searchable.
+    rcParams["svg.fonttype"] = "none"
     workloads = [name for name in results.workloads() if name in PAPER + OTHERS]
     for workload in workloads:
         if not COLOURS.keys() >= set(results.variants(workload)):
             detail(results, workload).savefig(folder / f"{workload}.svg")
+    if shown := [name for name in HEADLINE if name in workloads]:
+        headline(results, shown).savefig(folder / "headline.svg")
     for key in TITLES if workloads else ():
         overview(results, workloads, key).savefig(folder / f"{key}.svg")

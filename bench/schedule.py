@@ -13,13 +13,13 @@ def interleave(
     name: str,
     workload: Workload,
     instance: Callable[[], Instance],
-    variants: list[Variant],
-    repetitions: int,
+    rounds: dict[Variant, int],
     timeout: float,
 ) -> Iterator[Run]:
-    """Gives a result for every variant in every round. The native one comes first."""
+    """Gives a result for every variant in its rounds. The native one comes first."""
     expected = None
-    for repetition in range(repetitions):
+    for repetition in range(max(rounds.values())):
+        variants = [each for each, count in rounds.items() if repetition < count]
         # Each round starts one later, so that no variant always has the same place.
         shift = repetition % len(variants)
         for variant in variants[shift:] + variants[:shift]:

@@ -1,7 +1,8 @@
-"""Which variants run on which workloads."""
+"""Which variants run on which workloads, and how often."""
 
 from collections.abc import Collection
 from itertools import chain
+from typing import NamedTuple
 
 from . import variants
 from .variants import Variant
@@ -12,32 +13,47 @@ PROBES = (
     *("ycsb-load", "shrink", "no-idle", "idle"),
     *("mappings-1k", "mappings-50k", "fill-400mb", "fill-4gb"),
 )
-CHURNING = (*TRIO, "refill", "java", "go", "scatter", "realloc", "threads-8", "shrink")
+CHURNING = (*TRIO, "refill", "java", "scatter", "realloc", "threads-8", "shrink")
 
-# Each study is some groups of variants, each with its usual workloads.
-STUDIES: dict[str, list[tuple[tuple[Variant, ...], tuple[str, ...]]]] = {
-    "policies": [((variants.RUNSC, *variants.POLICIES), PAPER + OTHERS)],
+
+class Group(NamedTuple):
+    variants: tuple[Variant, ...]
+    workloads: tuple[str, ...]
+    # Stalls and sizes repeat well. Run times do not, and are compared in many rounds.
+    rounds: int
+
+
+STUDIES = {
+    "policies": [Group((variants.RUNSC, *variants.POLICIES), PAPER + OTHERS, 3)],
+    "pairs": [Group((variants.ADAPTIVE, variants.STATIC), TRIO, 11)],
     "probes": [
-        ((variants.ADAPTIVE,), PROBES),
-        ((variants.UNTIMED,), ("python-start",)),
-        (variants.ONE_CORE, ("gcbench", "ycsb-a", "threads-2")),
+        Group((variants.ADAPTIVE,), PROBES, 3),
+        Group((variants.UNTIMED,), ("python-start",), 15),
+        Group(variants.ONE_CORE, ("gcbench", "ycsb-a", "threads-2"), 6),
     ],
-    "ladder": [(variants.LADDER, TRIO)],
-    "assumptions": [(tuple(chain(*variants.ASSUMPTIONS.values())), TRIO)],
-    "mechanisms": [(variants.MECHANISMS, CHURNING)],
+    "ladder": [Group(variants.LADDER, ("gcbench", "r"), 1)],
+    "assumptions": [Group(tuple(chain(*variants.ASSUMPTIONS.values())), TRIO, 1)],
+    "mechanisms": [Group(variants.MECHANISMS, CHURNING, 1)],
 }
 QUICK_STUDIES = ("policies", "probes")
 
 
 def plan(
-    studies: Collection[str], workloads: Collection[str], policies: Collection[str]
-) -> dict[str, list[Variant]]:
-    """The variants of each workload, the native one first."""
-    chosen: dict[str, list[Variant]] = {}
-    for group, usual in chain(*(STUDIES[study] for study in studies)):
-        for workload in (name for name in usual if name in workloads):
-            for variant in (each for each in group if each.policy in policies):
-                listed = chosen.setdefault(workload, [variants.NATIVE])
-                if variant not in listed:
-                    listed.append(variant)
+    studies: Collection[str],
+    workloads: Collection[str],
+    policies: Collection[str],
+    rounds: int | None,
+) -> dict[str, dict[Variant, int]]:
+    """The variants of each workload, the native one first, with their rounds."""
+    chosen: dict[str, dict[Variant, int]] = {}
+    for group in chain(*(STUDIES[study] for study in studies)):
+        wanted = [each for each in group.variants if each.policy in policies]
+        for workload in (name for name in group.workloads if name in workloads):
+            for variant in wanted:
+                listed = chosen.setdefault(workload, {variants.NATIVE: 1})
+                count = rounds or group.rounds
+                listed[variant] = max(listed.get(variant, 0), count)
+                # The native run is a yardstick for these, and else only for the output.
+                if variant in (variants.RUNSC, variants.UNTIMED):
+                    listed[variants.NATIVE] = max(listed[variants.NATIVE], count)
     return chosen

@@ -36,6 +36,9 @@ class Variant:
     # By workload, the paper's run time against `static`.
     published: dict[str, str] = field(default_factory=dict)
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     def resource_limits(self, pool_mib: int) -> dict[str, object]:
         edmm = {"policy": self.policy, **self.knobs}
         if self.cache_percent is not None:

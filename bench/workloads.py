@@ -42,13 +42,13 @@ def workloads(size: Size) -> dict[str, Workload]:
             images.REDIS,
             "/usr/bin/redis-server --bind 127.0.0.1 --port {port} --dir ."
             " --requirepass {password} --save '' --loglevel warning",
-            client=f"{mix} {sized(100_000, 10_000)} {operations}",
+            client=f"{mix} {sized(50_000, 10_000)} {operations}",
         )
 
     too_sparse = {"static": "cannot run: it would add over 8 GiB before start"}
     if size == "quick":
         too_sparse["retain"] = "too slow for a quick run: it commits all 8 GiB"
-    operations = sized(1_000_000, 40_000)
+    operations = sized(250_000, 40_000)
     return {
         "gcbench": Workload(
             images.PYTHON, f"/usr/bin/python3 {FILES}/gcbench.py {sized(18, 16)}"

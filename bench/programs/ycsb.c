@@ -13,7 +13,7 @@
 
 #define FIELDS 10
 #define FIELD_BYTES 100
-#define PIPELINE 16
+#define PIPELINE 64
 #define MAX_SCAN 100
 #define THETA 0.99
 #define CONNECT_MILLISECONDS 120000
