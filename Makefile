@@ -12,7 +12,10 @@ SGXEMU := $(TARGET)/release/libsgxemu.so
 
 all:
 	@scripts/setup build
-	cargo build --release --locked --workspace
+	cargo build --release --locked --workspace $(PARTS)
+
+# The tests' dependencies add features, so a build without them would be compiled over again.
+test conformance: PARTS := --lib --bins --tests
 
 demo: all
 	demos/gcbench/run
