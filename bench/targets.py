@@ -137,6 +137,11 @@ def flat(small: str, results: Results, workload: str) -> Finding:
     after = figure(results, workload, "ns_per_operation")
     before = figure(results, small, "ns_per_operation")
     text = f"{after / before:.2f}x: {before:.0f} to {after:.0f} ns"
+    after_natively, before_natively = (
+        figure(results, each, "ns_per_operation", "native")
+        for each in (workload, small)
+    )
+    text += f"; natively {after_natively / before_natively:.2f}x"
     return text, after <= FLAT * before
 
 

@@ -128,19 +128,26 @@ static uint64_t threads(long count, long rounds) {
     return sum;
 }
 
-// Replaces random one-page mappings. A hole follows each, so that none can merge.
+// Neighbours differ in a flag, so that none can merge. Holes would do that too, but the emulator
+// slows down past vm.max_map_count isolated pages.
+static uint64_t map_single(char *start, long index) {
+    int flags = MAP_FIXED | (index % 2 ? MAP_NORESERVE : 0);
+    return touch(map(start + index * PAGE, PAGE, flags), PAGE);
+}
+
+// Replaces random one-page mappings.
 static uint64_t mappings(long count, long rounds) {
     uint64_t seed = 1, sum = 0;
-    char *start = map(NULL, 2 * count * PAGE, MAP_NORESERVE);
-    unmap(start, 2 * count * PAGE);
+    char *start = map(NULL, count * PAGE, MAP_NORESERVE);
+    unmap(start, count * PAGE);
     for (long i = 0; i < count; i++) {
-        sum += touch(map(start + 2 * i * PAGE, PAGE, MAP_FIXED), PAGE);
+        sum += map_single(start, i);
     }
     double began = nanoseconds();
     for (long round = 0; round < rounds; round++) {
-        char *page = start + 2 * random_below(&seed, count) * PAGE;
-        unmap(page, PAGE);
-        sum += touch(map(page, PAGE, MAP_FIXED), PAGE);
+        long index = random_below(&seed, count);
+        unmap(start + index * PAGE, PAGE);
+        sum += map_single(start, index);
     }
     report_cost(began, rounds);
     return sum;

@@ -104,7 +104,7 @@ impl Policy {
             background_trim: false,
             cache_keep: 16 * MIB,
             cache_decay_ms: 500,
-            trim_budget_permille: 2,
+            trim_budget_permille: 3,
             aex_notify: false,
         };
         match self {

@@ -145,15 +145,19 @@ fn one_processor_does_nothing_in_the_background() {
 }
 
 #[test]
-fn a_large_program_finds_its_next_large_mapping_ready() {
+fn a_large_heap_finds_its_next_step_ready() {
     let rig = rig(preset(Policy::Adaptive));
-    for count in [30_000, 6000] {
-        rig.stamp(rig.map(count).pages());
+    let mut end = reserve(&rig, 100_000, Kind::Held, Perms::empty()).start();
+    let mut grow = |count| {
+        let request = plain(count, Placement::Replace(end));
+        let range = rig.program.reserve(request, None).unwrap();
+        end = range.end();
+        rig.stamp(range.pages());
         rig.run_for(Duration::from_millis(200));
-    }
-    let faults = rig.counts().faults;
-    rig.stamp(rig.map(6000).pages());
-    assert_eq!(rig.counts().faults, faults);
+        rig.counts().faults
+    };
+    grow(30_000);
+    assert_eq!(grow(6000), grow(6000));
 }
 
 #[test]
@@ -205,11 +209,11 @@ fn busy_trimming_keeps_to_its_budget() {
     for permille in [0, 2, 4] {
         let rig = with_stale_cache(permille);
         rig.run_for(Duration::from_secs(5));
-        // A page costs a running thread two interrupts, which take 10 to 20 microseconds.
+        // A page costs a running thread an interrupt, which takes 6.5 to 10 microseconds.
         let budget_micros = 5000 * permille as usize;
         let trimmed = rig.counts().trimmed;
         assert!(
-            (budget_micros / 20..=budget_micros / 10).contains(&trimmed),
+            (budget_micros / 10..=budget_micros * 2 / 13).contains(&trimmed),
             "{trimmed} at {permille}"
         );
     }

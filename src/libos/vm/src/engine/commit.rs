@@ -12,8 +12,8 @@ use crate::{Error, Owner, Page, Source};
 pub(super) const BATCH_PAGES: usize = 8;
 /// Guesses grow with the program, as this share of the memory in use.
 const SPECULATION_DIVISOR: usize = 4;
-/// However small the program, this share of `commit_ahead` may be committed for one mapping.
-const SMALL_PROGRAM_DIVISOR: usize = 4;
+/// However small the program, this share of `commit_ahead` may be committed at a time.
+const STRIDE_DIVISOR: usize = 4;
 
 /// What the pages of a mapping are to be.
 #[derive(Clone, Copy)]
@@ -169,20 +169,25 @@ impl Manager {
         }
     }
 
-    /// The most pages to commit in the background for one mapping. With one processor that is
+    /// The most pages to commit in the background on a weak guess. With one processor that is
     /// none, since the program would pay for them all the same, and for the switches too.
-    pub(crate) fn ahead_limit(&self) -> usize {
-        if !self.machine.spinning_helps() {
-            return 0;
+    pub(crate) fn stride(&self) -> usize {
+        if self.machine.spinning_helps() {
+            self.tuning.commit_ahead / PAGE_SIZE / STRIDE_DIVISOR
+        } else {
+            0
         }
-        let most = self.tuning.commit_ahead / PAGE_SIZE;
-        let share = self.budget.totals().in_use / SPECULATION_DIVISOR;
-        share.clamp(most / SMALL_PROGRAM_DIVISOR, most)
+    }
+
+    /// The same on a strong guess, which grows with the program up to `commit_ahead`.
+    pub(crate) fn long_stride(&self) -> usize {
+        let stride = self.stride();
+        (self.budget.totals().in_use / 2).clamp(stride, stride * STRIDE_DIVISOR)
     }
 
     /// The most pages that may sit in mappings with no sign of use.
     pub(super) fn speculation_limit(&self) -> usize {
-        let least = self.tuning.commit_ahead / PAGE_SIZE / SMALL_PROGRAM_DIVISOR;
+        let least = self.tuning.commit_ahead / PAGE_SIZE / STRIDE_DIVISOR;
         2 * least + self.budget.totals().in_use / SPECULATION_DIVISOR
     }
 

@@ -25,8 +25,9 @@ const AUDIT_REST: u32 = 10;
 /// Pages trimmed in a step while the program runs, and while it is idle.
 const BUSY_TRIM_PAGES: usize = 16;
 const IDLE_TRIM_PAGES: usize = 128;
-/// What a running thread loses to each page trimmed: an interrupt to track it and one to unmap it.
-const TRIM_COST: Duration = Duration::from_micros(13);
+/// What a running thread loses to an interrupt. Each page trimmed takes one, and a spare page takes
+/// another to be made read-only.
+const INTERRUPT_COST: Duration = Duration::from_micros(7);
 /// How often trimming looks at the program, and how long that must stay outside to count as idle.
 const IDLE_POLL: Duration = Duration::from_millis(20);
 
@@ -225,7 +226,8 @@ impl Manager {
             PageRange::default(),
         );
         if !is_idle || self.machine.idle_mark() != mark {
-            let cost = TRIM_COST * u32::try_from(trimmed).unwrap_or(u32::MAX);
+            let interrupts = trimmed * if list == List::Speculative { 2 } else { 1 };
+            let cost = INTERRUPT_COST * u32::try_from(interrupts).unwrap_or(u32::MAX);
             self.pacing.lock().trim_resumes = now + cost * 1000 / permille.max(1);
         }
         Next::Again

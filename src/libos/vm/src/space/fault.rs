@@ -154,7 +154,7 @@ impl Space {
             PageRange::sized(start, len).intersect(bounds)
         };
 
-        let ahead = (2 * stream.window).min(manager.ahead_limit());
+        let ahead = (2 * stream.window).min(manager.stride());
         let ahead = ahead.min(manager.speculation_room());
         let has_help = fill.is_plain() && !stream.is_descending && stream.window >= LEAD_PAGES;
         let (mut now, later) = if has_help && ahead >= stream.window {

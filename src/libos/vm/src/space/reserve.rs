@@ -115,7 +115,10 @@ impl Space {
                 }
             }
         }
-        if fill.is_plain() && mapping.kind == Kind::Dense && self.is_modest(range) {
+        if fill.is_plain()
+            && mapping.kind == Kind::Dense
+            && range.page_count() <= manager.long_stride()
+        {
             self.commit_ahead(regions, range);
         }
         Ok(range)
@@ -124,13 +127,6 @@ impl Space {
     pub(super) fn commits_at_once(&self, mapping: Mapping) -> bool {
         let is_eager = self.manager.tuning.commit_at_map && mapping.kind != Kind::Sparse;
         (is_eager || self.owner == Owner::System) && !mapping.perms.is_empty()
-    }
-
-    /// Whether a program is likely to use all of `range`, to judge by its size and the program's.
-    fn is_modest(&self, range: PageRange) -> bool {
-        let limit = self.manager.ahead_limit();
-        let in_use = self.manager.budget.totals().in_use;
-        limit > 0 && range.page_count() <= limit.max(in_use / 2)
     }
 
     /// Has `range` committed in the background, and after it the addresses that the next
@@ -143,8 +139,7 @@ impl Space {
         let held = manager.count(range, |table| table.speculative());
         let room = manager.speculation_room_beside(held);
         if missed {
-            let promised = range.first_pages(room.min(manager.tuning.commit_ahead / PAGE_SIZE));
-            manager.commit_later(promised, State::Promised);
+            manager.commit_later(range.first_pages(room), State::Promised);
         }
         // Under `strict_unmap` no page outside a mapping may be accessible.
         let next = regions
@@ -153,9 +148,16 @@ impl Space {
         let Some(next) = next.filter(|_| !manager.tuning.strict_unmap) else {
             return;
         };
-        let count = demand.min(manager.ahead_limit()).min(room);
-        // A range that grows into held addresses cannot use a cache that lies elsewhere.
-        let has_cache = next.reservation().is_none() && manager.budget.totals().unused >= 2 * count;
+        // A range that grows into held addresses, as `brk` does, can only go on there. So the
+        // guess is a strong one, and a cache that lies elsewhere is of no use.
+        let is_held = next.reservation().is_some();
+        let most = if is_held {
+            manager.long_stride()
+        } else {
+            manager.stride()
+        };
+        let count = demand.min(most).min(room);
+        let has_cache = !is_held && manager.budget.totals().unused >= 2 * count;
         if missed || !has_cache {
             manager.commit_later(next.range().first_pages(count), State::Requested);
         }
