@@ -206,7 +206,7 @@ fn with_stale_cache(trim_budget_permille: u32) -> Rig {
 
 #[test]
 fn busy_trimming_keeps_to_its_budget() {
-    for permille in [0, 2, 4] {
+    for permille in [0, 1, 3] {
         let rig = with_stale_cache(permille);
         rig.run_for(Duration::from_secs(5));
         // A page costs a running thread an interrupt, which takes 6.5 to 10 microseconds.
