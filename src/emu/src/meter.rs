@@ -76,6 +76,8 @@ pub struct Meter<'a> {
     due: Instant,
     /// Whether the program waits for this stay.
     holds_up_app: bool,
+    /// Whether it builds the enclave, which is no stall but has overhead all the same.
+    pub is_loading: bool,
     /// What the coming events are for.
     pub purpose: Purpose,
 }
@@ -87,6 +89,7 @@ impl<'a> Meter<'a> {
             machine,
             due: Instant::now() - (LAG.get() + unseen),
             holds_up_app: role() == Role::App,
+            is_loading: false,
             purpose: Purpose::Other,
         }
     }
@@ -187,7 +190,7 @@ impl Drop for Meter<'_> {
         self.pad();
         let lag = self.due.elapsed();
         LAG.set(lag.min(MAX_LAG));
-        if self.holds_up_app && lag > MAX_LAG {
+        if (self.holds_up_app || self.is_loading) && lag > MAX_LAG {
             self.machine.counters.overhead.add(lag - MAX_LAG);
         }
     }

@@ -78,6 +78,7 @@ impl Device {
     /// `arg` must point at the request's struct, or at memory that cannot be written.
     pub unsafe fn ioctl(&self, request: u64, arg: *mut c_void) -> io::Result<()> {
         let mut meter = Meter::for_driver(&self.machine);
+        meter.is_loading = matches!(request, CREATE | ADD_PAGES | INIT);
         let mut state = self.ioctl_state.try_lock().ok_or_else(|| errno(EBUSY))?;
         let arg = arg.expose_provenance();
         let pointed_at = || sys::copy_from_user(arg).map(usize::from_le_bytes);

@@ -13,6 +13,20 @@ pub fn stall_of(enclave: &Enclave, work: impl FnOnce()) -> f64 {
 }
 
 #[test]
+fn loading_has_overhead_and_no_stall() {
+    let free = r#"{"version": 1, "ecreate": 0, "eadd": 0, "eextend": 0, "einit": 0}"#;
+    let options = Options {
+        costs: Costs::from_json(free).unwrap(),
+        ..Options::default()
+    };
+    let mut enclave = Enclave::open(options);
+    enclave.load_image(Route::Thunk, &[]);
+    let stats = enclave.device.stats();
+    assert!(stats.emulator_overhead_seconds > 0.0);
+    assert_eq!(stats.app_stall_seconds, 0.0);
+}
+
+#[test]
 fn stall_is_the_modelled_cost_of_memory_events() {
     for timed in [false, true] {
         let enclave = &Enclave::start(
