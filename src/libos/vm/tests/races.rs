@@ -77,7 +77,7 @@ const RANGE: PageRange = pages(FLOOR, 4);
 /// Knobs under which the background takes back every page that it can, at once.
 fn hasty() -> Tuning {
     Tuning {
-        commit_ahead: 8 * PAGE_SIZE,
+        commit_ahead: 32 * PAGE_SIZE,
         cache_keep: 0,
         cache_decay_ms: 0,
         trim_budget_permille: 1000,

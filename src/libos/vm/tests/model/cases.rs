@@ -130,7 +130,7 @@ pub fn knobs() -> impl Strategy<Value = Tuning> {
         sizes(&[1, 3, 8]),
         sizes(&[1, 16, 512]),
         0..4u32,
-        sizes(&[0, 20, 2048]),
+        sizes(&[0, 80, 8192]),
     );
     let freeing = (
         option::of(sizes(&[0, 50])),
