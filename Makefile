@@ -7,7 +7,7 @@ sources = $(shell git ls-files --cached --others --exclude-standard $(1))
 export OCCLUM := $(TARGET)/release/occlum
 SGXEMU := $(TARGET)/release/libsgxemu.so
 
-.PHONY: all demo bench bench-quick test conformance hardware-check lint install clean
+.PHONY: all demo bench bench-quick test conformance hardware-check linters lint install clean
 .NOTPARALLEL:
 
 all:
@@ -38,11 +38,16 @@ hardware-check: all
 	@scripts/setup test
 	test/hardware-check
 
-lint:
+linters:
 	@scripts/setup lint $(TARGET)/linters
+
+# Clippy has a folder of its own, so that it waits for no build, and does without the enclave.
+lint: export CARGO_TARGET_DIR := $(TARGET)/clippy
+lint: export BELLOWS_ENCLAVE := /dev/null
+lint: linters
 	cargo fmt --all --check
 	cargo fmt $(LIBOS) --all --check
-	cargo clippy --release --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy $(LIBOS) --locked --workspace -- -D warnings
 	cargo clippy $(LIBOS) --locked --package bellows-vm --all-targets -- -D warnings
 	cargo clippy $(LIBOS) --locked --package bellows-vm --features shuttle --test races -- -D warnings
