@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from .images import ROOT
-from .studies import QUICK_STUDIES, STUDIES
+from .studies import QUICK_STUDIES, SLOW, STUDIES
 from .variants import POLICIES, RUNSC
 from .workloads import workloads
 
@@ -37,11 +37,12 @@ def parse() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("--quick", action="store_true", help="smaller sizes, fewer studies, one round")
-    for flag, known in (
-        ("--workloads", list(workloads("full"))),
-        ("--policies", [each.name for each in (*POLICIES, RUNSC)]),
-    ):
-        add(flag, type=some_of(known), default=known, help=", ".join(known))
+    lists = {
+        "workloads": list(workloads("full")),
+        "policies": [each.name for each in (*POLICIES, RUNSC)],
+    }
+    for name, known in lists.items():
+        add(f"--{name}", type=some_of(known), help=", ".join(known))
     add("--studies", type=some_of(STUDIES), help=", ".join(STUDIES))
     add("--repetitions", type=positive, help="rounds (default: each study's own)")
     add("--timeout", type=positive, default=600, help="seconds for one run")
@@ -54,6 +55,9 @@ def parse() -> argparse.Namespace:
     )
     add("--report", type=Path, help="run nothing, and report on this results.json")
     options = parser.parse_args()
+    for name, known in lists.items():
+        usual = [each for each in known if not (options.quick and each in SLOW)]
+        setattr(options, name, getattr(options, name) or usual)
     options.size = "quick" if options.quick else "full"
     options.studies = options.studies or (QUICK_STUDIES if options.quick else STUDIES)
     options.repetitions = options.repetitions or (1 if options.quick else None)

@@ -85,8 +85,9 @@ def rankings(results: Results) -> Iterator[list[str]]:
         usual = [policy for _, policy in orders["default"]]
         for assumption, order in orders.items():
             text = " < ".join(f"{policy} {seconds:.2f}" for seconds, policy in order)
-            holds = [policy for _, policy in order] == usual
-            yield [workload, assumption, text, "yes" if holds else "no"]
+            ranked = [policy for _, policy in order]
+            holds = "the winner" if ranked[:1] == usual[:1] else "no"
+            yield [workload, assumption, text, "yes" if ranked == usual else holds]
 
 
 def problems(results: Results) -> Iterator[list[str]]:

@@ -13,7 +13,10 @@ PROBES = (
     *("ycsb-load", "shrink", "no-idle", "idle"),
     *("mappings-1k", "mappings-50k", "fill-400mb", "fill-4gb"),
 )
-CHURNING = (*TRIO, "refill", "java", "scatter", "realloc", "threads-8", "shrink")
+CHURNING = (
+    *(*TRIO, "refill", "java", "scatter", "realloc", "threads-8"),
+    *("shrink", "small-bursts", "quick-bursts"),
+)
 
 
 class Group(NamedTuple):
@@ -36,6 +39,8 @@ STUDIES = {
     "mechanisms": [Group(variants.MECHANISMS, CHURNING, 1)],
 }
 QUICK_STUDIES = ("policies", "probes")
+# The workloads and variants that a quick run has only if they are asked for.
+SLOW = ("ycsb-b", "ycsb-c", "ycsb-d", "ycsb-f", "fill-4gb", "runsc")
 
 
 def plan(

@@ -82,6 +82,8 @@ def workloads(size: Size) -> dict[str, Workload]:
         },
         "python-start": Workload(images.PYTHON, "/usr/bin/python3 -c pass", 2048),
         "shrink": memory("shrink 1024 4"),
+        "small-bursts": memory("bursts 12 800"),
+        "quick-bursts": memory("bursts 64 300"),
         "no-idle": memory("fill 1 0"),
         "idle": memory(f"fill 1 {IDLE_SECONDS}"),
         "mappings-1k": memory("mappings 1000 50000"),

@@ -169,6 +169,16 @@ static uint64_t shrink(long mib, long idle_seconds) {
     return sum;
 }
 
+// As a server does between requests.
+static uint64_t bursts(long mib, long pause_milliseconds) {
+    uint64_t sum = 0;
+    for (int round = 0; round < 5; round++) {
+        usleep(round ? pause_milliseconds * 1000 : 0);
+        sum += shrink(mib, 0);
+    }
+    return sum;
+}
+
 static const struct {
     const char *name, *arguments;
     uint64_t (*run)(long, long);
@@ -176,7 +186,7 @@ static const struct {
     {"scatter", "MIB TOUCHES", scatter},    {"grow", "MIB ROUNDS", grow},
     {"protect", "MIB ROUNDS", protect},     {"threads", "COUNT ROUNDS", threads},
     {"mappings", "COUNT ROUNDS", mappings}, {"fill", "MIB IDLE_SECONDS", fill},
-    {"shrink", "MIB IDLE_SECONDS", shrink},
+    {"shrink", "MIB IDLE_SECONDS", shrink}, {"bursts", "MIB PAUSE_MS", bursts},
 };
 
 int main(int argc, char **argv) {
