@@ -48,7 +48,9 @@ def bars(
             colour = COLOURS.get(variant.partition("/")[0], OTHER_COLOUR)
             whiskers = [[middle - spread.low], [end - middle]]
             axes.barh(row, middle, xerr=whiskers, color=colour)
-        axes.text(end, row, f" {label}", va="center", fontsize="small")
+        # The gap keeps a whisker from reading as a minus sign.
+        beside = {"xytext": (6, 0), "textcoords": "offset points"}
+        axes.annotate(label, (end, row), va="center", fontsize="small", **beside)
     axes.set_yticks(range(len(variants)), variants)
     axes.set_ylim(len(variants) - 0.4, -0.6)
     axes.set_xlim(0, 1.2 * axes.get_xlim()[1])
