@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from . import variants
 from .variants import Variant
-from .workloads import OTHERS, PAPER
+from .workloads import OTHERS, PAPER, YCSB
 
 TRIO = ("gcbench", "r", "ycsb-a")
 PROBES = (
@@ -40,7 +40,7 @@ STUDIES = {
 }
 QUICK_STUDIES = ("policies", "probes")
 # The workloads and variants that a quick run has only if they are asked for.
-SLOW = ("ycsb-b", "ycsb-c", "ycsb-d", "ycsb-f", "fill-4gb", "runsc")
+SLOW = (*YCSB[1:], "refill", "threads-1", "fill-400mb", "fill-4gb", "runsc")
 
 
 def plan(
