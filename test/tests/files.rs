@@ -4,6 +4,8 @@
 mod encrypted_image;
 #[path = "files/export.rs"]
 mod export;
+#[path = "files/instance_files.rs"]
+mod instance_files;
 
 use std::fs;
 use std::os::unix::fs::symlink;

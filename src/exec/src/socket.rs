@@ -1,8 +1,8 @@
 //! The socket in the instance.
 //!
-//! Programs see the instance at `/host`, so they can replace the socket, change its mode, or make
-//! `run` a link. So the file proves nothing: each side asks the kernel who the other is, no link in
-//! the socket's place is followed, and a socket that answers is never removed.
+//! Whoever can write to the instance can replace the socket, change its mode, or make `run` a link.
+//! So the file proves nothing: each side asks the kernel who the other is, no link in the socket's
+//! place is followed, and a socket that answers is never removed.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};

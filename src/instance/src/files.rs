@@ -50,9 +50,11 @@ pub fn rewrite(path: &Path, content: &[u8]) -> Result<()> {
     Ok(())
 }
 
-/// Writes a temporary file that can be renamed to `path`.
+/// Writes a temporary file that can be renamed to `path`. It is named as a marker is, so that no
+/// running program can get hold of it.
 pub fn stage(path: &Path, content: &[u8], mode: u32) -> io::Result<NamedTempFile> {
     let mut file = tempfile::Builder::new()
+        .prefix(bellows_pal::MARKER_PREFIX)
         .permissions(Permissions::from_mode(mode))
         .tempfile_in(folder_of(path))?;
     file.write_all(content)?;

@@ -5,6 +5,7 @@
 //! file whatever has happened to its names.
 
 mod attributes;
+mod instance;
 mod names;
 mod streams;
 #[cfg(test)]
@@ -17,11 +18,14 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Once};
 
 use bellows_abi::config::{Mount, MountKind};
-use bellows_abi::file_call::{Access, Allocation, FileCall, Handle, Seek};
+use bellows_abi::file_call::{Access, Allocation, FileCall, Handle, NewKind, Seek};
 use parking_lot::Mutex;
 use rustix::fs::{self, FallocateFlags, FileType, Mode, OFlags, SeekFrom};
 use rustix::io::{Errno, ReadWriteFlags, retry_on_intr};
 use zerocopy::IntoBytes;
+
+use self::instance::InstanceFiles;
+pub use self::instance::{MARKER_PREFIX, ORIGIN_LINK};
 
 /// A mount's source cannot be opened.
 #[derive(Debug, thiserror::Error)]
@@ -39,8 +43,24 @@ pub struct FilesError {
 #[derive(Debug)]
 pub struct Files {
     /// The source of each mount that has one.
-    roots: Vec<Option<Arc<OwnedFd>>>,
-    handles: Mutex<HashMap<Handle, Arc<OwnedFd>>>,
+    roots: Vec<Option<Held>>,
+    handles: Mutex<HashMap<Handle, Held>>,
+    instance: InstanceFiles,
+}
+
+/// What a handle stands for.
+#[derive(Clone, Debug)]
+struct Held {
+    fd: Arc<OwnedFd>,
+    /// Whether it is one of the instance's own files.
+    is_read_only: bool,
+}
+
+impl Held {
+    fn new(fd: impl Into<Arc<OwnedFd>>, is_read_only: bool) -> Self {
+        let fd = fd.into();
+        Self { fd, is_read_only }
+    }
 }
 
 impl Files {
@@ -52,32 +72,36 @@ impl Files {
             io::stdout().as_fd(),
             io::stderr().as_fd(),
         ]
-        .map(|stream| stream.try_clone_to_owned().ok().map(Arc::new));
+        .map(|stream| stream.try_clone_to_owned().ok());
         let handles = (0..)
             .zip(streams)
-            .filter_map(|(handle, fd)| Some((handle, fd?)))
+            .filter_map(|(handle, fd)| Some((handle, Held::new(fd?, false))))
             .collect();
+        let mut guarded = None;
         let roots = mounts
             .iter()
-            .map(|mount| open_source(instance, mount))
+            .map(|mount| open_source(instance, mount, &mut guarded))
             .collect::<Result<_, _>>()?;
         Ok(Self {
             roots,
             handles: Mutex::new(handles),
+            instance: guarded.unwrap_or_default(),
         })
     }
 
-    /// Opens one more root, after those of the mounts.
+    /// Opens one more root, after those of the mounts, for an export. That runs no program and goes
+    /// where the user says, so the instance's files are no longer guarded.
     pub(crate) fn add_root(&mut self, folder: &Path) -> io::Result<()> {
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let fd = fs::open(folder, flags, Mode::empty())?;
-        self.roots.push(Some(fd.into()));
+        self.roots.push(Some(Held::new(fd, false)));
+        self.instance = InstanceFiles::default();
         Ok(())
     }
 
     /// Holds a stream that came with a request.
     pub(crate) fn adopt(&self, handle: Handle, stream: Arc<OwnedFd>) {
-        self.handles.lock().insert(handle, stream);
+        self.handles.lock().insert(handle, Held::new(stream, false));
     }
 
     /// Serves a call, whose input and output are at the start of `data`. It may block, and holds
@@ -97,8 +121,10 @@ impl Files {
                 new,
                 len,
             } => {
-                let fd = names::lookup(&*self.get(directory)?, part(data, len)?)?;
-                self.hold(new, fd.into(), data)?;
+                let (directory, name) = (self.held(directory)?, part(data, len)?);
+                let fd = names::lookup(&directory.fd, name)?;
+                let is_read_only = self.instance.owns(&directory, name, &fd)?;
+                self.hold(new, Held::new(fd, is_read_only), data)?;
             }
             FileCall::Create {
                 directory,
@@ -107,12 +133,21 @@ impl Files {
                 mode,
                 len,
             } => {
-                let fd = names::create(&*self.get(directory)?, kind, mode, part(data, len)?)?;
-                self.hold(new, fd.into(), data)?;
+                let (name, target) = names::two_strings(part(data, len)?)?;
+                let directory = match kind {
+                    NewKind::Unnamed | NewKind::Unnameable => self.changeable(directory)?.fd,
+                    _ => self.changeable_at(directory, name)?,
+                };
+                let fd = names::create(&directory, kind, mode, name, target)?;
+                self.hold(new, Held::new(fd, false), data)?;
             }
             FileCall::Open { handle, access } => {
-                let fd = reopen(&*self.get(handle)?, access)?;
-                self.handles.lock().insert(handle, fd.into());
+                let held = match access {
+                    Access::Read => self.held(handle)?,
+                    Access::Write | Access::Both => self.changeable(handle)?,
+                };
+                let opened = Held::new(reopen(&held.fd, access)?, held.is_read_only);
+                self.handles.lock().insert(handle, opened);
             }
             FileCall::Close(handle) => {
                 let fd = self.handles.lock().remove(&handle);
@@ -124,7 +159,9 @@ impl Files {
             FileCall::Usage(handle) => {
                 give(data, attributes::usage(&*self.get(handle)?)?.as_bytes())?
             }
-            FileCall::Change { handle, change } => attributes::change(&*self.get(handle)?, change)?,
+            FileCall::Change { handle, change } => {
+                attributes::change(&self.changeable(handle)?.fd, change)?
+            }
             FileCall::ReadLink(handle) => {
                 return fs::readlinkat_raw(self.get(handle)?, c"", data).map(count);
             }
@@ -135,22 +172,28 @@ impl Files {
                 handle,
                 directory,
                 len,
-            } => names::link(
-                &*self.get(handle)?,
-                &*self.get(directory)?,
-                part(data, len)?,
-            )?,
+            } => {
+                let (file, name) = (self.changeable(handle)?, part(data, len)?);
+                names::link(&file.fd, &*self.changeable_at(directory, name)?, name)?;
+            }
             FileCall::Remove {
                 directory,
                 removal,
                 len,
-            } => names::remove(&*self.get(directory)?, removal, part(data, len)?)?,
+            } => {
+                let name = part(data, len)?;
+                names::remove(&*self.changeable_at(directory, name)?, removal, name)?;
+            }
             FileCall::Rename {
                 from,
                 to,
                 mode,
                 len,
-            } => names::rename(&*self.get(from)?, &*self.get(to)?, mode, part(data, len)?)?,
+            } => {
+                let (old, new) = names::two_strings(part(data, len)?)?;
+                let (from, to) = (self.changeable_at(from, old)?, self.changeable_at(to, new)?);
+                names::rename(&from, old, &to, new, mode)?;
+            }
             FileCall::Read {
                 handle,
                 offset,
@@ -207,34 +250,60 @@ impl Files {
     }
 
     pub(crate) fn get(&self, handle: Handle) -> Result<Arc<OwnedFd>, Errno> {
+        self.held(handle).map(|held| held.fd)
+    }
+
+    fn held(&self, handle: Handle) -> Result<Held, Errno> {
         self.handles.lock().get(&handle).cloned().ok_or(Errno::BADF)
     }
 
-    /// Keeps `fd` as `handle`, and gives its status.
-    fn hold(&self, handle: Handle, fd: Arc<OwnedFd>, data: &mut [u8]) -> Result<(), Errno> {
-        give(data, attributes::status(&fd)?.as_bytes())?;
-        self.handles.lock().insert(handle, fd);
+    /// A file that programs may change. Calls on content need no such check, since they take a
+    /// handle that was opened for writing.
+    fn changeable(&self, handle: Handle) -> Result<Held, Errno> {
+        let held = self.held(handle)?;
+        self.instance.check_file(&held).map(|()| held)
+    }
+
+    /// A directory in which programs may make, move or remove `name`.
+    fn changeable_at(&self, directory: Handle, name: &[u8]) -> Result<Arc<OwnedFd>, Errno> {
+        let held = self.held(directory)?;
+        self.instance.check_name(&held, names::plain(name)?)?;
+        Ok(held.fd)
+    }
+
+    /// Keeps `held` as `handle`, and gives its status.
+    fn hold(&self, handle: Handle, held: Held, data: &mut [u8]) -> Result<(), Errno> {
+        give(data, attributes::status(&held.fd)?.as_bytes())?;
+        self.handles.lock().insert(handle, held);
         Ok(())
     }
 }
 
-fn open_source(instance: &Path, mount: &Mount) -> Result<Option<Arc<OwnedFd>>, FilesError> {
+/// The first source that is opened fills `guarded`.
+fn open_source(
+    instance: &Path,
+    mount: &Mount,
+    guarded: &mut Option<InstanceFiles>,
+) -> Result<Option<Held>, FilesError> {
     let MountKind::Host { source } = &mount.kind else {
         return Ok(None);
     };
     let path = instance.join(source);
-    match fs::open(
-        &path,
-        OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC,
-        Mode::empty(),
-    ) {
-        Ok(fd) => Ok(Some(fd.into())),
-        Err(cause) => Err(FilesError {
-            path,
-            target: mount.target.clone(),
-            cause: cause.into(),
-        }),
-    }
+    let mut open = || {
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let fd = fs::open(&path, flags, Mode::empty())?;
+        let guarded = match guarded {
+            Some(guarded) => guarded,
+            None => guarded.insert(InstanceFiles::of(instance)?),
+        };
+        let is_read_only = guarded.contains(&fd)?;
+        Ok(Some(Held::new(fd, is_read_only)))
+    };
+    open().map_err(|cause| FilesError {
+        path,
+        target: mount.target.clone(),
+        cause,
+    })
 }
 
 /// A path that leads to the very file that `fd` holds, even if that is a link.

@@ -41,7 +41,7 @@ pub use bellows_emu::{Costs, HostRead, Options as EmulatorOptions};
 pub use crate::doctor::Diagnosis;
 pub use crate::driver::{Machine, diagnose};
 pub use crate::error::{Error, Fault};
-pub use crate::files::FilesError;
+pub use crate::files::{FilesError, MARKER_PREFIX, ORIGIN_LINK};
 pub use crate::key::SigningKey;
 pub use crate::kss::KssIds;
 pub use crate::measure::{CostReport, measure_costs};

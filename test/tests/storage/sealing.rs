@@ -95,7 +95,7 @@ fn a_program_cannot_ruin_its_store_through_the_host_mount() {
     let script = "echo >/host/run/mount/__ROOT/store; rm -rf /host/run";
     let complaints = shell(&instance, script).stderr;
     assert!(
-        complaints.matches("not permitted").count() >= 2,
+        complaints.matches("Read-only file system").count() >= 2,
         "{complaints}"
     );
     shell(&instance, IS_KEPT).success();

@@ -11,11 +11,11 @@ use zerocopy::IntoBytes;
 
 use super::{give, pinned_path};
 
-fn plain(name: &[u8]) -> Result<&[u8]> {
+pub fn plain(name: &[u8]) -> Result<&[u8]> {
     is_plain_name(name).then_some(name).ok_or(Errno::INVAL)
 }
 
-fn two_strings(input: &[u8]) -> Result<(&[u8], &[u8])> {
+pub fn two_strings(input: &[u8]) -> Result<(&[u8], &[u8])> {
     let zero = input
         .iter()
         .position(|&byte| byte == 0)
@@ -41,8 +41,13 @@ pub fn open_directory(directory: &OwnedFd) -> Result<OwnedFd> {
     )
 }
 
-pub fn create(directory: &OwnedFd, kind: NewKind, mode: u32, input: &[u8]) -> Result<OwnedFd> {
-    let (name, target) = two_strings(input)?;
+pub fn create(
+    directory: &OwnedFd,
+    kind: NewKind,
+    mode: u32,
+    name: &[u8],
+    target: &[u8],
+) -> Result<OwnedFd> {
     let mode = Mode::from_raw_mode(mode);
     let open = |name: &[u8], flags| {
         fs::openat(
@@ -92,8 +97,13 @@ pub fn remove(directory: &OwnedFd, removal: Removal, name: &[u8]) -> Result<()> 
     fs::unlinkat(directory, plain(name)?, flags)
 }
 
-pub fn rename(from: &OwnedFd, to: &OwnedFd, mode: RenameMode, input: &[u8]) -> Result<()> {
-    let (old, new) = two_strings(input)?;
+pub fn rename(
+    from: &OwnedFd,
+    old: &[u8],
+    to: &OwnedFd,
+    new: &[u8],
+    mode: RenameMode,
+) -> Result<()> {
     let flags = match mode {
         RenameMode::Replace => RenameFlags::empty(),
         RenameMode::NoReplace => RenameFlags::NOREPLACE,

@@ -315,10 +315,7 @@ fn a_pipe_reports_short_reads_and_its_end() {
     const TCGETS: u32 = 0x5401;
     let mut host = Host::new();
     let (reader, mut writer) = io::pipe().unwrap();
-    host.files
-        .handles
-        .lock()
-        .insert(FILE, OwnedFd::from(reader).into());
+    host.files.adopt(FILE, OwnedFd::from(reader).into());
     let set_flags = |flags: i32| FileCall::SetFlags {
         handle: FILE,
         flags: flags.cast_unsigned(),

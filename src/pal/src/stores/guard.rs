@@ -1,4 +1,4 @@
-//! Keeps programs from ruining an open store through a `hostfs` mount, as `rm -r /host/*` would.
+//! Keeps programs from ruining an open store through a `hostfs` mount, even if it lies outside `run/`.
 //!
 //! It guards against accidents. Only the enclave's own checks hold against the host.
 
@@ -39,7 +39,7 @@ impl Stores {
             }
             _ => false,
         };
-        if is_harmful { Err(Errno::PERM) } else { Ok(()) }
+        if is_harmful { Err(Errno::ROFS) } else { Ok(()) }
     }
 
     /// Whether this is the status of a store's file or folder.

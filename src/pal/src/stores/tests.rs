@@ -187,7 +187,7 @@ fn a_host_mount_can_read_a_store_and_not_harm_it() {
         (rename(folder, 7), "store\0x"),
         (rename(root, 6), "data\0x"),
     ] {
-        assert_eq!(call(harm, input), Err(Errno::PERM), "{harm:?}");
+        assert_eq!(call(harm, input), Err(Errno::ROFS), "{harm:?}");
     }
     call(remove(5), "other").unwrap();
     call(

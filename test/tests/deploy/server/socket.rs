@@ -101,9 +101,10 @@ fn another_version_is_refused_at_either_end() {
 }
 
 #[test]
-fn a_program_that_removes_the_socket_is_still_stopped() {
+fn a_server_whose_socket_is_removed_is_still_stopped() {
     let app = Served::started();
-    let program = app.background("rm /host/run/occlum_exec.sock; echo ready; exec sleep 1000");
+    let program = app.background("echo ready; exec sleep 1000");
+    fs::remove_file(app.path(SOCKET)).unwrap();
     assert_eq!(app.status(), "running");
     refused(&app.shell(":"), "occlum stop");
     refused(&app.occlum("start", &[]), "already running");

@@ -1,11 +1,12 @@
 //! Builds each variant as an instance of its own in a temporary folder, and runs it there.
 
 use std::cell::LazyCell;
+use std::os::unix::fs::symlink;
 
 use anyhow::{Context, Result};
 use bellows_abi::config::{Config, MountKind};
 use bellows_abi::image::ImageRoot;
-use bellows_pal::{Identity, SignedEnclave, SigningKey};
+use bellows_pal::{Identity, ORIGIN_LINK, SignedEnclave, SigningKey};
 
 use super::TuneArgs;
 use super::edit::{self, Change};
@@ -130,6 +131,8 @@ impl Bench for Lab<'_> {
         files::replace(&output.enclave_file(), &enclave.to_bytes())?;
         output.publish()?;
         variant.mark_built(SgxMode::Emulator)?;
+        symlink(self.instance.root(), variant.root().join(ORIGIN_LINK))
+            .context("cannot write to a temporary folder")?;
         if let Some(snapshot) = &self.snapshot {
             snapshot.copy_into(variant.root())?;
         }
