@@ -67,7 +67,8 @@ impl Editor<'_> {
         let len = len_of(bytes);
         let mut aliases = self.aliases(content, bytes, |number| number == self.member.number);
         if let Placement::Replace(start) = placement {
-            aliases.retain(|(part, _)| !PageRange::sized(start, len).covers(*part));
+            let replaced = PageRange::covering(start, len).unwrap_or_default();
+            aliases.retain(|(part, _)| !replaced.covers(*part));
         }
         if !is_any_writable(&aliases, perms) {
             return Ok(None);

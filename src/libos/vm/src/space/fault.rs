@@ -76,6 +76,10 @@ impl Space {
             }
             return Ok(());
         }
+        // A caller that took the page for committed can be wrong, if its file has just shrunk.
+        if mapping.has_source && source.is_none() {
+            return Err(Error::Unreadable);
+        }
         let fill = self.fill(mapping, source);
         let bounds = fill.readable(region.range());
         if !bounds.covers(page) {
