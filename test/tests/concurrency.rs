@@ -69,3 +69,18 @@ fn sockets_work_with_and_without_exitless_calls() {
     instance.set("resource_limits.exitless", false);
     instance.build().run().check(&program, "/tmp");
 }
+
+#[test]
+fn threads_that_call_the_host_at_once_each_get_their_own_answer() {
+    let program = Program::compile("contention");
+    let instance = Instance::new([&program]);
+    for is_exitless in [true, false] {
+        instance
+            .set("resource_limits.exitless", is_exitless)
+            .build();
+        let folder = format!("exitless-{is_exitless}");
+        instance.write(&format!("{folder}/.keep"), "");
+        instance.run().check(&program, &format!("/host/{folder}"));
+    }
+    instance.run().check(&program, "/tmp");
+}

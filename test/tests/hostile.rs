@@ -449,7 +449,7 @@ fn each_check_on_sockets_stops_some_lie() {
         ("WrongAddress", 0, "address that is not V4"),
         ("WrongReadiness", 0, "the host reported events"),
         ("ForgedEvents", 0, "an event with a bad handle or length"),
-        ("ForgedEvents", 0, "polling gave"),
+        ("ForgedEvents", 0, " }) gave "),
         ("ForgedEvents", 0, "read ahead without leave"),
         ("ForgedEvents", 0, "read datagrams ahead"),
         ("ForgedEvents", 1, "bytes ahead, for 0 of room"),

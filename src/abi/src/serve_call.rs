@@ -26,6 +26,8 @@ pub enum ServeCall {
     /// Waits for a [`Request`] and gives it, in [`REQUEST_LEN`] bytes. The first says that the
     /// enclave is ready.
     Next,
+    /// Gives the encoded program of the last request, which was an [`Ask::Create`].
+    Program,
     /// Holds one of the three streams that came with an [`Ask::Create`] as `new`, which is then
     /// good for all that a standard stream is. It fails with EBADF if that stream is closed.
     Adopt { ticket: Ticket, fd: u8, new: Handle },
@@ -57,7 +59,7 @@ pub struct Request {
 /// The kinds of [`Request`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Ask {
-    /// Loads a program without starting it. It follows the request, encoded in so many bytes.
+    /// Loads a program without starting it. [`ServeCall::Program`] gives it, in so many bytes.
     Create(usize),
     /// Starts a process that was created.
     Resume(u32),

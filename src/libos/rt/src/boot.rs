@@ -8,6 +8,7 @@ use bellows_abi::config::Manifest;
 use bellows_abi::entry::DATA_SIZE;
 use bellows_abi::layout::PROGRAM_THREAD;
 
+use crate::host::Output;
 use crate::thread::page::Thread;
 use crate::{background, clock, executor, fatal, gauges, host, logging, memory, park, thread};
 
@@ -71,6 +72,7 @@ fn boot(encoded: &[u8]) -> Boot {
     Boot { manifest, launch }
 }
 
+/// Asks twice: for the length, and then for the content.
 fn launch() -> Launch {
     let len = usize::try_from(host::require(HostCall::Launch)).unwrap_or(usize::MAX);
     if len > DATA_SIZE {
@@ -78,9 +80,8 @@ fn launch() -> Launch {
             "the launch request is said to be {len} bytes long"
         ));
     }
-    // The manager's host calls carry no data, so growing the heap leaves the output in place.
     let mut encoded = vec![0; len];
-    host::take_output(&mut encoded);
+    host::require_into(HostCall::Launch, Output::Whole(&mut encoded));
     postcard::from_bytes(&encoded)
         .unwrap_or_else(|error| fatal::violation(format_args!("bad launch request: {error}")))
 }

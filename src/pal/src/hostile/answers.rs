@@ -81,10 +81,17 @@ impl Hostile {
         };
         // Any other lie would lose the true request, and keep its caller waiting.
         if call == HostCall::Serve(ServeCall::Next) {
-            let Some(mut rng) = any(Misdeed::WrongData) else {
+            let forged = any(Misdeed::WrongData).map(|mut rng| requests::forge(block, &mut rng));
+            let is_honest = forged.is_none();
+            *self.forged_program.lock() = forged;
+            return is_honest.then(|| host.answer(call, block)).flatten();
+        }
+        if call == HostCall::Serve(ServeCall::Program) {
+            let Some(program) = self.forged_program.lock().take() else {
                 return host.answer(call, block);
             };
-            requests::forge(block, &mut rng);
+            block.data[..program.len()].copy_from_slice(&program);
+            block.result = 0;
             return None;
         }
         let skip = match call {

@@ -23,6 +23,7 @@ use std::collections::HashMap;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::Duration;
 use std::{env, thread};
 
@@ -69,6 +70,10 @@ pub(crate) struct Hostile {
     image: Mutex<Option<MmapMut>>,
     image_file: PathBuf,
     overheard: Mutex<Overheard>,
+    /// The program of the last request, if that was forged.
+    forged_program: Mutex<Option<Vec<u8>>>,
+    /// The launch request with false resolver files, once it has been decided whether to forge it.
+    forged_launch: OnceLock<Option<Vec<u8>>>,
     pub(crate) roll_call: RollCall,
 }
 
@@ -107,6 +112,8 @@ impl Hostile {
             rng: Mutex::new(rng),
             calls: Mutex::default(),
             parked: Mutex::default(),
+            forged_program: Mutex::default(),
+            forged_launch: OnceLock::new(),
             meddling: Mutex::default(),
             target,
             doors_held: RwLock::default(),

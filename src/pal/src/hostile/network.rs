@@ -111,14 +111,22 @@ impl Hostile {
         block.result = (pick(&mut rng, &claimed) as u64).cast_signed();
     }
 
-    /// Puts other resolver files in the launch request.
+    /// Puts other resolver files in the launch request, the same each time that it is asked for.
     pub(super) fn forge_resolver(&self, block: &mut CallBlock) {
-        let (Ok(mut launch), Some(mut rng)) = (
-            postcard::from_bytes::<Launch>(&block.data),
-            self.chance(Misdeed::WrongResolver),
-        ) else {
-            return;
-        };
+        let forged = self
+            .forged_launch
+            .get_or_init(|| self.with_other_resolver(&block.data));
+        if let Some(encoded) = forged
+            && let Some(place) = block.data.get_mut(..encoded.len())
+        {
+            place.copy_from_slice(encoded);
+            block.result = (encoded.len() as u64).cast_signed();
+        }
+    }
+
+    fn with_other_resolver(&self, launch: &[u8]) -> Option<Vec<u8>> {
+        let mut launch: Launch = postcard::from_bytes(launch).ok()?;
+        let mut rng = self.chance(Misdeed::WrongResolver)?;
         let mut file = || {
             let lines = ["a", "a\n", "::1 a\n", "search a\n", "\0", "../\u{1b}"];
             let line = pick(&mut rng, &lines);
@@ -131,11 +139,7 @@ impl Hostile {
             hostname: file(),
             resolv_conf: file(),
         };
-        let encoded = encode(&launch);
-        if let Some(place) = block.data.get_mut(..encoded.len()) {
-            place.copy_from_slice(&encoded);
-            block.result = (encoded.len() as u64).cast_signed();
-        }
+        Some(encode(&launch))
     }
 }
 

@@ -14,8 +14,9 @@ use crate::error::Error;
 /// No caller waits on it.
 const FORGED: Ticket = Ticket::MAX;
 
-/// Answers [`ServeCall::Next`] with such a request. The true one stays queued.
-pub(super) fn forge(block: &mut CallBlock, rng: &mut Rng) {
+/// Answers [`ServeCall::Next`] with such a request, and returns its program. The true one stays
+/// queued.
+pub(super) fn forge(block: &mut CallBlock, rng: &mut Rng) -> Vec<u8> {
     let paths = [
         "/bin/../bin/sh",
         "bin/sh",
@@ -39,11 +40,11 @@ pub(super) fn forge(block: &mut CallBlock, rng: &mut Rng) {
         _ => Ask::Resume(stranger),
     };
     let ticket = FORGED;
-    let (head, rest) = block.data.split_at_mut(REQUEST_LEN);
-    postcard::to_slice(&Request { ticket, ask }, head).expect("every request fits its room");
-    rest[..program.len()].copy_from_slice(&program);
+    postcard::to_slice(&Request { ticket, ask }, &mut block.data[..REQUEST_LEN])
+        .expect("every request fits its room");
     block.result = 0;
     tell("forges", format_args!("{ask:?}"));
+    program
 }
 
 /// Fails if `call` says that a forged request was carried out.

@@ -1,10 +1,10 @@
 //! Where requests wait for the enclave, and callers for its answers.
 
 use std::collections::{HashMap, VecDeque};
-use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, OnceLock, Weak};
+use std::{io, mem};
 
 use bellows_abi::call::Ending;
 use bellows_abi::serve_call::{Ask, BOOT_TICKET, REQUEST_LEN, Request, ServeCall, Ticket};
@@ -30,8 +30,10 @@ pub(crate) struct Desk {
 #[derive(Default)]
 struct State {
     last_ticket: Ticket,
-    /// Each with the bytes that follow it.
+    /// Each with its program, if it has one.
     queue: VecDeque<(Request, Vec<u8>)>,
+    /// That of the request that the enclave took last.
+    program: Vec<u8>,
     unanswered: HashMap<Ticket, Caller>,
     /// From their creation until they have been waited for.
     processes: HashMap<u32, Process>,
@@ -139,10 +141,14 @@ impl Desk {
                 None => self.has_request.wait(&mut state),
             }
         };
-        drop(state);
-        let (head, rest) = data.split_at_mut(REQUEST_LEN);
-        postcard::to_slice(&request, head).expect("every request fits its room");
-        rest[..bytes.len()].copy_from_slice(&bytes);
+        state.program = bytes;
+        postcard::to_slice(&request, &mut data[..REQUEST_LEN])
+            .expect("every request fits its room");
+    }
+
+    fn give_program(&self, data: &mut [u8]) {
+        let program = mem::take(&mut self.state.lock().program);
+        data[..program.len()].copy_from_slice(&program);
     }
 
     fn answer(&self, ticket: Ticket, answer: Answer) {
@@ -183,6 +189,7 @@ impl Host {
         let desk = &self.desk;
         match call {
             ServeCall::Next => desk.next(data),
+            ServeCall::Program => desk.give_program(data),
             ServeCall::Adopt { ticket, fd, new } => {
                 let stream = desk.take_stream(ticket, fd).ok_or(Errno::BADF)?;
                 self.files.adopt(new, stream.clone());

@@ -1,7 +1,6 @@
 //! Waiting for host descriptors, and batching what is sent to them.
 //!
-//! Lock order: the poller's buffer, a socket's state, and then the outbox, the sources or the
-//! poller's role.
+//! Lock order: a socket's state, and then the outbox, the sources or the poller's role.
 
 pub mod outbox;
 mod poller;

@@ -15,8 +15,7 @@ use zerocopy::FromBytes;
 use super::poller;
 
 const MAX_ERRNO: u32 = 4095;
-/// The most input that is read ahead in one exchange, and that is held over all sockets.
-const MAX_ROOM: usize = 256 << 10;
+/// The most input that is read ahead and held, over all sockets.
 const MAX_HELD: usize = 2 << 20;
 
 static SOURCES: Mutex<BTreeMap<Handle, Weak<dyn Source>>> = Mutex::new(BTreeMap::new());
@@ -33,7 +32,7 @@ pub enum Traffic {
 
 /// Something that hears from the host.
 pub trait Source: Send + Sync {
-    /// Takes a checked report. No lock but the poller's buffer is held.
+    /// Takes a checked report. No lock is held.
     fn hear(&self, readiness: Readiness, chunk: Option<Chunk>, traffic: Traffic);
 }
 
@@ -91,9 +90,8 @@ pub fn are_watched() -> bool {
 
 /// How much the next exchange may read ahead.
 pub fn room() -> usize {
-    let left = MAX_HELD.saturating_sub(HELD.load(Relaxed));
     if host::is_exitless() {
-        left.min(MAX_ROOM)
+        MAX_HELD.saturating_sub(HELD.load(Relaxed))
     } else {
         0
     }

@@ -3,9 +3,10 @@
 use alloc::vec::Vec;
 use core::fmt::Display;
 
-use bellows_abi::call::Program;
-use bellows_abi::serve_call::{MAX_PROGRAM_LEN, REQUEST_LEN, ServeCall, Ticket};
-use bellows_rt::{host, thread, violation};
+use bellows_abi::call::{HostCall, Program};
+use bellows_abi::serve_call::{MAX_PROGRAM_LEN, ServeCall, Ticket};
+use bellows_rt::host::{self, Output};
+use bellows_rt::{thread, violation};
 use linux_raw_sys::errno::ENOMEM;
 
 use super::{OutOfMemory, Phase, RESUMED, STATE, Template, finish_if_due, refuse, tell};
@@ -20,7 +21,7 @@ const SMALL_REQUEST: usize = 8 << 10;
 /// How many copies of its arguments a load may hold at once, with their growth.
 const COPIES: usize = 8;
 
-/// Hands the program that the last host call gave to a thread of its own.
+/// Hands the program of the last request to a thread of its own.
 pub(super) fn begin(template: &Template, ticket: Ticket, len: usize) {
     let spawned = take_program(len).and_then(|asked| {
         let sweeps = admit()?;
@@ -43,9 +44,11 @@ fn take_program(len: usize) -> Result<Program> {
     if len > MAX_PROGRAM_LEN {
         violation(format_args!("a request is said to be {len} bytes long"));
     }
-    // The manager's host calls carry no data, so growing the heap leaves the output in place.
     let mut encoded = fs::zeroed(len)?;
-    host::take_output_at(REQUEST_LEN, &mut encoded);
+    host::require_into(
+        HostCall::Serve(ServeCall::Program),
+        Output::Whole(&mut encoded),
+    );
     if len > SMALL_REQUEST {
         // The copies cannot fail gracefully, and other programs may have used up the memory.
         let mut room = Vec::<u8>::new();

@@ -1,19 +1,16 @@
 //! Short calls over the ring, when that is measured to be quicker than exiting.
 
-use core::hint::spin_loop;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 use core::time::Duration;
 
-use bellows_abi::call::HostCall;
-use bellows_abi::call_ring::{CALL_SLOTS, Slot};
+use bellows_abi::call_ring::CALL_SLOTS;
 
-use super::{exit_with, leave, shared};
+use super::block::Carrier;
+use super::shared;
 use crate::thread::page::Thread;
 use crate::{Mutex, clock};
 
-/// How long a call may lie unclaimed: about the cost of the exit that then makes it.
-const CLAIM_WITHIN: Duration = Duration::from_micros(6);
 /// The calls in one measurement.
 const TRIAL_CALLS: u32 = 64;
 /// The calls for which a verdict stands. Each loss of the ring doubles it, up to the maximum.
@@ -100,49 +97,26 @@ pub fn is_exitless() -> bool {
     IS_ENABLED.load(Relaxed)
 }
 
-/// Has the host serve `request`, which is in this thread's block.
-pub(super) fn deliver(request: HostCall) {
+/// Runs a short call with the quicker carrier, and times it.
+pub(super) fn with_carrier(call: impl FnOnce(Carrier) -> i64) -> i64 {
     let slots = SLOTS_IN_USE.load(Relaxed);
     if slots == 0 || !Thread::current().runs_program() {
-        return leave();
+        return call(Carrier::Exit);
     }
-    let route = CHOOSER.lock().route();
+    // The choice is only a matter of speed, so no thread waits for it.
+    let route = CHOOSER.try_lock().map(|chooser| chooser.route());
+    let usable = if route == Some(Route::Ring) { slots } else { 0 };
     let start = clock::uptime();
-    if route == Route::Exit || !try_ring(slots) {
-        exit_with(request);
-    }
-    CHOOSER.lock().record(start, clock::uptime());
-}
-
-/// Says whether the call was served. If not, the block's request may have been overwritten.
-fn try_ring(slots: usize) -> bool {
-    let Some(index) = (0..slots).find(|&index| !TAKEN[index].swap(true, Acquire)) else {
-        return false;
-    };
-    let (slot, block) = (&shared().calls[index], Thread::current().call_block.get());
-    let is_served = if slot.post(block) {
-        await_answer(slot, block)
-    } else {
-        exit_with(HostCall::WakeCallWorker { slot: index });
-        false
-    };
-    TAKEN[index].store(false, Release);
-    is_served
-}
-
-/// A claimed block is the worker's, so the thread cannot exit until it has it back.
-fn await_answer(slot: &Slot, block: usize) -> bool {
-    let start = clock::uptime();
-    let mut is_claimed = false;
-    while !slot.collect() {
-        let waited = clock::uptime().abs_diff(start);
-        if !is_claimed && waited > CLAIM_WITHIN {
-            if slot.withdraw(block) {
-                return false;
-            }
-            is_claimed = true;
+    let result = match (0..usable).find(|&index| !TAKEN[index].swap(true, Acquire)) {
+        Some(index) => {
+            let result = call(Carrier::Ring(&shared().calls[index], index));
+            TAKEN[index].store(false, Release);
+            result
         }
-        spin_loop();
+        None => call(Carrier::Exit),
+    };
+    if let Some(mut chooser) = route.and_then(|_| CHOOSER.try_lock()) {
+        chooser.record(start, clock::uptime());
     }
-    true
+    result
 }

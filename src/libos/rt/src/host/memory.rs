@@ -32,7 +32,7 @@ impl HostBytes {
         is_outside.then_some(Self { address, len })
     }
 
-    fn of<T>(address: usize) -> Option<Self> {
+    pub(super) fn of<T>(address: usize) -> Option<Self> {
         Self::new(address, size_of::<T>()).filter(|_| address.is_multiple_of(align_of::<T>()))
     }
 
@@ -84,11 +84,6 @@ pub(crate) fn attach(call_block: usize, shared: usize) -> Option<()> {
     // by the host is valid.
     SHARED.call_once(|| unsafe { &*(shared as *const Shared) });
     Some(())
-}
-
-pub(super) fn call_block() -> HostBytes {
-    // A thread with no block cannot report anything, as when the host faults it at its entry.
-    HostBytes::of::<CallBlock>(Thread::current().call_block.get()).unwrap_or_else(|| fatal::halt())
 }
 
 pub(crate) fn shared() -> &'static Shared {

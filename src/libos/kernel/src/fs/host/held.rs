@@ -3,7 +3,8 @@
 use bellows_abi::call::HostCall;
 use bellows_abi::entry::DATA_SIZE;
 use bellows_abi::file_call::{Change, FileCall, Handle, Seek, Status, Usage};
-use bellows_rt::{host, violation};
+use bellows_rt::host::{self, Output};
+use bellows_rt::violation;
 use linux_raw_sys::general::S_IFMT;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -123,7 +124,7 @@ pub fn fetch(request: FileCall, into: &mut [u8]) -> Result<usize> {
 /// Makes a call that takes bytes and returns how many it wrote.
 pub fn send(request: impl FnOnce(usize) -> HostCall, bytes: &[u8]) -> Result<usize> {
     let len = bytes.len().min(DATA_SIZE);
-    let claimed = host::call_short(request(len), &bytes[..len])?;
+    let claimed = host::call_short(request(len), &bytes[..len], Output::Nothing)?;
     match usize::try_from(claimed) {
         Ok(written) if written <= len => Ok(written),
         _ => violation(format_args!("the host wrote {claimed} bytes of {len}")),
@@ -131,9 +132,9 @@ pub fn send(request: impl FnOnce(usize) -> HostCall, bytes: &[u8]) -> Result<usi
 }
 
 fn query<T: FromBytes + IntoBytes>(request: FileCall, input: &[u8]) -> Result<T> {
-    call(request, input)?;
     let mut value = T::new_zeroed();
-    host::take_output(value.as_mut_bytes());
+    let output = Output::Whole(value.as_mut_bytes());
+    host::call_into(HostCall::File(request), input, output)?;
     Ok(value)
 }
 

@@ -9,7 +9,7 @@ use bellows_abi::entry::DATA_SIZE;
 use bellows_abi::file_call::{Access, Change, ControlData, FileCall, Handle, Seek, Status, Usage};
 use bellows_abi::serve_call::{ServeCall, Ticket};
 use bellows_abi::socket_call::{Readiness, SocketCall};
-use bellows_rt::host::{self, HostError};
+use bellows_rt::host::{self, HostError, Output};
 use linux_raw_sys::errno::{EAGAIN, EBADF};
 use linux_raw_sys::general::{O_ACCMODE, O_APPEND, O_LARGEFILE, O_NONBLOCK, POLLERR};
 
@@ -157,7 +157,11 @@ impl Channel for Stream {
             return READABLE | WRITABLE;
         }
         host_io::watch(self.held.0, self.this.clone());
-        let answer = host::call_short(HostCall::Socket(SocketCall::Probe(self.held.0)), &[]);
+        let answer = host::call_short(
+            HostCall::Socket(SocketCall::Probe(self.held.0)),
+            &[],
+            Output::Nothing,
+        );
         let bits = answer.map_or(POLLERR, |bits| u32::try_from(bits).unwrap_or(u32::MAX));
         host_io::check(Readiness {
             bits,
@@ -181,16 +185,12 @@ impl Channel for Stream {
     }
 
     fn control(&self, request: u32, data: &mut [u8]) -> Result<()> {
-        held::call(
-            FileCall::Control {
-                handle: self.held.0,
-                request,
-            },
-            data,
-        )?;
-        if let Some(ControlData::Gives(_)) = ControlData::of(request) {
-            host::take_output(data);
-        }
+        let handle = self.held.0;
+        let call = HostCall::File(FileCall::Control { handle, request });
+        match ControlData::of(request) {
+            Some(ControlData::Gives(_)) => host::call_into(call, &[], Output::Whole(data)),
+            _ => host::call(call, data),
+        }?;
         Ok(())
     }
 

@@ -9,7 +9,7 @@ use bellows_abi::call::HostCall;
 use bellows_abi::config::StoreConfig;
 use bellows_abi::entry::DATA_SIZE;
 use bellows_abi::store_call::{self, Operation, StoreCall};
-use bellows_rt::host::{self, HostError};
+use bellows_rt::host::{self, HostError, Output};
 use bellows_rt::logging::tell_user;
 use bellows_rt::{cpu, violation};
 use bellows_store::{BLOCK_LEN, Error, Event, Host, MAX_TRANSFER, Result};
@@ -58,7 +58,7 @@ impl HostFile {
 
     /// A host that denies a file has rolled the store back to its start, which cannot be detected.
     pub(super) fn exists(&self) -> Result<bool> {
-        match self.call(Operation::Exists, &[])? {
+        match self.call(Operation::Exists, &[], Output::Nothing)? {
             answer @ (0 | 1) => Ok(answer == 1),
             other => violation(format_args!(
                 "the host answered {other} to whether a store exists"
@@ -68,7 +68,7 @@ impl HostFile {
 
     /// The blocks that the host's disk has room for.
     pub(super) fn room(&self) -> Result<u64> {
-        self.call(Operation::Room, &[])
+        self.call(Operation::Room, &[], Output::Nothing)
     }
 
     pub(super) fn say(&self, what: Arguments<'_>) {
@@ -83,13 +83,17 @@ impl HostFile {
         }
     }
 
-    fn call(&self, operation: Operation, input: &[u8]) -> Result<u64> {
+    fn call(&self, operation: Operation, input: &[u8], output: Output<'_>) -> Result<u64> {
         let store = self.index;
         let changes = !matches!(
             operation,
             Operation::Exists | Operation::Read { .. } | Operation::Room
         );
-        let answer = host::call(HostCall::Store(StoreCall { store, operation }), input);
+        let answer = host::call_into(
+            HostCall::Store(StoreCall { store, operation }),
+            input,
+            output,
+        );
         answer.map_err(|HostError(errno)| match errno.into() {
             ENOSPC | EDQUOT if changes => Error::Full,
             EROFS if changes => {
@@ -106,7 +110,7 @@ impl HostFile {
     }
 
     fn change(&self, operation: Operation, input: &[u8]) -> Result<()> {
-        self.call(operation, input).map(drop)
+        self.call(operation, input, Output::Nothing).map(drop)
     }
 }
 
@@ -119,16 +123,10 @@ impl Host for HostFile {
 
     fn read(&self, block: u32, into: &mut [u8]) -> Result<()> {
         let len = into.len();
-        let count = self.call(Operation::Read { block, len }, &[])?;
-        if count > len as u64 {
-            violation(format_args!(
-                "a read of a store gave {count} bytes for {len} of room"
-            ));
-        }
+        let count = self.call(Operation::Read { block, len }, &[], Output::Counted(into))?;
         if count < len as u64 {
             return Err(Error::Damaged);
         }
-        host::take_output(into);
         Ok(())
     }
 

@@ -14,7 +14,8 @@ use bellows_abi::file_call::Handle;
 use bellows_abi::socket_call::{
     Answer, Family, Operation, Readiness, SocketCall, Transport, option_size,
 };
-use bellows_rt::{Mutex, host, violation};
+use bellows_rt::host::{self, Output};
+use bellows_rt::{Mutex, violation};
 use linux_raw_sys::errno::EISCONN;
 use linux_raw_sys::general::POLLHUP;
 use linux_raw_sys::ioctl::{FIONREAD, TIOCOUTQ};
@@ -22,7 +23,7 @@ use linux_raw_sys::net::{
     AF_INET, MSG_CONFIRM, MSG_DONTROUTE, MSG_EOR, MSG_ERRQUEUE, MSG_MORE, MSG_OOB, MSG_PEEK,
     SHUT_RD, SOCK_DGRAM, SOCK_RAW, SOCK_STREAM,
 };
-use zerocopy::{FromZeros, IntoBytes};
+use zerocopy::FromZeros;
 
 use self::state::{State, host_error};
 use super::socket::NO_SUCH_OPTION;
@@ -76,6 +77,7 @@ pub fn create(domain: u32, kind: u32, protocol: u32) -> Result<Arc<dyn Socket>> 
             transport,
         }),
         &[],
+        Output::Nothing,
     )?;
     socket.is_open.store(true, Ordering::Relaxed);
     Ok(socket)
@@ -108,7 +110,7 @@ impl Inet {
         result
     }
 
-    /// Makes a host call, after the socket's queued bytes. The count is at most `most`.
+    /// Makes a host call that gives no bytes. The count is at most `most`.
     fn ask(
         &self,
         state: &mut State,
@@ -116,15 +118,27 @@ impl Inet {
         input: &[u8],
         most: usize,
     ) -> Result<Answer> {
+        self.ask_into(state, operation, input, &mut [], most)
+    }
+
+    /// Makes a host call, after the socket's queued bytes, and puts the bytes it gives in `into`.
+    fn ask_into(
+        &self,
+        state: &mut State,
+        operation: Operation,
+        input: &[u8],
+        into: &mut [u8],
+        most: usize,
+    ) -> Result<Answer> {
         if !matches!(operation, Operation::Receive { .. }) {
             outbox::settle(state.batch);
         }
+        let mut answer = Answer::new_zeroed();
         host::call_short(
             HostCall::Socket(SocketCall::On(self.handle, operation)),
             input,
+            Output::Socket(&mut answer, into),
         )?;
-        let mut answer = Answer::new_zeroed();
-        host::take_output(answer.as_mut_bytes());
         host_io::check(answer.readiness);
         if answer.count > most {
             violation(format_args!(
@@ -155,9 +169,8 @@ impl Inet {
             MAX_DATAGRAM
         };
         let chunks = state.chunks;
-        let answer = self.ask(state, Operation::Receive { len, flags, chunks }, &[], most)?;
-        host::take_output_at(size_of::<Answer>(), &mut into[..answer.count.min(len)]);
-        Ok(answer)
+        let operation = Operation::Receive { len, flags, chunks };
+        self.ask_into(state, operation, &[], &mut into[..len], most)
     }
 
     fn receive_stream(&self, state: &mut State, into: &mut [u8], flags: u32) -> Result<usize> {
@@ -192,7 +205,11 @@ impl Drop for Inet {
         if *self.is_open.get_mut() {
             outbox::settle(self.state.lock().batch);
             // The number is never used again, so a refusal costs only the host.
-            _ = host::call_short(HostCall::Socket(SocketCall::Close(self.handle)), &[]);
+            _ = host::call_short(
+                HostCall::Socket(SocketCall::Close(self.handle)),
+                &[],
+                Output::Nothing,
+            );
         }
     }
 }
@@ -348,13 +365,10 @@ impl Socket for Inet {
         let len = into
             .len()
             .min(option_size(level, name).ok_or(NO_SUCH_OPTION)?);
-        self.locked(|state| {
-            let count = self
-                .ask(state, Operation::Option(level, name, len), &[], len)?
-                .count;
-            host::take_output_at(size_of::<Answer>(), &mut into[..count]);
-            Ok(count)
-        })
+        let operation = Operation::Option(level, name, len);
+        let answer =
+            self.locked(|state| self.ask_into(state, operation, &[], &mut into[..len], len))?;
+        Ok(answer.count)
     }
 
     fn set_option(&self, level: u32, name: u32, value: &[u8]) -> Result<()> {
