@@ -69,6 +69,8 @@ pub struct Config {
     pub working_directory: String,
     /// The path and arguments of the program that runs if the host names none. It may be empty.
     pub default_command: Vec<String>,
+    /// `address_space_size`: what the enclave spans, or under `static` the most that it may.
+    pub address_space_size: usize,
 }
 
 /// An encrypted store of files.

@@ -16,8 +16,10 @@ const GIB: usize = 1 << 30;
 
 /// The lowest address that Linux lets a process map, by default.
 pub const LOWEST_ADDRESS: usize = 0x10000;
-/// The largest enclave.
-pub const MAX_ENCLAVE_SIZE: usize = 1024 * GIB;
+/// The smallest enclave that holds the low memory, some user memory and the LibOS.
+pub const MIN_ENCLAVE_SIZE: usize = 16 * GIB;
+/// The largest enclave, and the default with EDMM. The host's own mappings lie above it.
+pub const MAX_ENCLAVE_SIZE: usize = 16 << 40;
 /// The largest encoded manifest.
 pub const MAX_MANIFEST_SIZE: usize = MIB;
 /// The smallest LibOS stack.
@@ -33,11 +35,12 @@ pub const XFRM_ALLOWED: u64 = 0xe7;
 /// The bit of TCS.FLAGS that must be set exactly if the enclave has the AEXNOTIFY attribute.
 pub const TCS_AEX_NOTIFY: u64 = 2;
 
-const MIN_DYNAMIC_SIZE: usize = 64 * GIB;
 const LOW_MEMORY: usize = 4 * GIB;
 const MIN_HEAP_SPACE: usize = 2 * GIB;
 const FIXED_PARTS_SPACE: usize = GIB;
-const RECORDS_SPACE: usize = GIB;
+const MIN_RECORDS_SPACE: usize = GIB;
+/// Twice the share that records take if a page of every 2 MiB is touched.
+const RECORDS_DIVISOR: usize = 1024;
 const HANDLER_STACK_SIZE: usize = 2 * PAGE_SIZE;
 /// Records that a small program needs, plus one page of them for this much pre-added memory.
 const RECORDS_BASE_SIZE: usize = 32 * PAGE_SIZE;
@@ -110,9 +113,19 @@ pub enum LayoutError {
     /// The parts add up to more than [`MAX_ENCLAVE_SIZE`].
     #[error(
         "resource_limits.user_space_max_size and kernel_space_heap_max_size need an enclave \
-         larger than the limit of 1024GB, of which the LibOS takes at least 4GB; lower them"
+         larger than the limit of 16TB, of which the LibOS takes at least 19GB; lower them"
     )]
     TooLarge,
+    /// The parts need an enclave of this size, which is more than the configuration allows.
+    #[error(
+        "resource_limits.user_space_max_size and kernel_space_heap_max_size need an enclave of \
+         {}GB; lower them, or raise resource_limits.address_space_size to that",
+        .0 / GIB
+    )]
+    Needs(usize),
+    /// No enclave can have the size that the configuration names.
+    #[error("resource_limits.address_space_size must be a power of two from 16GB to 16TB")]
+    AddressSpace,
     /// The manifest is longer than [`MAX_MANIFEST_SIZE`].
     #[error("entry_points, env and mount together exceed the limit of 1MB; shorten them")]
     ManifestTooLarge,
@@ -128,6 +141,10 @@ impl Layout {
         if manifest_size > MAX_MANIFEST_SIZE {
             return Err(LayoutError::ManifestTooLarge);
         }
+        let limit = config.address_space_size;
+        if !limit.is_power_of_two() || !(MIN_ENCLAVE_SIZE..=MAX_ENCLAVE_SIZE).contains(&limit) {
+            return Err(LayoutError::AddressSpace);
+        }
         if config.user_max_size.max(config.heap_max_size) > MAX_ENCLAVE_SIZE {
             return Err(LayoutError::TooLarge);
         }
@@ -135,17 +152,18 @@ impl Layout {
             .heap_max_size
             .max(MIN_HEAP_SPACE)
             .next_multiple_of(GIB);
-        let system_space = FIXED_PARTS_SPACE + RECORDS_SPACE + heap_space;
-        let needed = LOW_MEMORY + config.user_max_size + system_space;
-        let is_static = config.policy == Policy::Static;
-        let size = needed
-            .max(if is_static { 0 } else { MIN_DYNAMIC_SIZE })
-            .next_power_of_two();
-        if size > MAX_ENCLAVE_SIZE {
-            return Err(LayoutError::TooLarge);
+        let system_space = |size| FIXED_PARTS_SPACE + records_space(size) + heap_space;
+        let least = (MIN_ENCLAVE_SIZE.ilog2()..=MAX_ENCLAVE_SIZE.ilog2())
+            .map(|bits| 1 << bits)
+            .find(|&size| LOW_MEMORY + config.user_max_size + system_space(size) <= size)
+            .ok_or(LayoutError::TooLarge)?;
+        if least > limit {
+            return Err(LayoutError::Needs(least));
         }
+        let is_static = config.policy == Policy::Static;
+        let size = if is_static { least } else { limit };
 
-        let system = size - system_space;
+        let system = size - system_space(size);
         let (user, heap_added) = if is_static {
             let span = PageRange::sized(LOWEST_ADDRESS, config.user_max_size);
             (Area { span, added: span }, config.heap_max_size)
@@ -175,7 +193,11 @@ impl Layout {
             manifest,
             threads,
             notifying_tcss,
-            records: Area::new(system + FIXED_PARTS_SPACE, RECORDS_SPACE, records_added),
+            records: Area::new(
+                system + FIXED_PARTS_SPACE,
+                records_space(size),
+                records_added,
+            ),
             heap: Area::new(size - heap_space, heap_space, heap_added),
         })
     }
@@ -199,6 +221,11 @@ impl Layout {
     pub fn initial_bytes(&self) -> usize {
         self.fixed_pages() * PAGE_SIZE + self.user.added.len() + self.heap.added.len()
     }
+}
+
+/// The addresses kept for the manager's records in an enclave of `size` bytes.
+fn records_space(size: usize) -> usize {
+    (size / RECORDS_DIVISOR).max(MIN_RECORDS_SPACE)
 }
 
 impl ThreadLayout {

@@ -24,4 +24,4 @@ pub mod socket_call;
 pub mod store_call;
 
 /// The version of everything in this crate that a signed enclave and its host must agree on.
-pub const VERSION: u32 = 5;
+pub const VERSION: u32 = 6;

@@ -46,9 +46,9 @@ impl From<Error> for Failure {
             Error::Store(StoreError::InUse(_)) => libc::EBUSY,
             Error::NoSgx(_) => libc::ENODEV,
             Error::Reserve { .. } => libc::ENOMEM,
-            Error::Host { error, .. } | Error::Image { error, .. } => {
-                error.raw_os_error().unwrap_or(libc::EIO)
-            }
+            Error::Host { error, .. }
+            | Error::Create { error, .. }
+            | Error::Image { error, .. } => error.raw_os_error().unwrap_or(libc::EIO),
             _ => libc::EIO,
         };
         Self::new(errno, error)

@@ -111,7 +111,10 @@ impl Enclave {
         turn.complete(1, |_| Request::create(&secs)).map_err(
             |error| match cpu::SgxLeaves::read() {
                 Some(sgx) if !sgx.kss && flags.contains(AttributesFlags::KSS) => Error::KssMissing,
-                _ => Error::during("create the enclave")(error),
+                _ => Error::Create {
+                    size: enclave.layout.size,
+                    error,
+                },
             },
         )?;
         turn.add(contents)

@@ -102,6 +102,18 @@ pub enum Error {
         /// The cause and its remedy.
         reason: String,
     },
+    /// ECREATE failed. It gives no reason, and a hypervisor may hide the limit on size from CPUID.
+    #[error(
+        "cannot create an enclave that spans {}GB: {error}; if this machine allows less, lower \
+         resource_limits.address_space_size in Occlum.json",
+        size >> 30
+    )]
+    Create {
+        /// The enclave's size, in bytes.
+        size: usize,
+        /// The failure.
+        error: io::Error,
+    },
     /// EINIT failed.
     #[error("the enclave does not match its signature; run `occlum build`")]
     Signature,

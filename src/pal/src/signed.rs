@@ -125,17 +125,22 @@ impl SignedEnclave {
         }
     }
 
-    /// The image that a file of version 3 measures. Such an enclave cannot be loaded, but its image
-    /// can be signed again.
+    /// The image that a file of version 3 or 5 measures. Such an enclave cannot be loaded, but its
+    /// image can be signed again.
     #[must_use]
-    pub fn image_of_version_3(bytes: &[u8]) -> Option<ImageRoot> {
+    pub fn image_of_older_version(bytes: &[u8]) -> Option<ImageRoot> {
         type Settings = (Policy, Tuning, [usize; 7], [Vec<String>; 3], [bool; 2]);
-        let rest = bytes.strip_prefix(MAGIC)?;
-        let (hash, body) = rest
-            .strip_prefix(&3_u32.to_le_bytes())?
-            .split_first_chunk::<{ blake3::OUT_LEN }>()?;
-        let (_, _, _, image): (Settings, Vec<Mount>, Vec<StoreConfig>, _) =
-            postcard::from_bytes(body).ok()?;
+        let (version, rest) = bytes.strip_prefix(MAGIC)?.split_first_chunk()?;
+        let (hash, body) = rest.split_first_chunk::<{ blake3::OUT_LEN }>()?;
+        let (_, rest): ((Settings, Vec<Mount>, Vec<StoreConfig>), _) =
+            postcard::take_from_bytes(body).ok()?;
+        let rest = match u32::from_le_bytes(*version) {
+            3 => rest,
+            // The working directory and the default command follow.
+            5 => postcard::take_from_bytes::<(&str, Vec<&str>)>(rest).ok()?.1,
+            _ => return None,
+        };
+        let image = postcard::from_bytes(rest).ok()?;
         (blake3::hash(body) == *hash).then_some(image)
     }
 
@@ -256,18 +261,23 @@ mod tests {
     }
 
     #[test]
-    fn version_3_still_gives_its_image() {
-        let signed = sign(config(Policy::Adaptive)).unwrap();
-        let image = signed.manifest().image;
-        let settings = super::encode(&signed.manifest().config);
-        // It had no working directory and no default command.
-        let settings = settings.strip_suffix(b"\x01/\0").unwrap();
-        let body = [settings, &super::encode(&image)].concat();
-        let hash = blake3::hash(&body);
-        let mut file = [&MAGIC[..], &[3, 0, 0, 0], hash.as_bytes(), &body].concat();
-        assert_eq!(SignedEnclave::image_of_version_3(&file), Some(image));
-        file.push(0);
-        assert_eq!(SignedEnclave::image_of_version_3(&file), None);
+    fn older_versions_still_give_their_image() {
+        // The template's settings, as version 3 encodes them, and what version 5 adds.
+        const SETTINGS: &[u8] = b"\
+            \x00\x00\x00\x00\x02\x80\x20\x80\x80\x80\x01\x00\x80\x80\x80\x10\x00\x02\x01\x80\x80\
+            \x80\x08\xf4\x03\x03\x01\x80\x80\x80\x02\x80\x80\x80\x80\x02\x80\x80@\x80\x80\x80\
+            \x10\x80\x80\x10\x80\x80\x80\x04\x80\x80\x80\x10\x02\x04/bin\x08/usr/bin\x02\x0aOCCL\
+            UM=yes!PATH=/usr/local/bin:/usr/bin:/bin\x01\x07EXAMPLE\x01\x01\x01\x05/host\x00\x01\
+            .\x01\x12./run/mount/__ROOT\x00\x00\x00";
+        for (version, more) in [(3, &b""[..]), (5, b"\x01/\0")] {
+            let image = sign(config(Policy::Adaptive)).unwrap().manifest().image;
+            let body = [SETTINGS, more, &super::encode(&image)].concat();
+            let hash = blake3::hash(&body);
+            let mut file = [&MAGIC[..], &[version, 0, 0, 0], hash.as_bytes(), &body].concat();
+            assert_eq!(SignedEnclave::image_of_older_version(&file), Some(image));
+            file.push(0);
+            assert_eq!(SignedEnclave::image_of_older_version(&file), None);
+        }
     }
 
     #[test]

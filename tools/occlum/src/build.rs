@@ -157,6 +157,16 @@ fn protection(root: &ImageRoot) -> &'static str {
     }
 }
 
+/// The root of the image of a build, which an older version may have made.
+fn image_root(output: &Output) -> Result<ImageRoot> {
+    let signed = output.enclave().map(|enclave| enclave.manifest().image);
+    signed.or_else(|error| {
+        SignedEnclave::image_of_older_version(&fs::read(output.enclave_file()).unwrap_or_default())
+            .or_else(|| bellows_pack::root_from_first_index(&output.image_file()))
+            .ok_or(error)
+    })
+}
+
 /// The folder that holds the image to sign, the image's root, and a few words on it.
 fn prepare_image(
     instance: &Instance,
@@ -168,21 +178,14 @@ fn prepare_image(
         let last = last.filter(|last| last.image_file().exists()).context(
             "there is no image/ and no earlier image to reuse; make one with `occlum add PATH`",
         )?;
-        let root = match last.enclave() {
-            Ok(enclave) => enclave.manifest().image,
-            Err(error) => SignedEnclave::image_of_version_3(
-                &fs::read(last.enclave_file()).unwrap_or_default(),
-            )
-            .or_else(|| bellows_pack::root_from_first_index(&last.image_file()))
-            .ok_or(error)?,
-        };
+        let root = image_root(&last)?;
         return Ok((last, root, "the last build's image".to_owned()));
     }
     let next = Output::stage(&instance.build_folder(), last.as_ref())?;
     let key = encryption.map(|encryption| encryption.key);
     let packed = pack(&instance.image_folder(), &next.image_file(), key, rebuild)?;
-    let last_enclave = last.as_ref().filter(|_| key.is_none()).map(Output::enclave);
-    if matches!(last_enclave, Some(Ok(last)) if last.manifest().image.is_encrypted()) {
+    let last_root = last.as_ref().filter(|_| key.is_none()).map(image_root);
+    if matches!(last_root, Some(Ok(root)) if root.is_encrypted()) {
         warn("the last build's image was encrypted, but this one is not; --image-key encrypts it");
     }
     let contents = format!(

@@ -18,9 +18,11 @@ const CLAIMED: u16 = 0x80;
 const FAN_OUT: usize = 512;
 const CHUNK_BYTES: usize = FAN_OUT * PAGE;
 const DIRECTORY_BYTES: usize = FAN_OUT * CHUNK_BYTES;
+const REGION_BYTES: usize = FAN_OUT * DIRECTORY_BYTES;
 
 type Chunk = [Page; FAN_OUT];
 type Directory = [OnceLock<Box<Chunk>>; FAN_OUT];
+type Region = [OnceLock<Box<Directory>>; FAN_OUT];
 
 /// Where a page is. In an unlimited EPC it is always `Accessed`.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -142,15 +144,15 @@ impl Drop for Claim<'_> {
 
 pub struct Epcm {
     base: usize,
-    directories: Box<[OnceLock<Box<Directory>>]>,
+    regions: Box<[OnceLock<Box<Region>>]>,
 }
 
 impl Epcm {
     pub fn new(range: &Range<usize>) -> Self {
-        let directories = (0..range.len().div_ceil(DIRECTORY_BYTES)).map(|_| OnceLock::new());
+        let regions = (0..range.len().div_ceil(REGION_BYTES)).map(|_| OnceLock::new());
         Self {
             base: range.start,
-            directories: directories.collect(),
+            regions: regions.collect(),
         }
     }
 
@@ -161,11 +163,11 @@ impl Epcm {
 
     /// The valid page at `offset`, or else the aligned size of the hole around it.
     fn find(&self, offset: usize) -> Result<&Page, usize> {
-        let directory = self
-            .directories
-            .get(offset / DIRECTORY_BYTES)
-            .and_then(OnceLock::get);
-        let directory = directory.ok_or(DIRECTORY_BYTES)?;
+        let region = self.regions.get(offset / REGION_BYTES);
+        let region = region.and_then(OnceLock::get).ok_or(REGION_BYTES)?;
+        let directory = region[offset / DIRECTORY_BYTES % FAN_OUT]
+            .get()
+            .ok_or(DIRECTORY_BYTES)?;
         let chunk = directory[offset / CHUNK_BYTES % FAN_OUT]
             .get()
             .ok_or(CHUNK_BYTES)?;
@@ -183,7 +185,7 @@ impl Epcm {
         let end = range
             .end
             .saturating_sub(self.base)
-            .min(self.directories.len() * DIRECTORY_BYTES);
+            .min(self.regions.len() * REGION_BYTES);
         std::iter::from_fn(move || {
             while offset < end {
                 match self.find(offset) {
@@ -201,7 +203,8 @@ impl Epcm {
     /// Makes a page valid. `address` must be a hole in the enclave.
     pub fn insert(&self, address: usize, flags: u16, ceiling: u16, mapping: u16) {
         let offset = address - self.base;
-        let directory = self.directories[offset / DIRECTORY_BYTES].get_or_init(empty_node);
+        let region = self.regions[offset / REGION_BYTES].get_or_init(empty_node);
+        let directory = region[offset / DIRECTORY_BYTES % FAN_OUT].get_or_init(empty_node);
         let chunk = directory[offset / CHUNK_BYTES % FAN_OUT].get_or_init(empty_node);
         let page = &chunk[offset / PAGE % FAN_OUT];
         page.set_ceiling(ceiling);

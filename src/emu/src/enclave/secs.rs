@@ -18,7 +18,7 @@ const EINITTOKENKEY: usize = 1 << 5;
 /// The one supported bit of MISCSELECT.
 pub const EXINFO: usize = 1;
 
-pub const MAX_SIZE: usize = 1 << 42;
+pub const MAX_SIZE: usize = 1 << 44;
 const USER_ADDRESSES: usize = 1 << 47;
 const RESERVED: [Range<usize>; 4] = [24..48, 96..128, 160..192, 262..PAGE];
 /// These lie where they do in a report.

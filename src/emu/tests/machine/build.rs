@@ -174,10 +174,10 @@ fn half_a_gigabyte_is_added_and_usable() {
 }
 
 #[test]
-fn a_terabyte_at_base_zero_can_be_closed_and_opened_again() {
+fn the_largest_enclave_at_base_zero_can_be_closed_and_opened_again() {
     for _ in 0..2 {
         let mut enclave = Enclave::open(Options::default());
-        (enclave.base, enclave.size) = (0, 1 << 40);
+        (enclave.base, enclave.size) = (0, 1 << 44);
         let enclave = enclave.launch(Route::Thunk);
         let (thread, last) = (enclave.thread(0), enclave.size - PAGE);
         assert_eq!(thread.accept(NEW_PAGE, last), Ok(0));

@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use bellows_abi::layout::{LOWEST_ADDRESS, Layout};
+use bellows_abi::layout::{LOWEST_ADDRESS, Layout, MAX_ENCLAVE_SIZE};
 use bellows_abi::page::{PAGE_SIZE, PageRange};
 use bellows_abi::policy::Tuning;
 use bellows_vm::{Manager, Owner, Space};
@@ -65,6 +65,33 @@ pub(crate) fn is_permanent_hole(address: usize) -> bool {
     let areas = [layout.user, layout.records, layout.heap].map(|area| area.span);
     let mut mapped = layout.fixed_parts().chain(areas);
     address < layout.size && !mapped.any(|range| range.contains(address))
+}
+
+/// The line that tells the user that there are no addresses for a mapping of this many bytes.
+pub struct NoAddresses(pub usize);
+
+impl fmt::Display for NoAddresses {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Layout { size, user, .. } = LAYOUT.wait();
+        write!(
+            f,
+            "out of enclave addresses: a mapping of {}MB was refused, and all programs together \
+             have {}MB; ",
+            self.0.div_ceil(MIB),
+            user.span.len().div_ceil(MIB),
+        )?;
+        let key = if user.added == user.span {
+            "user_space_max_size"
+        } else if *size < MAX_ENCLAVE_SIZE {
+            "address_space_size"
+        } else {
+            return f.write_str("no enclave has more, so set the program to reserve less");
+        };
+        write!(
+            f,
+            "raise resource_limits.{key} in Occlum.json and run `occlum build`"
+        )
+    }
 }
 
 /// The line that tells the user that `commit_limit` stands in the way.

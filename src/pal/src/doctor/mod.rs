@@ -9,6 +9,7 @@ mod tests;
 
 use std::fmt;
 
+use bellows_abi::layout::MIN_ENCLAVE_SIZE;
 use libc::{EACCES, EINVAL, ENODEV, ENOENT, ENOTTY, EPERM};
 
 pub(crate) use self::facts::{DEVICES, DeviceFacts, Facts, HostFacts, library_is_loaded};
@@ -112,6 +113,17 @@ impl fmt::Display for Diagnosis {
             }
         })
     }
+}
+
+/// The remedy for a processor whose enclaves span at most `size` bytes.
+fn smaller_enclave(size: usize) -> String {
+    if size < MIN_ENCLAVE_SIZE {
+        return SGX2_REMEDY.to_owned();
+    }
+    format!(
+        "set resource_limits.address_space_size to \"{}GB\" in Occlum.json and run `occlum build`",
+        size >> 30
+    )
 }
 
 impl Facts {
@@ -266,8 +278,7 @@ impl Facts {
                     "the enclave spans {gigabytes}GB, and this processor needs less than {}GB",
                     1_u64 << bits >> 30
                 ),
-                "lower resource_limits.user_space_max_size; to span less than 64GB, also set \
-                 feature.enable_edmm to false",
+                smaller_enclave(1 << bits >> 1),
             );
         }
         match &self.reservation_failure {

@@ -192,9 +192,12 @@ fn each_refusal_of_the_device_has_its_remedy() {
 #[test]
 fn the_enclave_must_be_below_the_size_limit_and_have_its_addresses() {
     assert!(diagnose(|facts| leaves(facts).size_bits = 37).is_ready());
-    expect("Addresses", ["less than 64GB", "enable_edmm"], |facts| {
-        leaves(facts).size_bits = 36;
-    });
+    for (bits, words) in [
+        (36, ["less than 64GB", "address_space_size to \"32GB\""]),
+        (34, ["less than 16GB", "use a processor"]),
+    ] {
+        expect("Addresses", words, |facts| leaves(facts).size_bits = bits);
+    }
     expect("Addresses", ["no room", "ulimit"], |facts| {
         facts.reservation_failure = Some("no room; use ulimit".into());
     });

@@ -12,6 +12,8 @@ use bellows_abi::page::PageRange;
 
 use crate::error::Error;
 
+const LOWER: &str = "lower resource_limits.address_space_size in Occlum.json";
+
 /// Proof that a range of addresses belongs to the enclave.
 pub(super) struct Reservation(PageRange);
 
@@ -52,13 +54,15 @@ fn explain(error: &io::Error, span: PageRange, own_code: usize) -> String {
                 .display()
         ),
         Some(libc::EEXIST) => {
-            "something is mapped there; a process can hold only one enclave".into()
+            format!("something is mapped there; load only one enclave in a process, or {LOWER}")
         }
         Some(libc::EPERM | libc::EACCES) => {
             format!("{error}; lower the limit with `sysctl vm.mmap_min_addr={LOWEST_ADDRESS}`")
         }
         Some(libc::ENOMEM) => {
-            format!("{error}; lift the limit on address space with `ulimit -v unlimited`")
+            format!(
+                "{error}; lift the limit on address space with `ulimit -v unlimited`, or {LOWER}"
+            )
         }
         _ => error.to_string(),
     }
@@ -75,6 +79,8 @@ mod tests {
         for (errno, own_code, words) in [
             (libc::EEXIST, 0x40_0000, program.as_str()),
             (libc::EEXIST, 1 << 46, "only one enclave"),
+            (libc::EEXIST, 1 << 46, "address_space_size"),
+            (libc::ENOMEM, 1 << 46, "address_space_size"),
             (libc::EPERM, 1 << 46, "vm.mmap_min_addr=65536"),
             (libc::ENOMEM, 1 << 46, "ulimit -v"),
         ] {

@@ -37,6 +37,7 @@ pub(crate) fn config(policy: Policy) -> Config {
         stores: Vec::new(),
         working_directory: "/".into(),
         default_command: Vec::new(),
+        address_space_size: 64 << 30,
     }
 }
 

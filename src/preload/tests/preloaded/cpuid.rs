@@ -85,7 +85,7 @@ fn cpuid_reports_sgx2_and_the_chosen_epc() {
             assert_eq!(std::env::var("NATIVE").unwrap(), unchanged);
             assert!(leaf(0, 0)[0] >= 0x12);
             assert_eq!((leaf(7, 0)[1] & 4, leaf(7, 0)[2] >> 30 & 1), (4, 1));
-            assert_eq!(leaf(0x12, 0), [3, 1, 0, 43 << 8]);
+            assert_eq!(leaf(0x12, 0), [3, 1, 0, 45 << 8]);
             assert_eq!((leaf(0x12, 1)[0], leaf(0x12, 1)[2] & 3), (0xb6, 3));
             assert_eq!(leaf(0x12, 2), [1, 1, 0x10_0001, 1]);
             assert_eq!(leaf(0x12, 3), [0; 4]);

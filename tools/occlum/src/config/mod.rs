@@ -15,7 +15,7 @@ use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use bellows_abi::config::Config;
-use bellows_abi::layout::Layout;
+use bellows_abi::layout::{Layout, MAX_ENCLAVE_SIZE};
 use bellows_pal::Identity;
 use serde::de::IgnoredAny;
 
@@ -105,6 +105,9 @@ impl Settings {
             exitless: limits.exitless.unwrap_or(true),
             mounts,
             stores,
+            address_space_size: limits
+                .address_space_size
+                .map_or(MAX_ENCLAVE_SIZE, |size| size.0),
         };
         // What does not fit without the LibOS will not fit with it.
         Layout::new(&config, 0, 0)?;

@@ -28,6 +28,7 @@ pub struct Settings {
 pub struct ResourceLimits {
     pub user_space_size: Size,
     pub user_space_max_size: Option<Size>,
+    pub address_space_size: Option<Size>,
     pub kernel_space_heap_size: Size,
     pub kernel_space_heap_max_size: Option<Size>,
     pub kernel_space_stack_size: Size,

@@ -12,6 +12,7 @@ use super::schema::{FileSystem, MountEntry};
 const ROOT_SOURCE: &str = "./run/mount/__ROOT";
 const MIN_CACHE_SIZE: Size = Size(192 << 10);
 const MIN_DISK_SIZE: Size = Size(4 << 20);
+const MAX_DISK_SIZE: Size = Size(1 << 40);
 
 /// The stores of the entries so far.
 pub struct Stores<'a> {
@@ -92,6 +93,9 @@ impl<'a> Stores<'a> {
             if let Some(size) = size.filter(|&size| size < least) {
                 bail!("{key}.options.{name} is {size}; it must be at least {least}");
             }
+        }
+        if let Some(size) = options.disk_size.filter(|&size| size > MAX_DISK_SIZE) {
+            bail!("{key}.options.disk_size is {size}; it must be at most {MAX_DISK_SIZE}");
         }
         if let Some(size) = options.cache_size.filter(|&size| size > self.heap_ceiling) {
             bail!(

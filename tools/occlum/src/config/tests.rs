@@ -2,6 +2,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use bellows_abi::config::{Config, Mount, MountKind, StoreConfig};
+use bellows_abi::layout::Layout;
 use bellows_abi::policy::{AddPages, Policy, Tuning, Zeroing};
 use serde_json::{Value, json};
 
@@ -86,6 +87,7 @@ fn the_template_resolves() {
         stores: vec![store("./run/mount/__ROOT")],
         working_directory: "/".into(),
         default_command: Vec::new(),
+        address_space_size: 16 << 40,
     };
     assert_eq!(resolve(&[]), expected);
 }
@@ -104,7 +106,7 @@ fn sizes_follow_occlum_and_round_up_to_pages() {
         "-1MB",
         "MB",
         "",
-        "2TB",
+        "17TB",
         "18014398509481984KB",
     ] {
         assert_refused(&[(key, &json!(text).to_string())], &[key, "KB, MB, GB"]);
@@ -115,7 +117,17 @@ fn sizes_follow_occlum_and_round_up_to_pages() {
 fn a_bad_value_is_refused_with_its_key_and_what_is_allowed() {
     for (key, value, allowed) in [
         ("resource_limits.user_space_size", "4096", "32MB"),
-        ("resource_limits.user_space_max_size", r#""1TB""#, "1024GB"),
+        ("resource_limits.user_space_max_size", r#""16TB""#, "16TB"),
+        (
+            "resource_limits.address_space_size",
+            r#""48GB""#,
+            "power of two",
+        ),
+        (
+            "resource_limits.address_space_size",
+            r#""8GB""#,
+            "from 16GB",
+        ),
         (
             "resource_limits.kernel_space_stack_size",
             r#""1GB""#,
@@ -226,6 +238,17 @@ fn a_small_maximum_binds_only_without_edmm() {
     let stack = ("process.default_stack_size", r#""600MB""#);
     assert_eq!(resolve(&[stack]).process_stack_size, 600 * MIB);
     assert_refused(&[stack, STATIC], &[stack.0, "512MB"]);
+}
+
+#[test]
+fn the_address_space_is_spanned_with_edmm_and_is_a_limit_without() {
+    let span = |edits: &[_]| Layout::new(&resolve(edits), 0, 0).unwrap().size >> 30;
+    let lowered = ("resource_limits.address_space_size", r#""32GB""#);
+    assert_eq!([span(&[]), span(&[lowered])], [16 << 10, 32]);
+    assert_eq!([span(&[STATIC]), span(&[STATIC, lowered])], [16, 16]);
+    let large = ("resource_limits.user_space_max_size", r#""30GB""#);
+    assert_refused(&[lowered, large], &[lowered.0, large.0, "of 64GB"]);
+    assert_refused(&[lowered, large, STATIC], &[lowered.0, "of 64GB"]);
 }
 
 #[test]
@@ -360,6 +383,7 @@ fn a_store_that_cannot_be_served_is_refused() {
             json!({"cache_size": "2GB"}),
             "at most 1GB",
         ),
+        ("ext2", None, json!({"disk_size": "2TB"}), "at most 1TB"),
         ("ext2", None, json!({}), "disk_size is missing"),
         ("ext2", None, json!({"disk_size": "1MB"}), "at least 4MB"),
         (

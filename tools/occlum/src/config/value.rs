@@ -11,7 +11,7 @@ use serde_json::Value;
 /// Longer names come first, since each ends in the last.
 const UNITS: [(&str, u32); 5] = [("TB", 40), ("GB", 30), ("MB", 20), ("KB", 10), ("B", 0)];
 const SIZE_SYNTAX: &str =
-    "a size such as \"32MB\": a string of a whole number and B, KB, MB, GB or TB, at most 1TB";
+    "a size such as \"32MB\": a string of a whole number and B, KB, MB, GB or TB, at most 16TB";
 
 /// A number of bytes. One that is read from a file is rounded up to whole pages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

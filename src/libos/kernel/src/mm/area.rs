@@ -9,7 +9,7 @@ use zerocopy::IntoBytes;
 
 use super::shared::View;
 use super::stubs::Stubs;
-use super::{Content, refusal, with_room};
+use super::{Content, length, refusal, with_room};
 use crate::errno::Result;
 
 /// A mapping, without its addresses. Equal neighbours merge, as on Linux.
@@ -190,7 +190,7 @@ impl Area {
             kind: self.kind,
         };
         self.with_source(range, |source| {
-            with_room(|| memory::user().reserve(request, source))
+            with_room(|| length::reserve(request, source))
         })
         .map_err(refusal)
     }

@@ -9,11 +9,14 @@ use bellows_vm::{Kind, Placement};
 use super::area::Area;
 use super::{AddressSpace, Editor};
 use crate::errno::{Result, ensure};
-use crate::serve;
+use crate::{serve, system};
 
-/// A break is given this share of user memory's addresses to grow into, which with EDMM is close
-/// to a gigabyte or more. They cost nothing, and it may grow past them while the way is free.
+/// A break is given this share of user memory's addresses to grow into. They cost nothing, and it
+/// may grow past them while the way is free.
 const ROOM_DIVISOR: usize = 64;
+/// No more addresses than these are shared out, unless there is more memory. The rest are left for
+/// reservations, and the break of a program at a fixed address leaves those of `MAP_32BIT` free.
+const SHARED_OUT: usize = 60 << 30;
 /// With each so many processes the share shrinks, so that addresses do not run out.
 const CROWD: usize = 8;
 
@@ -33,8 +36,9 @@ impl AddressSpace {
     /// Starts the break, at `after` if there is room, with at least `least` bytes to grow into.
     pub fn start_break(&self, after: usize, least: usize) -> Result<()> {
         let mut editor = self.edit();
-        let share =
-            memory::user_span().len() / ROOM_DIVISOR / editor.stage.space_count().div_ceil(CROWD);
+        let span = memory::user_span().len();
+        let shared_out = span.min(system::total_memory().max(SHARED_OUT));
+        let share = shared_out / ROOM_DIVISOR / editor.stage.space_count().div_ceil(CROWD);
         let room = least.max(share).next_multiple_of(PAGE_SIZE);
         let start = editor
             .claim_free(room, Placement::Exactly(after.next_multiple_of(PAGE_SIZE)))

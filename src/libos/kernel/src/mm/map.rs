@@ -3,12 +3,12 @@
 use alloc::sync::Arc;
 
 use bellows_abi::page::{PageRange, Perms};
-use bellows_rt::memory;
+use bellows_rt::memory::{self, NoAddresses};
 use bellows_vm::{Kind, Placement};
 
 use super::area::{Area, FileMap, SharedAccess, Sharing};
-use super::{AddressSpace, Content, Editor, Maps, refusal, with_room};
-use crate::errno::{Result, ensure};
+use super::{AddressSpace, Content, Editor, Maps, length, refusal, with_room};
+use crate::errno::{Result, ensure, error};
 
 /// A mapping to make.
 pub struct Map {
@@ -171,11 +171,11 @@ impl Editor<'_> {
             return self.claim_free(len, placement);
         };
         let range = PageRange::covering(start, len).unwrap_or_default();
-        ensure!(
-            memory::user_span().covers(range),
-            ENOMEM,
-            "the address is outside user memory"
-        );
+        if !memory::user_span().covers(range) {
+            // A program that names an address is often only probing, so this is no error to show.
+            log::warn!("at a fixed address, {}", NoAddresses(len));
+            return Err(error!(ENOMEM, "the address is outside user memory"));
+        }
         let replaces = matches!(placement, Placement::Replace(_));
         ensure!(
             replaces || self.is_free(range),
@@ -223,6 +223,9 @@ impl Editor<'_> {
                 .expect("an area starts the range");
             if area.perms == perms {
                 continue;
+            }
+            if area.file.is_none() && !area.perms.contains(Perms::WRITE) {
+                length::check_promise(part.len(), perms, area.kind)?;
             }
             if let Some(file) = area.shared_file() {
                 self.prepare_shared_for(perms, part, file)?;

@@ -13,6 +13,7 @@ mod brk;
 mod content;
 mod describe;
 mod host_areas;
+mod length;
 mod map;
 mod maps;
 mod remap;

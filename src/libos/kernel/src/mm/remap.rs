@@ -6,7 +6,7 @@ use bellows_vm::Placement;
 
 use super::access::copy_committed;
 use super::area::{Area, FileMap, SharedAccess, Sharing};
-use super::{Backing, Editor, Map, refusal};
+use super::{Backing, Editor, Map, length, refusal};
 use crate::errno::{Result, ensure, error};
 
 /// Pages copied before their originals are let go, which bounds the extra memory of a move.
@@ -52,6 +52,9 @@ impl Editor<'_> {
         };
         ensure!(!old.is_empty(), EINVAL, "a page cannot have two addresses");
         ensure!(kept.end() <= end, EFAULT, "the range is not one mapping");
+        if area.file.is_none() {
+            length::check_promise(len - kept.len(), area.perms, area.kind)?;
+        }
         if !matches!(target, Target::Elsewhere(..)) {
             let grown = self.grow(old, len, &area);
             if grown.is_ok() || target == Target::InPlace {
@@ -112,12 +115,7 @@ impl Editor<'_> {
             placement,
             ..
         } = *request;
-        let perms = if area.may_differ() {
-            area.perms | Perms::RW
-        } else {
-            area.perms
-        };
-        let new = self.map(like(area, old.start(), len, placement, perms))?;
+        let new = self.map(like(area, old.start(), len, placement, area.perms))?;
         if area.may_differ() {
             self.carry(request, new)
                 .inspect_err(|_| _ = self.unmap(new))?;
@@ -139,6 +137,8 @@ impl Editor<'_> {
             for piece in run.pieces(PIECE_PAGES) {
                 let to = PageRange::sized(new.start() + (piece.start() - old.start()), piece.len());
                 result = result.and_then(|()| {
+                    // Opening all of a reservation would be a promise of memory for all of it.
+                    self.protect(to, perms | Perms::RW)?;
                     self.populate(to)?;
                     copy_committed(|| copy::within_user(to.start(), piece.start(), piece.len()))?;
                     carried = piece.end();

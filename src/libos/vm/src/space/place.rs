@@ -15,6 +15,9 @@ use crate::pages::{CACHED, List, State};
 const RECENT_CHUNKS: usize = 8;
 /// A mapping above this size is huge, unless the cache would cover an eighth of it.
 const HUGE_SIZE: usize = 1 << 30;
+/// A gap this long serves as well as the largest to keep clear of the cache. Otherwise programs
+/// that overlap in time would move ever further down, and leave records all over the span.
+const AMPLE_GAP: usize = 32 << 30;
 
 impl Space {
     pub(super) fn place(
@@ -46,7 +49,10 @@ impl Space {
                 Some((best, largest)) if self.wants_cache(len, mapping) => {
                     Ok(self.on_cache(regions, [best, largest], len))
                 }
-                Some((best, largest)) => Ok(self.off_cache([best, largest], len)),
+                Some((best, largest)) => {
+                    let ample = regions.best_gap(len.max(AMPLE_GAP)).unwrap_or(largest);
+                    Ok(self.off_cache([best, ample], len))
+                }
                 None => lowest_fit(regions, self.span, len, PAGE_SIZE),
             },
         }
@@ -101,10 +107,10 @@ impl Space {
     }
 
     fn off_cache(&self, gaps: [PageRange; 2], len: usize) -> PageRange {
-        let [best, largest] = gaps.map(|gap| PageRange::new(gap.end() - len, gap.end()));
+        let [best, ample] = gaps.map(|gap| PageRange::new(gap.end() - len, gap.end()));
         let cached = self.cached_pages(best);
-        if cached > 0 && self.cached_pages(largest) < cached {
-            largest
+        if cached > 0 && self.cached_pages(ample) < cached {
+            ample
         } else {
             best
         }

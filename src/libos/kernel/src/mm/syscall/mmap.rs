@@ -15,7 +15,7 @@ use super::{TASK_SIZE, perms_of};
 use crate::args::Args;
 use crate::errno::{Result, ensure, error};
 use crate::fs;
-use crate::mm::{Backing, Editor, Map, Mappable};
+use crate::mm::{Backing, Editor, Map, Mappable, length};
 use crate::task::Task;
 
 /// What `MAP_SHARED_VALIDATE` accepts.
@@ -80,6 +80,9 @@ pub fn mmap(task: &Task, args: &Args) -> Result<usize> {
         .checked_next_multiple_of(PAGE_SIZE)
         .filter(|&len| len <= TASK_SIZE);
     let len = len.ok_or(error!(ENOMEM, "the length is too great"))?;
+    if !matches!(file, Some(Mappable::File { .. })) {
+        length::check_promise(len, perms, flags.kind())?;
+    }
     let backing = backing(file, flags, perms, offset, len)?;
 
     let memory = task.memory();

@@ -14,7 +14,7 @@ use super::{Editor, gate};
 use crate::errno::{Result, ensure};
 use crate::mm::area::Area;
 use crate::mm::maps::Ranges;
-use crate::mm::refusal;
+use crate::mm::{length, refusal};
 
 /// Has the manager keep `len` bytes of addresses, with no memory.
 fn hold(len: usize, placement: Placement) -> Result<PageRange> {
@@ -24,7 +24,7 @@ fn hold(len: usize, placement: Placement) -> Result<PageRange> {
         perms: Perms::empty(),
         kind: Kind::Held,
     };
-    memory::user().reserve(request, None).map_err(refusal)
+    length::reserve(request, None).map_err(refusal)
 }
 
 impl Editor<'_> {
