@@ -9,7 +9,6 @@ use bellows_abi::VERSION;
 use bellows_abi::config::{Config, Manifest, Mount, StoreConfig};
 use bellows_abi::image::ImageRoot;
 use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
-use bellows_abi::policy::{Policy, Tuning};
 use serde::{Deserialize, Serialize};
 use sgx_isa::{AttributesFlags, Sigstruct};
 use sha2::{Digest, Sha256};
@@ -129,7 +128,9 @@ impl SignedEnclave {
     /// image can be signed again.
     #[must_use]
     pub fn image_of_older_version(bytes: &[u8]) -> Option<ImageRoot> {
-        type Settings = (Policy, Tuning, [usize; 7], [Vec<String>; 3], [bool; 2]);
+        // The policy and the knobs of those versions: two optional limits among plain numbers.
+        type Knobs = (u64, Option<u64>, [u64; 7], Option<u64>, [u64; 6]);
+        type Settings = (Knobs, [usize; 7], [Vec<String>; 3], [bool; 2]);
         let (version, rest) = bytes.strip_prefix(MAGIC)?.split_first_chunk()?;
         let (hash, body) = rest.split_first_chunk::<{ blake3::OUT_LEN }>()?;
         let (_, rest): ((Settings, Vec<Mount>, Vec<StoreConfig>), _) =
