@@ -15,7 +15,7 @@ use super::open_file::OpenFile;
 use super::reserve;
 use crate::errno::{Error, Result, ensure, error};
 use crate::mm::UserAddr;
-use crate::task::Task;
+use crate::task::{Task, USER_END};
 
 /// The most bytes in one piece: what a pipe holds.
 pub const PIECE_LEN: usize = 64 << 10;
@@ -125,6 +125,11 @@ impl Segments {
             is_cut: false,
             is_fresh: true,
         };
+        // Linux refuses these even if it would move no byte, as at the end of a file.
+        let is_too_high = |&[address, len]: &[usize; 2]| len > 0 && address >= USER_END;
+        if segments.parts().iter().any(is_too_high) {
+            return Err(BAD_BUFFER);
+        }
         segments.trim(task, direction);
         Ok(segments)
     }

@@ -1,13 +1,16 @@
 //! `mremap`. An EPC page cannot change its address, so moving is copying.
 
-use bellows_abi::page::{PageRange, Perms};
+use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
 use bellows_rt::{copy, memory};
 use bellows_vm::Placement;
+use linux_raw_sys::errno::EFAULT;
 
 use super::access::copy_committed;
 use super::area::{Area, FileMap, SharedAccess, Sharing};
 use super::{Backing, Editor, Map, length, refusal};
 use crate::errno::{Result, ensure, error};
+use crate::fs;
+use crate::task::USER_END;
 
 /// Pages copied before their originals are let go, which bounds the extra memory of a move.
 const PIECE_PAGES: usize = 256;
@@ -45,6 +48,7 @@ impl Editor<'_> {
         let (end, area) = (extent.end, area.clone());
         let kept = PageRange::sized(old.start(), old.len().min(len));
         let tail = PageRange::new(kept.end(), old.end());
+        ensure!(old.end() <= USER_END, EINVAL, "the range is too high");
         let (placement, original) = match target {
             Target::Elsewhere(placement, original) => (placement, original),
             _ if len <= old.len() => return self.unmap(tail).map(|()| old.start()),
@@ -52,6 +56,14 @@ impl Editor<'_> {
         };
         ensure!(!old.is_empty(), EINVAL, "a page cannot have two addresses");
         ensure!(kept.end() <= end, EFAULT, "the range is not one mapping");
+        if let Some(file) = &area.file {
+            let last = file.offset_of(old.start()) + len as u64;
+            ensure!(
+                i64::try_from(last).is_ok(),
+                EINVAL,
+                "the mapping would end past the largest file"
+            );
+        }
         if area.file.is_none() {
             length::check_promise(len - kept.len(), area.perms, area.kind)?;
         }
@@ -61,7 +73,7 @@ impl Editor<'_> {
                 return grown.map(|()| old.start());
             }
         }
-        if matches!(placement, Placement::Replace(_)) {
+        if matches!(placement, Placement::Replace(_)) && area.shared_file().is_some() {
             let new = self.place(len, placement)?;
             ensure!(
                 !self.is_contested(new),
@@ -132,15 +144,20 @@ impl Editor<'_> {
         if !perms.contains(Perms::READ) {
             user.protect(old, Perms::READ).map_err(refusal)?;
         }
+        let is_cut = |piece| request.area.pages_in_file(piece) != piece;
         let (mut result, mut carried) = (Ok(()), old.start());
-        user.each_used_run(old, |run| {
+        // As on Linux, private pages that lie past the end of a file that has shrunk are lost.
+        user.each_used_run(request.area.pages_in_file(old), |run| {
             for piece in run.pieces(PIECE_PAGES) {
                 let to = PageRange::sized(new.start() + (piece.start() - old.start()), piece.len());
                 result = result.and_then(|()| {
                     // Opening all of a reservation would be a promise of memory for all of it.
                     self.protect(to, perms | Perms::RW)?;
-                    self.populate(to)?;
-                    copy_committed(|| copy::within_user(to.start(), piece.start(), piece.len()))?;
+                    match self.copy(piece, to) {
+                        // The file has shrunk since its size was read.
+                        Err(error) if error.errno == EFAULT && is_cut(piece) => {}
+                        copied => copied?,
+                    }
                     carried = piece.end();
                     self.leave_behind(request, piece)
                 });
@@ -154,6 +171,20 @@ impl Editor<'_> {
             _ = user.protect(old, perms);
         }
         result
+    }
+
+    /// If a rival has pages at `to`, the copies are saved, and the next turn puts them in place.
+    fn copy(&mut self, from: PageRange, to: PageRange) -> Result<()> {
+        if !self.absent.overlaps(to) {
+            self.populate(to)?;
+            return copy_committed(|| copy::within_user(to.start(), from.start(), from.len()));
+        }
+        for (from, to) in from.pages().zip(to.pages()) {
+            let mut bytes = fs::zeroed(PAGE_SIZE)?;
+            copy_committed(|| copy::from_user(from, &mut bytes))?;
+            self.saved.insert(to, bytes.into_boxed_slice());
+        }
+        Ok(())
     }
 
     fn leave_behind(&mut self, request: &Move<'_>, range: PageRange) -> Result<()> {
