@@ -17,6 +17,8 @@ ASSUMED_COSTS = {
     "kernel_fault": 5,
     "removal_probe": 3.5,
     "host_signal": 7,
+    "mprotect": 5,
+    "pte": 0.04,
     "ereport": 30,
     "egetkey": 30,
 }
@@ -43,6 +45,10 @@ class Variant:
 
     def resource_limits(self, pool_mib: int) -> dict[str, object]:
         edmm = {"policy": self.policy, **self.knobs}
+        # The strategies that the other policies stand for leave freed pages open, so
+        # they are not made to pay for closing them.
+        if self.policy != "adaptive":
+            edmm["close_unmapped"] = False
         if self.cache_percent is not None:
             edmm["cache_limit"] = f"{pool_mib * 1024 * self.cache_percent // 100}KB"
         limits: dict[str, object] = {"user_space_max_size": f"{pool_mib}MB"}
@@ -134,6 +140,7 @@ MECHANISMS = (
     Variant("no-cache-keep", "adaptive", {"cache_keep": "0B"}),
     Variant("no-decay", "adaptive", {"cache_decay_ms": 0}),
     Variant("no-trim-budget", "adaptive", {"trim_budget_permille": 1000}),
+    Variant("no-closing", "adaptive", {"close_unmapped": False}),
     Variant("no-aex-notify", "adaptive", {"aex_notify": False}),
 )
 

@@ -91,6 +91,11 @@ impl Stats {
         count.unwrap_or_else(|| panic!("no count named {key} in {}", self.0))
     }
 
+    /// Whether there is a count at `key`. A host call that was never made has none.
+    pub fn has(&self, key: &str) -> bool {
+        self.0.pointer(&format!("/{key}")).is_some()
+    }
+
     /// The time at `key`, such as `run_seconds`.
     #[track_caller]
     pub fn time(&self, key: &str) -> Duration {

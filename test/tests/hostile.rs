@@ -35,7 +35,8 @@ const CALLS: &str = "Launch MakeTcs StartThread JoinThread Interrupt CpuTime Soc
     Socket.ReadStream Socket.WriteStream Socket.Bind Socket.Listen Socket.Accept Socket.Connect \
     Socket.Send Socket.Receive Socket.Shutdown Socket.LocalAddress Socket.PeerAddress \
     Socket.Option Socket.SetOption Socket.TakeError Socket.Unread Socket.Unsent Store.Exists \
-    Store.Create Store.Read Store.Write Store.Reserve Store.Sync Store.Room MapArea UnmapArea";
+    Store.Create Store.Read Store.Write Store.Reserve Store.Sync Store.Room MapArea UnmapArea \
+    Close Open";
 /// The same for the ring, which needs a second processor.
 const RING_CALLS: [&str; 2] = ["WakeCallWorker", "Posted"];
 /// The policy and `commit_limit` of each instance. Seeds take them in turn, and their number has
@@ -412,7 +413,7 @@ fn what_only_delays_or_is_refused_lets_every_run_finish() {
         ("KillWorker", &CASES[..1]),
         ("StallWorker", &CASES[..1]),
         (
-            "FalseProgress,SleepFlag,ParkingWords,Scribble,UnaskedPages",
+            "FalseProgress,SleepFlag,ParkingWords,Scribble,UnaskedPages,RefuseClosing",
             &CASES[..3],
         ),
         (

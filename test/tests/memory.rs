@@ -112,12 +112,60 @@ fn adaptive_with_a_dead_worker() {
 }
 
 #[test]
-fn strict_unmap_makes_stale_accesses_fault() {
+fn stale_accesses_fault_under_every_policy() {
+    let program = Program::compile("stale_access");
+    let instance = Instance::new([&program]);
+    for policy in DYNAMIC_POLICIES.into_iter().chain(["static"]) {
+        instance.build_with(policy).run().check(&program, "/tmp");
+    }
+}
+
+#[test]
+fn stale_accesses_fault_on_a_plainer_processor() {
+    let program = Program::compile("stale_access");
+    let instance = Instance::new([&program]);
+    instance.build();
+    for flags in [
+        ["--no-protection-keys"].as_slice(),
+        &["--no-aex-notify"],
+        &["--no-protection-keys", "--no-aex-notify"],
+    ] {
+        instance.run().emulator_flags(flags).check(&program, "/tmp");
+    }
+}
+
+#[test]
+fn stale_accesses_fault_through_the_hardware_layer() {
+    let program = Program::compile("stale_access");
+    let instance = Instance::new([&program]).on(Machine::Library(HostRead::Faults));
+    instance.build().run().check(&program, "/tmp");
+}
+
+#[test]
+fn strict_unmap_leaves_nothing_to_the_hosts_page_tables() {
     let program = Program::compile("stale_access");
     let instance = Instance::new([&program]);
     instance.tune("strict_unmap", true);
-    for policy in DYNAMIC_POLICIES.into_iter().chain(["static"]) {
-        instance.build_with(policy).run().check(&program, "/tmp");
+    for policy in ["adaptive", "retain", "static"] {
+        let stats = instance.build_with(policy).run().check(&program, "/tmp");
+        assert!(!stats.has("host_calls/close"));
+    }
+}
+
+#[test]
+fn adaptive_without_protection_keys() {
+    check_all(Machine::chosen(), "policy", "adaptive", |run| {
+        run.emulator_flags(&["--no-protection-keys"])
+    });
+}
+
+#[test]
+fn writes_to_a_mapped_file_survive_other_threads() {
+    let program = Program::compile("shared_writes");
+    let instance = Instance::new([&program]);
+    instance.build();
+    for folder in ["/tmp", "/host", "/dev/shm"] {
+        instance.run().check(&program, folder);
     }
 }
 

@@ -95,12 +95,19 @@ pub enum HostCall {
     Restrict(PageRange, Perms),
     /// EMODT to TCS.
     MakeTcs(PageRange),
-    /// EMODT to TRIM.
+    /// EMODT to TRIM, and then [`Self::OpenForTrim`].
     Trim(PageRange),
     /// EREMOVE of pages whose trim was accepted. Program threads may touch them meanwhile.
     Remove(PageRange),
     /// Makes the host's mapping of pre-added user pages executable, for good.
     AllowExec(PageRange),
+    /// Makes user memory fault for program threads, through the host's page tables. It fails, and
+    /// changes nothing, if the host has too many mappings.
+    Close(PageRange),
+    /// Undoes that. It fails likewise, but only if closed addresses would be left on both sides.
+    Open(PageRange),
+    /// Opens pages until they are removed, whatever is closed before then.
+    OpenForTrim(PageRange),
     /// A call on a host file or a standard stream.
     File(FileCall),
     /// A call on a socket, or about readiness.

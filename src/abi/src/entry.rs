@@ -95,6 +95,8 @@ pub struct Shared {
     pub parking: [AtomicU32; PARKING_SLOTS],
     /// A bit for each of [`FORWARDED_SIGNALS`] that waits. The host then wakes [`EXECUTOR_SLOT`].
     pub signals: AtomicU32,
+    /// Nonzero if closed memory stays open to the background thread and the worker.
+    pub background_reaches_closed: AtomicU32,
     /// Where the host has mapped the image file.
     pub image_address: AtomicU64,
     /// The length of the image file.

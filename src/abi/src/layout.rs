@@ -44,7 +44,7 @@ const RECORDS_DIVISOR: usize = 1024;
 const HANDLER_STACK_SIZE: usize = 2 * PAGE_SIZE;
 /// Records that a small program needs, plus one page of them for this much pre-added memory.
 const RECORDS_BASE_SIZE: usize = 32 * PAGE_SIZE;
-const BYTES_PER_RECORD_PAGE: usize = 8 * MIB;
+const BYTES_PER_RECORD_PAGE: usize = 5 * MIB;
 
 /// The threads that exist before start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -54,7 +54,9 @@ pub enum Zeroing {
 pub struct Tuning {
     /// The most EPC that the enclave may hold, the LibOS included.
     pub commit_limit: Option<usize>,
-    /// Unmapped memory always faults.
+    /// Unmapped memory faults, through the host's page tables.
+    pub close_unmapped: bool,
+    /// Unmapped memory faults whatever the host does, through the EPCM.
     pub strict_unmap: bool,
     /// Accessible mappings are committed when made, unless they are `MAP_NORESERVE`.
     pub commit_at_map: bool,
@@ -92,6 +94,7 @@ impl Policy {
     pub const fn tuning(self, static_size: usize) -> Tuning {
         let demand = Tuning {
             commit_limit: None,
+            close_unmapped: true,
             strict_unmap: false,
             commit_at_map: false,
             add_pages: AddPages::Fault,

@@ -61,6 +61,7 @@ pub mod pf {
     pub const WRITE: u16 = 2;
     pub const USER: u16 = 4;
     pub const FETCH: u16 = 0x10;
+    pub const KEY: u16 = 0x20;
     pub const SGX: u16 = 0x8000;
 }
 

@@ -75,6 +75,8 @@ cost_table! {
     Eldu eldu Processor 8.0 "Reloading a page (assumed likewise).",
     RemovalProbe removal_probe Kernel 3.5 "The driver's dummy EMODPR before a removal (assumed).",
     KernelFault kernel_fault Kernel 5.0 "The kernel's path for one exception (assumed).",
+    Mprotect mprotect Kernel 5.0 "One change of a mapping, with its flush (assumed).",
+    Pte pte Kernel 0.04 "Each page that such a change covers (assumed).",
     HostSignal host_signal Kernel 7.0 "The signal for a host read that faults (assumed).",
 }
 

@@ -22,6 +22,7 @@ mod cpu;
 mod driver;
 mod enclave;
 mod meter;
+mod protection_keys;
 mod stats;
 mod sys;
 
@@ -44,6 +45,8 @@ pub struct Options {
     pub revoke_host_access: bool,
     /// Be a processor that has neither AEX-Notify nor EDECCSSA.
     pub lacks_aex_notify: bool,
+    /// Be a processor that has no protection keys, whether or not the real one has.
+    pub lacks_protection_keys: bool,
     /// The bytes of EPC that each enclave has, beyond which the driver evicts. `None` is no limit.
     pub epc_size: Option<usize>,
 }

@@ -47,10 +47,22 @@ pub unsafe fn mmap(
 
 /// # Safety
 /// No Rust reference may point into the range.
-pub unsafe fn mprotect(range: &Range<usize>, protection: u16) -> io::Result<()> {
-    let prot = usize::from(protection);
+pub unsafe fn mprotect(range: &Range<usize>, protection: u16, key: Option<u16>) -> io::Result<()> {
+    let (prot, len) = (usize::from(protection), range.len());
     // SAFETY: the caller vouches that nothing relies on access to the range.
-    check(unsafe { libc::syscall(libc::SYS_mprotect, range.start, range.len(), prot) })
+    check(unsafe {
+        match key.map(usize::from) {
+            None => libc::syscall(libc::SYS_mprotect, range.start, len, prot),
+            Some(key) => libc::syscall(libc::SYS_pkey_mprotect, range.start, len, prot, key),
+        }
+    })
+}
+
+/// Fails with EINVAL unless the process has allocated this protection key.
+pub fn check_key(key: u16) -> io::Result<()> {
+    let scratch = Region::new(PAGE, None)?;
+    // SAFETY: nothing else knows the page.
+    unsafe { mprotect(&scratch.0, 0, Some(key)) }
 }
 
 /// # Safety

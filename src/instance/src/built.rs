@@ -24,6 +24,8 @@ pub struct Emulation {
     pub host_read: Option<HostRead>,
     /// `--no-aex-notify`.
     pub no_aex_notify: bool,
+    /// `--no-protection-keys`.
+    pub no_protection_keys: bool,
     /// `--epc-size`, in bytes.
     pub epc_size: Option<usize>,
 }
@@ -88,6 +90,7 @@ fn machine(built: SgxMode, args: &Emulation) -> Result<Machine> {
             ("--costs", args.costs.is_some()),
             ("--host-read", args.host_read.is_some()),
             ("--no-aex-notify", args.no_aex_notify),
+            ("--no-protection-keys", args.no_protection_keys),
             ("--epc-size", args.epc_size.is_some()),
             (REVOKE_VARIABLE, revoke_host_access),
         ];
@@ -110,6 +113,7 @@ fn machine(built: SgxMode, args: &Emulation) -> Result<Machine> {
         host_read: args.host_read.unwrap_or(HostRead::Returns),
         revoke_host_access,
         lacks_aex_notify: args.no_aex_notify,
+        lacks_protection_keys: args.no_protection_keys,
         epc_size: args.epc_size,
     }))
 }

@@ -110,7 +110,7 @@ impl Host {
         let host = Arc::clone(self);
         let spawned = thread::Builder::new().name(name.into()).spawn(move || {
             let end = panic::catch_unwind(AssertUnwindSafe(|| {
-                host.enclave.driver.set_thread_role(role);
+                host.enclave.set_thread_role(role);
                 body(&host)
             }));
             if let Some(end) = end.unwrap_or(Some(Err(Error::Panicked(name)))) {
@@ -259,7 +259,10 @@ impl Host {
             }
             HostCall::Trim(range) => result = enclave.trim(enclave.dynamic(range)?),
             HostCall::Remove(range) => result = enclave.remove(enclave.dynamic(range)?),
-            HostCall::AllowExec(range) => result = enclave.allow_exec(enclave.dynamic(range)?),
+            HostCall::AllowExec(range) => result = enclave.allow_exec(enclave.user(range)?),
+            HostCall::Close(range) => result = enclave.close(enclave.user(range)?),
+            HostCall::Open(range) => result = enclave.open(enclave.user(range)?),
+            HostCall::OpenForTrim(range) => result = enclave.open_for_trim(enclave.dynamic(range)?),
         }
         Ok(Reply::Return(result.map(|()| 0)))
     }

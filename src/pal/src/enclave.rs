@@ -1,17 +1,21 @@
 //! A loaded enclave's pages: adding them before start, and changing them after.
 //!
-//! Lock order: `ioctl`, then `removing`.
+//! Lock order: `ioctl`, then `removing` or the page tables.
+
+mod page_tables;
 
 use std::time::Duration;
 use std::{io, thread};
 
 use bellows_abi::layout::Layout;
 use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
+use bellows_emu::Role;
 use memmap2::MmapMut;
 use parking_lot::{Mutex, MutexGuard, RwLock};
 use sgx_isa::{Attributes, AttributesFlags, PageType, Secs};
 use zerocopy::FromBytes;
 
+use self::page_tables::PageTables;
 use crate::blueprint::{Part, SSA_FRAME_SIZE, areas};
 use crate::cpu;
 use crate::driver::{Driver, Measure, Request};
@@ -38,6 +42,7 @@ pub(crate) struct Enclave {
     ioctl: Mutex<()>,
     /// The pages being removed. Each host read holds this lock shared.
     removing: RwLock<PageRange>,
+    page_tables: PageTables,
 }
 
 /// The right to make ioctls.
@@ -53,6 +58,10 @@ pub(crate) struct Dynamic {
     /// What the host's mapping of that area allows.
     mapped: Perms,
 }
+
+/// One or more pages of programs' memory.
+#[derive(Clone, Copy)]
+pub(crate) struct UserPages(PageRange);
 
 /// What the loader chooses, and the signature does not fix or must catch.
 pub(crate) struct Contents<'a> {
@@ -89,6 +98,7 @@ impl Enclave {
             }
         }
         let enclave = Self {
+            page_tables: PageTables::new(layout.user.added, driver.protection_key()),
             driver,
             layout,
             notifies,
@@ -146,7 +156,7 @@ impl Enclave {
     pub(crate) fn dynamic(&self, range: PageRange) -> Result<Dynamic, Error> {
         let area = areas(&self.layout)
             .into_iter()
-            .find(|(area, _)| area.span.covers(range));
+            .find(|(area, _)| !range.is_empty() && area.span.covers(range));
         area.map(|(_, mapped)| Dynamic { range, mapped })
             .ok_or_else(|| Error::BadRequest(format!("{range:?} is not in its dynamic memory")))
     }
@@ -183,7 +193,12 @@ impl Enclave {
 
     pub(crate) fn trim(&self, pages: Dynamic) -> io::Result<()> {
         self.turn()
-            .change(pages.range, |rest| Request::retype(rest, PageType::Trim))
+            .change(pages.range, |rest| Request::retype(rest, PageType::Trim))?;
+        self.open_for_trim(pages)
+    }
+
+    pub(crate) fn open_for_trim(&self, pages: Dynamic) -> io::Result<()> {
+        self.page_tables.open_for_trim(&*self.driver, pages.range)
     }
 
     /// Removes trimmed pages. They are inaccessible meanwhile, because a fault while the driver
@@ -191,29 +206,47 @@ impl Enclave {
     pub(crate) fn remove(&self, Dynamic { range, mapped }: Dynamic) -> io::Result<()> {
         let turn = self.turn();
         *self.removing.write() = range;
-        let removed = turn
-            .protect(range, Perms::empty())
-            .and_then(|()| turn.change(range, Request::remove));
-        let restored = turn.protect(range, mapped);
+        let remove = || turn.change(range, Request::remove);
+        let removed = (self.page_tables).during_removal(&*self.driver, (range, mapped), remove);
         *self.removing.write() = PageRange::default();
-        removed.and(restored)
+        removed
+    }
+
+    /// Checks a range of programs' memory that the enclave has named.
+    pub(crate) fn user(&self, range: PageRange) -> Result<UserPages, Error> {
+        let is_valid = !range.is_empty() && self.layout.user.span.covers(range);
+        let pages = is_valid.then_some(UserPages(range));
+        pages.ok_or_else(|| Error::BadRequest(format!("{range:?} is not in its user memory")))
     }
 
     /// Gives pre-added pages the mapping that the rest of their area has.
-    pub(crate) fn allow_exec(&self, pages: Dynamic) -> io::Result<()> {
-        self.turn().protect(pages.range, pages.mapped)
+    pub(crate) fn allow_exec(&self, UserPages(range): UserPages) -> io::Result<()> {
+        self.page_tables.allow_exec(&*self.driver, range)
+    }
+
+    pub(crate) fn close(&self, UserPages(range): UserPages) -> io::Result<()> {
+        self.page_tables.close(&*self.driver, range)
+    }
+
+    pub(crate) fn open(&self, UserPages(range): UserPages) -> io::Result<()> {
+        self.page_tables.open(&*self.driver, range)
+    }
+
+    /// Whether closed memory stays open to threads that run no program.
+    pub(crate) fn background_reaches_closed(&self) -> bool {
+        self.page_tables.key.is_some()
+    }
+
+    /// Says what the calling thread is for. Each thread that reaches the enclave must.
+    pub(crate) fn set_thread_role(&self, role: Role) {
+        self.driver.set_thread_role(role);
+        if let Some(key) = self.page_tables.key {
+            key.set_held(role != Role::App);
+        }
     }
 }
 
 impl Turn<'_> {
-    /// A change of protection takes a turn too, so that none lands inside a removal.
-    fn protect(&self, range: PageRange, perms: Perms) -> io::Result<()> {
-        if range.is_empty() {
-            return Ok(());
-        }
-        self.driver.mprotect(range, perms)
-    }
-
     fn add(&self, contents: &Contents<'_>) -> io::Result<()> {
         let mut filler = MmapMut::map_anon(FILLER_PAGES * PAGE_SIZE)?;
         if contents.filler != 0 {

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread::available_parallelism;
 use std::time::Instant;
@@ -146,15 +146,18 @@ impl Host {
             None => Enclave::load(machine.open(layout.size)?, enclave)?,
             Some(hostile) => hostile.load(machine, enclave)?,
         };
+        let common = Common::new(image_file).map_err(|error| Error::Image {
+            path: image_file.into(),
+            error,
+        })?;
+        let is_keyed = loaded.background_reaches_closed();
+        (common.shared.background_reaches_closed).store(is_keyed.into(), Ordering::Relaxed);
         let (end, ended) = mpsc::channel();
         let host = Arc::new(Self {
             stores,
             areas: Areas::default(),
             files,
-            common: Common::new(image_file).map_err(|error| Error::Image {
-                path: image_file.into(),
-                error,
-            })?,
+            common,
             enclave: loaded,
             doors: Doors::default(),
             worker: Worker::new(cpus),

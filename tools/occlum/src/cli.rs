@@ -175,6 +175,9 @@ pub struct EmulatorArgs {
     /// Emulate a processor without AEX-Notify (emulator only)
     #[arg(long)]
     pub no_aex_notify: bool,
+    /// Emulate a processor that has no protection keys
+    #[arg(long)]
+    pub no_protection_keys: bool,
     /// Have only this much EPC, such as 93MB, and evict pages beyond it (emulator only)
     #[arg(long, value_name = "SIZE", value_parser = epc_size)]
     pub epc_size: Option<Size>,
@@ -196,6 +199,7 @@ impl From<EmulatorArgs> for Emulation {
                 ReadOutcome::Faults => HostRead::Faults,
             }),
             no_aex_notify: args.no_aex_notify,
+            no_protection_keys: args.no_protection_keys,
             epc_size: args.epc_size.map(|size| size.0),
         }
     }

@@ -127,6 +127,8 @@ unsafe fn stand_in_front(signal: i32, mut action: libc::sigaction) -> io::Result
 pub fn install() -> io::Result<()> {
     static INSTALLING: Mutex<()> = Mutex::new(());
     let _one_at_a_time = INSTALLING.lock();
+    // The handler needs it, and cannot run `cpuid` where that traps.
+    crate::protection_keys::image_offset();
     for signal in 1..=libc::SIGRTMAX() {
         if let Ok(action) = kernel_action(signal)
             && action.sa_sigaction != stubs::signal_entry()

@@ -25,7 +25,7 @@ use crate::driver::fault::{self, Outcome};
 use crate::driver::paging::{self, Origin};
 use crate::enclave::Enclave;
 use crate::meter::Meter;
-use crate::{HostRead, sys};
+use crate::{HostRead, protection_keys, sys};
 
 /// Where a signal frame keeps the registers, in the order of GPRSGX.
 const FRAME_ORDER: [i32; 18] = [
@@ -36,6 +36,7 @@ const FRAME_ORDER: [i32; 18] = [
 const SYS_USER_DISPATCH: i32 = 2;
 const SEGV_MAPERR: i32 = 1;
 const SEGV_ACCERR: i32 = 2;
+const SEGV_PKUERR: i32 = 4;
 const SYSCALL_BYTES: usize = 2;
 const CPUID: [u8; 2] = [0x0f, 0xa2];
 const LONGEST_INSTRUCTION: usize = 15;
@@ -72,6 +73,7 @@ pub extern "C" fn handle<'a>(
         context,
         interrupted,
     };
+    signal.restore_key_rights();
     let next = match block {
         _ if !signal.is_synchronous() => signal.asynchronous(block),
         Some(block) if interrupted.selector != 0 => signal.in_enclave_mode(block),
@@ -90,6 +92,19 @@ impl<'a> Signal<'a> {
 
     fn set(&mut self, register: i32, value: usize) {
         self.context.uc_mcontext.gregs[register.unsigned_abs() as usize] = value as i64;
+    }
+
+    /// Linux resets PKRU for a handler, and this one may never return. The model goes by it too.
+    fn restore_key_rights(&self) {
+        let Some(offset) = protection_keys::image_offset() else {
+            return;
+        };
+        let image = self.context.uc_mcontext.fpregs.cast::<u8>();
+        // SAFETY: the kernel has saved every feature of XCR0 at `fpregs`, in the standard format.
+        let image = unsafe { slice::from_raw_parts(image, offset + size_of::<u32>()) };
+        let is_saved = xsave::components(image) >> protection_keys::COMPONENT & 1 != 0;
+        let rights = u32::from_le_bytes(field(image, offset));
+        protection_keys::restore_rights(if is_saved { rights } else { 0 });
     }
 
     /// Whether the interrupted instruction caused the signal.
@@ -272,6 +287,9 @@ impl<'a> Signal<'a> {
         let (number, code, address) = match exception.vector {
             vector::PF if exception.code & pf::PRESENT == 0 => {
                 (SIGSEGV, SEGV_MAPERR, exception.address)
+            }
+            vector::PF if exception.code & pf::KEY != 0 => {
+                (SIGSEGV, SEGV_PKUERR, exception.address)
             }
             vector::PF => (SIGSEGV, SEGV_ACCERR, exception.address),
             // ILL_ILLOPN, FPE_INTDIV and FPE_FLTINV.

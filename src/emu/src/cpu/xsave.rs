@@ -48,6 +48,11 @@ pub fn is_legal(xfrm: usize) -> bool {
     matches!(xfrm, X87_SSE | WITH_AVX | WITH_AVX512) && xfrm & !supported() == 0
 }
 
+/// The components that an image holds. The rest are in their initial state.
+pub fn components(image: &[u8]) -> usize {
+    quad(image, XSTATE_BV)
+}
+
 /// The size of the image for a legal XFRM.
 pub fn size(xfrm: usize) -> usize {
     match xfrm {

@@ -6,6 +6,7 @@ use crate::arch::{Access, PAGE, PENDING, R, REG, RWX, W, page_of};
 use crate::costs::Event;
 use crate::enclave::Enclave;
 use crate::meter::{self, Meter};
+use crate::protection_keys;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Outcome {
@@ -20,7 +21,9 @@ pub fn handle(enclave: &Enclave, address: usize, access: Access, meter: &mut Met
     let address = page_of(address);
     let mappings = enclave.driver.lock(meter);
     let mapping = mappings.get(&address).copied().unwrap_or(0);
-    let permitted = mapping != 0 && (mapping | R) & access.permission() != 0;
+    let permitted = mapping & RWX != 0
+        && (mapping | R) & access.permission() != 0
+        && !protection_keys::denies(mapping, access);
     // Of two threads that fault on one hole, the loser finds a page here. Linux refuses it too.
     let is_hole = enclave.contains(address) && enclave.epcm.page(address).is_none();
     if !(permitted && is_hole && enclave.is_initialised())

@@ -6,16 +6,21 @@
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use libc::{EACCES, EINVAL, ENOMEM};
 
 use super::{Device, valid};
 use crate::arch::{PAGE, RWX, intersection};
+use crate::costs::Event;
 use crate::cpu::interrupt_threads;
 use crate::enclave::Enclave;
 use crate::meter::Meter;
+use crate::protection_keys::{self, KEY};
 use crate::stats::Cause;
 use crate::sys::{self, errno};
+
+const SAME_KEY: i32 = -1;
 
 impl Device {
     /// Maps the device, and returns the address.
@@ -71,19 +76,61 @@ impl Device {
     /// # Safety
     /// As for mprotect.
     pub unsafe fn mprotect(&self, address: usize, len: usize, prot: i32) -> io::Result<()> {
+        // SAFETY: the caller's terms are passed on.
+        unsafe { self.pkey_mprotect(address, len, prot, SAME_KEY) }
+    }
+
+    /// The same, and sets its protection key unless `key` is -1.
+    ///
+    /// # Safety
+    /// As for mprotect.
+    pub unsafe fn pkey_mprotect(
+        &self,
+        address: usize,
+        len: usize,
+        prot: i32,
+        key: i32,
+    ) -> io::Result<()> {
         let mut meter = Meter::for_driver(&self.machine);
         let (range, protection) = (span(address, len)?, protection(prot)?);
         if range.is_empty() {
             return Ok(());
         }
+        let key = (key != SAME_KEY).then(|| self.key_bits(key)).transpose()?;
         let mut mappings = self.driver.lock(&mut meter);
         if mappings.gaps(&range).next().is_some() {
             return Err(errno(ENOMEM));
         }
         self.may_map(&range, protection)?;
-        mappings.insert(range.clone(), protection);
-        self.update_page_tables(&range, protection);
+        let parts: Vec<_> = match key {
+            Some(key) => vec![(range, key)],
+            None => (mappings.overlapping(&range))
+                .map(|(part, old)| (intersection(part, &range), old & KEY))
+                .collect(),
+        };
+        let mut pages = 0;
+        // Parts that differed only in their protection are one change, with one shootdown.
+        for run in parts.chunk_by(|(_, key), (_, next)| key == next) {
+            let (range, key) = (run[0].0.start..run[run.len() - 1].0.end, run[0].1);
+            mappings.insert(range.clone(), protection | key);
+            pages += self.update_page_tables(&range, protection | key);
+        }
+        meter.spend(Event::Mprotect);
+        meter.spend_many(Event::Pte, pages);
         Ok(())
+    }
+
+    fn key_bits(&self, number: i32) -> io::Result<u16> {
+        let has_keys = protection_keys::image_offset().is_some()
+            && !self.machine.options.lacks_protection_keys;
+        let bits = protection_keys::bits(number).filter(|_| has_keys);
+        let bits = bits.ok_or_else(|| errno(EINVAL))?;
+        let number = protection_keys::number(bits);
+        if self.known_keys.load(Relaxed) & 1 << number == 0 {
+            sys::check_key(number)?;
+            self.known_keys.fetch_or(1 << number, Relaxed);
+        }
+        Ok(bits)
     }
 
     /// Unmaps a range, whether or not the device is mapped there. It frees no EPC.
@@ -141,24 +188,31 @@ impl Device {
         }
     }
 
-    fn update_page_tables(&self, range: &Range<usize>, protection: u16) {
+    /// Returns how many pages the range has.
+    fn update_page_tables(&self, range: &Range<usize>, mapping: u16) -> u32 {
         let Some(enclave) = self.enclave.get() else {
-            return;
+            return 0;
         };
-        let (mut lost, mut gained) = (0, 0);
+        let (mut lost, mut gained, mut is_rekeyed, mut count) = (0, 0, false, 0_u32);
         for (_, page) in enclave.epcm.pages(range.clone()) {
-            let before = page.pte();
-            page.set_mapping(protection);
+            let (before, key) = (page.pte(), page.key());
+            page.set_mapping(mapping);
             lost |= before & !page.pte();
-            gained |= page.pte() & !before;
+            gained |= page.pte() & !before & page.permissions();
+            is_rekeyed |= before != 0 && key != page.key();
+            count = count.saturating_add(1);
         }
-        if lost != 0 {
-            enclave.narrow(range, !lost);
+        // Linux flushes an entry whose key changes, even to one that allows more.
+        if lost != 0 || is_rekeyed {
+            let mut protections = enclave.protections.lock();
+            protections.narrow_and_rekey(range, !lost, mapping & KEY);
+            drop(protections);
             interrupt_threads(enclave, Cause::Shootdown);
         }
         if gained != 0 {
             enclave.grant_mapped(range.clone());
         }
+        count
     }
 }
 

@@ -21,6 +21,7 @@ use std::collections::HashMap;
 use std::ffi::c_void;
 use std::io;
 use std::ops::Range;
+use std::sync::atomic::AtomicU16;
 use std::sync::{Arc, OnceLock};
 
 use libc::{EBUSY, EINVAL, ENOTTY};
@@ -56,6 +57,8 @@ pub struct Device {
     ioctl_state: Mutex<Option<Build>>,
     /// The second page of each address that [`Device::swap_page`] has given one.
     unmapped: Mutex<HashMap<usize, tamper::Unmapped>>,
+    /// A bit for each protection key that is known to be allocated.
+    known_keys: AtomicU16,
 }
 
 impl Device {
@@ -71,6 +74,7 @@ impl Device {
             enclave: OnceLock::new(),
             ioctl_state: Mutex::default(),
             unmapped: Mutex::default(),
+            known_keys: AtomicU16::new(1),
         })
     }
 

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::atomic::{AtomicU8, AtomicU16};
 
 use crate::arch::{MODIFIED, PAGE, PENDING, R, REG, RWX, TYPE};
+use crate::protection_keys::KEY;
 
 /// Set from EMODT or EMODPR until the following ETRACK cycle closes.
 pub const UNTRACKED: u16 = 0x40;
@@ -38,7 +39,7 @@ pub enum Residency {
 pub struct Page {
     /// SECINFO flags and the two bits above. Zero means that there is no page.
     flags: AtomicU16,
-    /// The protection of the mapping over the page. Written under the driver's mutex.
+    /// The protection and the key of the mapping over it. Written under the driver's mutex.
     mapping: AtomicU16,
     /// The most that the driver lets a mapping have. Written under the driver's mutex.
     ceiling: AtomicU16,
@@ -65,12 +66,17 @@ impl Page {
     /// What the page table entry allows. The driver maps nothing for a mapping above the ceiling,
     /// and on x86 whatever is mapped can be read.
     pub fn pte(&self) -> u16 {
-        let mapping = self.mapping.load(Acquire);
+        let mapping = self.mapping.load(Acquire) & RWX;
         if mapping == 0 || mapping & !self.ceiling() != 0 {
             0
         } else {
             mapping | R
         }
+    }
+
+    /// The protection key in that entry, in the bits of [`KEY`].
+    pub fn key(&self) -> u16 {
+        self.mapping.load(Acquire) & KEY
     }
 
     /// What the EPCM lets enclave code do.
@@ -83,10 +89,13 @@ impl Page {
         }
     }
 
-    /// The most that the host's protection may allow.
+    /// The most that the host's protection may allow, with the key that it must then have.
     pub fn grantable(&self) -> u16 {
         match self.residency() {
-            Residency::Accessed => self.permissions() & self.pte(),
+            Residency::Accessed => match self.permissions() & self.pte() {
+                0 => 0,
+                allowed => allowed | self.key(),
+            },
             Residency::Idle | Residency::Evicted => 0,
         }
     }

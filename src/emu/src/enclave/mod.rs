@@ -19,6 +19,7 @@ use crate::cpu::thunk::Thunks;
 use crate::driver::DriverLock;
 use crate::driver::paging::{self, Origin, Reclaimer};
 use crate::meter::{Machine, Meter};
+use crate::protection_keys;
 use backing::Backing;
 use epcm::{Epcm, Page};
 use protections::{Fill, Protections};
@@ -88,6 +89,9 @@ impl Enclave {
     pub fn translate(&self, address: usize, access: Access) -> Result<&Page, Exception> {
         match self.epcm.page(address).map(|page| (page, page.pte())) {
             None | Some((_, 0)) => Err(access.fault(address, 0)),
+            Some((page, _)) if protection_keys::denies(page.key(), access) => {
+                Err(access.fault(address, pf::PRESENT | pf::KEY))
+            }
             Some((page, pte)) if pte & access.permission() != 0 => Ok(page),
             Some(_) => Err(access.fault(address, pf::PRESENT)),
         }

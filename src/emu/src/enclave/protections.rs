@@ -12,7 +12,8 @@ use std::ops::Range;
 use rangemap::RangeMap;
 
 use super::epcm::Epcm;
-use crate::arch::{PAGE, intersection};
+use crate::arch::{PAGE, RWX, X, intersection};
+use crate::protection_keys::{self, KEY};
 use crate::{Options, sys};
 
 const DEFAULT_MAX_MAP_COUNT: usize = 65_530;
@@ -25,8 +26,10 @@ pub enum Fill {
 }
 
 pub struct Protections {
-    /// Every run of pages that is not `PROT_NONE`.
+    /// Every run of pages that is not `PROT_NONE`, with its key.
     granted: RangeMap<usize, u16>,
+    /// Whether any run has had a key.
+    has_keys: bool,
     max_runs: usize,
     /// The number of threads inside, if access is to be revoked when there are none.
     visitors: Option<usize>,
@@ -40,6 +43,7 @@ impl Protections {
             .unwrap_or(DEFAULT_MAX_MAP_COUNT);
         Self {
             granted: RangeMap::new(),
+            has_keys: false,
             // A run and the gap after it are two mappings. A quarter is left to the host.
             max_runs: max_map_count * 3 / 8,
             visitors: options.revoke_host_access.then_some(0),
@@ -69,9 +73,18 @@ impl Protections {
 
     /// Takes away all but `kept` from the pages of `range`.
     pub fn narrow(&mut self, range: &Range<usize>, kept: u16) {
+        self.change(range, |granted| granted & (kept | KEY));
+    }
+
+    /// The same, and gives them another key.
+    pub fn narrow_and_rekey(&mut self, range: &Range<usize>, kept: u16, key: u16) {
+        self.change(range, |granted| granted & kept & RWX | key);
+    }
+
+    fn change(&mut self, range: &Range<usize>, change: impl Fn(u16) -> u16) {
         let runs: Vec<_> = (self.granted.overlapping(range))
-            .filter(|&(_, granted)| granted & !kept != 0)
-            .map(|(run, granted)| (intersection(run, range), granted & kept))
+            .filter(|&(_, &granted)| change(granted) != granted)
+            .map(|(run, &granted)| (intersection(run, range), change(granted)))
             .collect();
         for (run, protection) in runs {
             self.set(run, protection);
@@ -119,9 +132,13 @@ impl Protections {
     }
 
     fn protect(&mut self, range: Range<usize>, protection: u16) -> std::io::Result<()> {
+        let (allowed, key) = (protection & RWX, protection_keys::number(protection));
+        self.has_keys |= key != 0;
+        // Linux chooses the key of execute-only memory. Gaps get one key, so that they merge.
+        let key = (self.has_keys && allowed != X).then_some(if allowed == 0 { 0 } else { key });
         // SAFETY: the range is a mapping of the enclave, which no Rust reference points into.
-        unsafe { sys::mprotect(&range, protection) }?;
-        match protection {
+        unsafe { sys::mprotect(&range, allowed, key) }?;
+        match allowed {
             0 => self.granted.remove(range),
             _ => self.granted.insert(range, protection),
         }

@@ -24,6 +24,7 @@ use crate::{background, clock, fatal, host, park};
 pub struct Edmm {
     /// Pages that the host maps without execute permission until it is asked.
     added_user_pages: PageRange,
+    background_reaches_closed: bool,
     records: Area,
     records_used: AtomicUsize,
 }
@@ -32,6 +33,10 @@ impl Edmm {
     pub fn new(layout: &Layout) -> Self {
         Self {
             added_user_pages: layout.user.added,
+            background_reaches_closed: host::shared()
+                .background_reaches_closed
+                .load(Ordering::Relaxed)
+                != 0,
             records: layout.records,
             records_used: AtomicUsize::new(0),
         }
@@ -97,6 +102,26 @@ impl Machine for Edmm {
 
     fn populate(&self, range: PageRange) {
         in_machine(|| host::hint(HostCall::Populate(range)));
+    }
+
+    fn close(&self, range: PageRange) -> bool {
+        in_machine(|| host::call(HostCall::Close(range), &[]).is_ok())
+    }
+
+    fn open_within(&self, range: PageRange) -> bool {
+        in_machine(|| host::call(HostCall::Open(range), &[]).is_ok())
+    }
+
+    fn open_to_end(&self, range: PageRange) {
+        in_machine(|| host::require(HostCall::Open(range)));
+    }
+
+    fn open_for_trim(&self, range: PageRange) {
+        in_machine(|| host::require(HostCall::OpenForTrim(range)));
+    }
+
+    fn background_reaches_closed(&self) -> bool {
+        self.background_reaches_closed
     }
 
     fn ring(&self) -> &Ring {

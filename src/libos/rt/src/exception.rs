@@ -88,11 +88,8 @@ pub extern "C" fn notified() -> Stop {
     // SAFETY: the entry code calls this at CSSA 1, and lowers that afterwards.
     let frame = unsafe { interrupted_frame(thread) };
     let rip = frame.registers.rip;
-    // A program's missing page is not tried again. The driver has most likely just added it, so
-    // that would only fault a second time; and the manager goes by its own record.
-    let exception = take_exception(frame).filter(|&exception| {
-        memory::user_span().contains(exception.address) || !is_transient(thread, exception, rip)
-    });
+    let exception =
+        take_exception(frame).filter(|&it| is_on_user_memory(it) || !is_transient(thread, it, rip));
     if let Some(exception) = exception {
         thread.exception.set(exception);
         thread.exception_rip.set(rip);
@@ -123,13 +120,18 @@ pub extern "C" fn first_stage() {
     // SAFETY: the entry code calls this at CSSA 1, which only the host's ERESUME lowers.
     let frame = unsafe { interrupted_frame(thread) };
     let rip = frame.registers.rip;
-    let Some(exception) = take_exception(frame).filter(|&it| !is_transient(thread, it, rip)) else {
+    let is_in_program = is_in_program(frame, thread);
+    let has_second_stage = |exception| is_in_program || copy::recovery(rip, exception).is_some();
+    let exception = take_exception(frame).filter(|&it| {
+        (is_on_user_memory(it) && has_second_stage(it)) || !is_transient(thread, it, rip)
+    });
+    let Some(exception) = exception else {
         return take_interrupt(frame, thread);
     };
 
     thread.exception.set(exception);
     thread.exception_rip.set(rip);
-    if is_in_program(frame, thread) {
+    if is_in_program {
         stop_program(frame, thread, Stop::Exception);
     } else if let Some(recovery) = copy::recovery(rip, exception) {
         frame.registers.rip = recovery;
@@ -172,6 +174,12 @@ fn take_interrupt(frame: &mut Frame, thread: &Thread) {
         let way_back = usize::try_from(launch.end).expect("usize has 64 bits");
         redirect(frame, thread, way_back, thread.kernel_rsp.get());
     }
+}
+
+/// Such a fault goes to the manager even if the page was missing. The address may be closed, or
+/// the driver has just added a page that is still pending; either way it would only fault again.
+fn is_on_user_memory(exception: Exception) -> bool {
+    memory::user_span().contains(exception.address)
 }
 
 /// Whether to run the instruction again. The page tables are the host's, so a missing page says

@@ -31,10 +31,11 @@ pub fn measure<T>(work: impl FnOnce() -> T) -> T {
 }
 
 /// Runs EDMM leaves or host calls.
-pub(crate) fn in_machine(work: impl FnOnce()) {
-    let ((), ticks) = timed(work);
+pub(crate) fn in_machine<T>(work: impl FnOnce() -> T) -> T {
+    let (value, ticks) = timed(work);
     let total = &Thread::current().machine_ticks;
     total.set(total.get().saturating_add(ticks));
+    value
 }
 
 fn timed<T>(work: impl FnOnce() -> T) -> (T, u64) {

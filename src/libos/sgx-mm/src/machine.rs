@@ -32,6 +32,7 @@ pub static MANAGER: Manager = Manager::new(
         commit_ahead: 16 << 20,
         zeroing: Zeroing::Free,
         background_trim: false,
+        close_unmapped: false,
         ..Policy::Adaptive.tuning(0)
     },
     0,

@@ -42,6 +42,25 @@ pub trait Machine: Sync {
     /// Asks the host, with one exit, to add the pages that are absent. Only a hint.
     fn populate(&self, range: PageRange);
 
+    /// Asks the host to make addresses fault, whatever pages they have. False if it will not, as
+    /// one that knows no such call.
+    fn close(&self, _: PageRange) -> bool {
+        false
+    }
+    /// Undoes that. False if the host will not cut a closed run in two.
+    fn open_within(&self, _: PageRange) -> bool {
+        true
+    }
+    /// The same, for a range that has no closed page just after it.
+    fn open_to_end(&self, _: PageRange) {}
+    /// Lets waiting pages be accepted for a trim, even if they are closed before it ends.
+    /// [`Machine::trim`] needs no such help.
+    fn open_for_trim(&self, _: PageRange) {}
+    /// Whether the worker, and the thread that runs the jobs, can use closed pages.
+    fn background_reaches_closed(&self) -> bool {
+        false
+    }
+
     /// The ring to the host worker.
     fn ring(&self) -> &Ring;
     /// Wakes the host worker, with an exit.

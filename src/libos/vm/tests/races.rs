@@ -15,7 +15,7 @@ use shuttle::sync::atomic::{AtomicU32, Ordering};
 use shuttle::sync::{Condvar, Mutex};
 use shuttle::{Config, FailurePersistence, Runner, thread};
 
-use self::fake::{Access, FLOOR, File, RESERVE_PAGES, Rig, Worker, pages, plain, switch};
+use self::fake::{Access, Closing, FLOOR, File, RESERVE_PAGES, Rig, Worker, pages, plain, switch};
 
 const SCHEDULES: usize = 400;
 
@@ -106,7 +106,7 @@ fn mapped(tuning: Tuning) -> Rig {
 fn steps(rig: &Rig, jobs: &[Job]) {
     for &job in jobs.iter().cycle().take(4) {
         rig.fake.pass(Duration::from_millis(1));
-        rig.manager.step(job);
+        rig.step(job);
     }
 }
 
@@ -186,6 +186,34 @@ fn unmap_and_map_against_background_accept_and_zero() {
         rig.check_stamps(RANGE.pages());
         check_all_comes_back(&rig);
     });
+}
+
+/// A store that races with `munmap` lands before it or faults, and never shows afterwards.
+fn store_against_unmap(closing: Closing) {
+    let rig = rig(hasty());
+    rig.fake.state().closing = closing;
+    remap(&rig);
+    rig.stamp([RANGE.start()]);
+    let unmap: Task<Rig> = |rig| rig.program.release(RANGE).unwrap();
+    let store: Task<Rig> = |rig| {
+        for page in RANGE.pages().chain([RANGE.start(); 3]) {
+            let stored = rig.access(page, Access::Write(7), None);
+            assert!(matches!(stored, Ok(7) | Err(Error::Denied)));
+        }
+    };
+    let rig = race(rig, &[unmap, store, prepare, trim, work]);
+    for page in RANGE.pages() {
+        assert_eq!(rig.read(page), Err(Error::Denied));
+    }
+    remap(&rig);
+    rig.check_zeros(RANGE);
+    check_all_comes_back(&rig);
+}
+
+#[test]
+fn a_store_against_unmap_and_the_background() {
+    explore(|| store_against_unmap(Closing::Keyed));
+    explore(|| store_against_unmap(Closing::Unkeyed));
 }
 
 #[test]

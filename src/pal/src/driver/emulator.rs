@@ -10,13 +10,14 @@ use std::io;
 use bellows_abi::page::{PageRange, Perms};
 use bellows_emu::{Device, Options, Role, Stats};
 
-use super::{Driver, MAP_FLAGS, Request, Reservation};
+use super::{Driver, MAP_FLAGS, ProtectionKey, Request, Reservation};
 use crate::error::Error;
 
 pub(super) struct Emulator {
     device: Device,
     reservation: Reservation,
     has_aex_notify: bool,
+    has_protection_keys: bool,
 }
 
 impl Emulator {
@@ -24,6 +25,7 @@ impl Emulator {
         Ok(Self {
             reservation: Reservation::new(size)?,
             has_aex_notify: !options.lacks_aex_notify,
+            has_protection_keys: !options.lacks_protection_keys,
             device: Device::open(options).map_err(Error::during("start the emulator"))?,
         })
     }
@@ -52,6 +54,19 @@ impl Driver for Emulator {
         unsafe {
             self.device
                 .mprotect(start, range.len(), perms.bits().into())
+        }
+    }
+
+    fn protection_key(&self) -> Option<ProtectionKey> {
+        self.has_protection_keys.then(ProtectionKey::of_process)?
+    }
+
+    fn pkey_mprotect(&self, range: PageRange, perms: Perms, key: ProtectionKey) -> io::Result<()> {
+        let (start, prot) = (self.reservation.start_of(range), perms.bits().into());
+        // SAFETY: the range is reserved, so no Rust value loses its access.
+        unsafe {
+            self.device
+                .pkey_mprotect(start, range.len(), prot, key.number())
         }
     }
 

@@ -4,7 +4,7 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::{io, ptr};
@@ -14,13 +14,17 @@ use bellows_worker::Probe;
 use parking_lot::Mutex;
 use sgx_isa::{Attributes, AttributesFlags, Secs, Sigstruct};
 
-use super::splits::Splits;
-use super::{Driver, MAP_FLAGS, Request, Reservation, vdso};
+use super::splits::{Protection, Splits};
+use super::{Driver, MAP_FLAGS, ProtectionKey, Request, Reservation, vdso};
 use crate::cpu::AEX_NOTIFY;
 use crate::doctor::{DEVICES, DeviceFacts, Diagnosis, Facts, HostFacts};
 use crate::error::Error;
 
 const ENTER: &str = "__vdso_sgx_enter_enclave";
+
+unsafe extern "C" {
+    fn pkey_mprotect(start: *mut c_void, len: usize, prot: c_int, key: c_int) -> c_int;
+}
 
 pub(super) struct Hardware {
     device: File,
@@ -121,6 +125,32 @@ impl Hardware {
         )
     }
 
+    fn protect(&self, range: PageRange, (perms, key): Protection) -> io::Result<()> {
+        let (start, prot) = (self.pointer_to(range), perms.bits().into());
+        // SAFETY: the range is reserved, so no Rust value loses its access.
+        let result = unsafe {
+            match key {
+                None => libc::mprotect(start, range.len(), prot),
+                Some(key) => pkey_mprotect(start, range.len(), prot, key.number()),
+            }
+        };
+        succeeded(result == 0)
+    }
+
+    fn protect_and_join(&self, range: PageRange, protection: Protection) -> io::Result<()> {
+        let mut splits = self.splits.lock();
+        self.protect(range, protection)?;
+        let mut joins = splits.note_protection(range, protection).into_iter();
+        joins.try_for_each(|(range, protection)| match protection {
+            // A new mapping has the default key, so it allows nothing until it has its own.
+            (_, Some(_)) => {
+                self.map(range, Perms::empty())?;
+                self.protect(range, protection)
+            }
+            (perms, _) => self.map(range, perms),
+        })
+    }
+
     fn pointer_to(&self, range: PageRange) -> *mut c_void {
         ptr::without_provenance_mut(self.reservation.start_of(range))
     }
@@ -138,17 +168,20 @@ impl Driver for Hardware {
     fn mmap(&self, range: PageRange, perms: Perms) -> io::Result<()> {
         let mut splits = self.splits.lock();
         self.map(range, perms)?;
-        splits.note_mapping(range, perms);
+        splits.note_mapping(range, (perms, None));
         Ok(())
     }
 
     fn mprotect(&self, range: PageRange, perms: Perms) -> io::Result<()> {
-        let mut splits = self.splits.lock();
-        let start = self.pointer_to(range);
-        // SAFETY: the range is reserved, so no Rust value loses its access.
-        succeeded(unsafe { libc::mprotect(start, range.len(), perms.bits().into()) } == 0)?;
-        let mut joins = splits.note_protection(range, perms).into_iter();
-        joins.try_for_each(|(range, perms)| self.map(range, perms))
+        self.protect_and_join(range, (perms, None))
+    }
+
+    fn protection_key(&self) -> Option<ProtectionKey> {
+        ProtectionKey::of_process()
+    }
+
+    fn pkey_mprotect(&self, range: PageRange, perms: Perms, key: ProtectionKey) -> io::Result<()> {
+        self.protect_and_join(range, (perms, Some(key)))
     }
 
     fn host_read(&self, address: usize) {

@@ -2,6 +2,7 @@
 
 mod emulator;
 mod hardware;
+mod protection_key;
 mod request;
 mod reservation;
 mod splits;
@@ -13,6 +14,7 @@ use std::io;
 use bellows_abi::page::{PageRange, Perms};
 use bellows_emu::Role;
 
+pub(crate) use self::protection_key::ProtectionKey;
 pub(crate) use self::request::{BuildStep, Measure, Request};
 use self::reservation::Reservation;
 use crate::doctor::Diagnosis;
@@ -35,6 +37,14 @@ pub(crate) trait Driver: Send + Sync {
     fn mmap(&self, range: PageRange, perms: Perms) -> io::Result<()>;
     /// Changes what the host's mapping allows.
     fn mprotect(&self, range: PageRange, perms: Perms) -> io::Result<()>;
+    /// The key that is kept for this enclave, if the machine has protection keys.
+    fn protection_key(&self) -> Option<ProtectionKey> {
+        None
+    }
+    /// Changes the mapping's key too. Only such a machine can.
+    fn pkey_mprotect(&self, _: PageRange, _: Perms, _: ProtectionKey) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
     /// Reads a byte from outside, which adds an absent page whether or not the read faults.
     fn host_read(&self, address: usize);
     /// A function with the contract of `__vdso_sgx_enter_enclave`.

@@ -9,36 +9,43 @@ use std::collections::BTreeSet;
 use bellows_abi::page::{PageRange, Perms};
 use rangemap::RangeMap;
 
+use super::ProtectionKey;
+
+/// What a mapping allows, and its key if one was named.
+pub(super) type Protection = (Perms, Option<ProtectionKey>);
+
 /// Half of what Linux allows a process by default.
 const MAX_EDGES: usize = 32_000;
 
 /// The protections of the enclave's addresses, and the places where `mprotect` has cut them.
 #[derive(Default)]
 pub(super) struct Splits {
-    perms: RangeMap<usize, Perms>,
+    protections: RangeMap<usize, Protection>,
     edges: BTreeSet<usize>,
 }
 
 impl Splits {
-    pub(super) fn note_mapping(&mut self, range: PageRange, perms: Perms) {
-        self.perms.insert(range.start()..range.end(), perms);
+    pub(super) fn note_mapping(&mut self, range: PageRange, (perms, key): Protection) {
+        let key = key.filter(|&key| key != ProtectionKey::DEFAULT);
+        self.protections
+            .insert(range.start()..range.end(), (perms, key));
     }
 
     /// Returns the ranges to map afresh, which is nearly always none.
     pub(super) fn note_protection(
         &mut self,
         range: PageRange,
-        perms: Perms,
-    ) -> Vec<(PageRange, Perms)> {
-        self.note_mapping(range, perms);
+        protection: Protection,
+    ) -> Vec<(PageRange, Protection)> {
+        self.note_mapping(range, protection);
         self.edges.extend([range.start(), range.end()]);
         if self.edges.len() <= MAX_EDGES {
             return Vec::new();
         }
         let edges = std::mem::take(&mut self.edges);
-        let runs = self.perms.iter();
+        let runs = self.protections.iter();
         runs.filter(|(run, _)| edges.range(run.start + 1..run.end).next().is_some())
-            .map(|(run, &perms)| (PageRange::new(run.start, run.end), perms))
+            .map(|(run, &protection)| (PageRange::new(run.start, run.end), protection))
             .collect()
     }
 }
@@ -54,15 +61,15 @@ mod tests {
             PageRange::page_of(1 << 31),
         );
         let mut splits = Splits::default();
-        splits.note_mapping(area, Perms::all());
-        splits.note_mapping(uncut, Perms::RW);
+        splits.note_mapping(area, (Perms::all(), None));
+        splits.note_mapping(uncut, (Perms::RW, None));
         // The kernel's view: every edge stays until a mapping covers it.
         let mut edges = BTreeSet::new();
         let mut joins = 0;
         for page in area.pages().step_by(3).map(PageRange::page_of) {
             for perms in [Perms::empty(), Perms::all()] {
                 edges.extend([page.start(), page.end()]);
-                for (range, mapped) in splits.note_protection(page, perms) {
+                for (range, (mapped, _)) in splits.note_protection(page, (perms, None)) {
                     assert!(area.covers(range));
                     assert_eq!(mapped, Perms::all());
                     assert!(perms == mapped || !range.overlaps(page));

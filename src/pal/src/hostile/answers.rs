@@ -94,6 +94,10 @@ impl Hostile {
             block.result = 0;
             return None;
         }
+        if matches!(call, HostCall::Close(_)) && self.chance(Misdeed::RefuseClosing).is_some() {
+            block.result = -i64::from(libc::ENOMEM);
+            return None;
+        }
         let skip = match call {
             HostCall::Trim(_) => self.chance(Misdeed::SkipTrim),
             HostCall::Remove(_) => self.chance(Misdeed::SkipRemoval),
@@ -128,6 +132,10 @@ impl Hostile {
         if let Some(mut rng) = any(Misdeed::WrongData) {
             spoil(&mut block.data[..DATA_REACH], &mut rng);
         }
+        // Memory that stays closed unknown to the enclave would only stall it for ever.
+        if let (HostCall::Close(range), ..0) = (call, block.result) {
+            _ = host.enclave.user(range).map(|it| host.enclave.open(it));
+        }
         None
     }
 
@@ -143,6 +151,12 @@ impl Hostile {
             HostCall::Socket(SocketCall::Submit(batch) | SocketCall::Exchange { batch, .. }) => {
                 let empty = SocketCall::Submit(Batch { len: 0, ..batch });
                 self.serve(host, HostCall::Socket(empty), block)?;
+            }
+            HostCall::Trim(range) => {
+                self.serve(host, HostCall::OpenForTrim(range), block)?;
+            }
+            HostCall::Open(_) | HostCall::OpenForTrim(_) => {
+                self.serve(host, call, block)?;
             }
             // Unbound, the socket would listen on every interface.
             HostCall::Socket(SocketCall::On(_, Operation::Bind(_))) => {

@@ -46,6 +46,8 @@ misdeeds! {
     SkipTracking 8,
     SkipRemoval 4,
     SkipRestriction 8,
+    /// Says that it has too many mappings to close freed memory.
+    RefuseClosing 4,
     /// Returns from the call that ends the run.
     ReturnFromEnd 1,
     /// Returns from the call that ends a thread, and denies that the thread is still there.

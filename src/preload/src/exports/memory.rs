@@ -88,16 +88,38 @@ unsafe extern "C" fn munmap(at: usize, len: usize) -> i32 {
     }
 }
 
-/// Like the kernel, it goes up through the range and stops at the first failure.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn mprotect(at: usize, len: usize, prot: i32) -> i32 {
     // SAFETY: the caller keeps the function's contract, for each part of the range.
     let ordinary = |at, len| unsafe { next!(mprotect(at: usize, len: usize, prot: i32) -> i32) };
+    // SAFETY: as above.
+    let emulated = |device: &Device, at, len| unsafe { device.mprotect(at, len, prot) };
+    protect_parts(at, len, ordinary, emulated)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pkey_mprotect(at: usize, len: usize, prot: i32, key: i32) -> i32 {
+    // SAFETY: the caller keeps the function's contract, for each part of the range.
+    let ordinary = |at, len| unsafe {
+        next!(pkey_mprotect(at: usize, len: usize, prot: i32, key: i32) -> i32)
+    };
+    // SAFETY: as above.
+    let emulated = |device: &Device, at, len| unsafe { device.pkey_mprotect(at, len, prot, key) };
+    protect_parts(at, len, ordinary, emulated)
+}
+
+/// Like the kernel, it goes up through the range and stops at the first failure.
+fn protect_parts(
+    at: usize,
+    len: usize,
+    ordinary: impl Fn(usize, usize) -> i32,
+    emulated: impl Fn(&Device, usize, usize) -> io::Result<()>,
+) -> i32 {
     let mut done = 0;
     for (part, device) in device_parts(at, len) {
-        // SAFETY: as above.
-        let emulated = || status(unsafe { device.mprotect(part.start, part.len(), prot) });
-        if ordinary(at + done, part.start - at - done) != 0 || emulated() != 0 {
+        if ordinary(at + done, part.start - at - done) != 0
+            || status(emulated(&device, part.start, part.len())) != 0
+        {
             return -1;
         }
         done = part.end - at;

@@ -129,6 +129,7 @@ fn check_threads(limits: &ResourceLimits, edmm: Edmm) -> Result<()> {
 fn tune(keys: &schema::Edmm, preset: Tuning) -> Result<Tuning> {
     let tuning = Tuning {
         commit_limit: keys.commit_limit.map_or(preset.commit_limit, |key| key.0),
+        close_unmapped: keys.close_unmapped.unwrap_or(preset.close_unmapped),
         strict_unmap: keys.strict_unmap.unwrap_or(preset.strict_unmap),
         commit_at_map: keys.commit_at_map.unwrap_or(preset.commit_at_map),
         add_pages: keys.add_pages.map_or(preset.add_pages, |key| key.0),

@@ -44,6 +44,7 @@ pub struct ResourceLimits {
 pub struct Edmm {
     pub policy: Option<Name<Policy>>,
     pub commit_limit: Option<Limit>,
+    pub close_unmapped: Option<bool>,
     pub strict_unmap: Option<bool>,
     pub commit_at_map: Option<bool>,
     pub add_pages: Option<Name<AddPages>>,

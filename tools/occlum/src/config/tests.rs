@@ -255,6 +255,7 @@ fn the_address_space_is_spanned_with_edmm_and_is_a_limit_without() {
 fn every_knob_overrides_its_preset() {
     let knobs = json!({
         "policy": "demand", "commit_limit": "64MB", "strict_unmap": true, "commit_at_map": true,
+        "close_unmapped": false,
         "add_pages": "batch", "fault_around_min": "1MB", "fault_around_max": "2MB",
         "whole_mapping_fault": 7, "commit_ahead": "3MB", "cache_limit": "unlimited",
         "zeroing": "free", "background_trim": true, "cache_keep": "4MB", "cache_decay_ms": 8,
@@ -262,6 +263,7 @@ fn every_knob_overrides_its_preset() {
     });
     let expected = Tuning {
         commit_limit: Some(64 * MIB),
+        close_unmapped: false,
         strict_unmap: true,
         commit_at_map: true,
         add_pages: AddPages::Batch,

@@ -8,6 +8,7 @@ use core::ops::Range;
 use core::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use bellows_abi::file_call::{Allocation, Seek};
+use bellows_abi::page::PAGE_SIZE;
 use bellows_rt::Mutex;
 use linux_raw_sys::general::{
     O_ACCMODE, O_APPEND, O_DIRECT, O_NOATIME, O_NONBLOCK, O_RDONLY, O_RDWR, O_WRONLY, S_IFDIR,
@@ -166,12 +167,10 @@ impl OpenFile {
         match &self.object {
             Object::Regular(_) if bytes.is_empty() => Ok(0),
             Object::Regular(file) => self.transfer(offset, bytes.len(), |start| {
-                let written = match flags & O_APPEND {
-                    0 => start..start + file.write_at(start, bytes)? as u64,
-                    _ => file.append(bytes)?,
-                };
-                file.views().after_write(written.clone());
-                Ok(written)
+                file.views().write(|| match flags & O_APPEND {
+                    0 => Ok(start..start + file.write_at(start, bytes)? as u64),
+                    _ => file.append(bytes),
+                })
             }),
             Object::Channel(channel) => run(task, &**channel, Direction::Write, || {
                 channel.write_as(task, offset, bytes)
@@ -249,16 +248,20 @@ impl OpenFile {
             );
             return Err(error!(ENODEV, "not a regular file"));
         };
-        let old = file.size()?;
-        file.allocate(mode, range.clone())?;
+        let allocate = || {
+            let old = file.size()?;
+            file.allocate(mode, range.clone()).map(|()| old)
+        };
+        let views = file.views();
         match mode {
-            Allocation::Extend if range.end > old => file.views().after_resize(old, range.end),
-            Allocation::PunchHole if range.start < old => {
-                file.views().after_write(range.start..range.end.min(old))
-            }
-            _ => {}
+            Allocation::Extend => views.write(|| {
+                let old = allocate()?;
+                Ok(old..range.end.clamp(old, old.next_multiple_of(PAGE_SIZE as u64)))
+            }),
+            Allocation::PunchHole => views.write(|| Ok(range.start..range.end.min(allocate()?))),
+            _ => allocate().map(|_| 0..0),
         }
-        Ok(())
+        .map(drop)
     }
 
     pub fn sync(&self) -> Result<()> {
@@ -316,12 +319,10 @@ fn run<T>(
 /// Sets the size of an open file.
 pub fn resize(object: &Object, size: u64) -> Result<()> {
     match object {
-        Object::Regular(file) => {
+        Object::Regular(file) => file.views().resize(|| {
             let old = file.size()?;
-            file.resize(size)?;
-            file.views().after_resize(old, size);
-            Ok(())
-        }
+            file.resize(size).map(|()| (old, size))
+        }),
         Object::Channel(channel) => channel.resize(size),
         Object::Directory(_) | Object::Path => Err(IS_A_DIRECTORY),
     }

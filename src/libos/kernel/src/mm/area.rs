@@ -170,11 +170,17 @@ impl Area {
         range: PageRange,
         call: impl FnOnce(Option<&dyn Source>) -> T,
     ) -> T {
-        let source = self.file.as_ref().map(|file| FileSource {
-            file,
-            range: self.pages_in_file(range),
-        });
-        call(source.as_ref().map(|source| source as &dyn Source))
+        let run = || {
+            let source = self.file.as_ref().map(|file| FileSource {
+                file,
+                range: self.pages_in_file(range),
+            });
+            call(source.as_ref().map(|source| source as &dyn Source))
+        };
+        match self.shared_file() {
+            Some(file) => file.content.views().while_unchanged(run),
+            None => run(),
+        }
     }
 
     /// Has the manager map it. One with a file must be placed by [`Placement::Replace`].

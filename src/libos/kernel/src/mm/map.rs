@@ -7,6 +7,7 @@ use bellows_rt::memory::{self, NoAddresses};
 use bellows_vm::{Kind, Placement};
 
 use super::area::{Area, FileMap, SharedAccess, Sharing};
+use super::shared;
 use super::{AddressSpace, Content, Editor, Maps, length, refusal, with_room};
 use crate::errno::{Result, ensure, error};
 
@@ -235,9 +236,12 @@ impl Editor<'_> {
                 self.occupy(part, area.with_perms(perms))?;
                 continue;
             }
-            self.absent
-                .gaps(part)
-                .try_for_each(|part| memory::user().protect(part, perms).map_err(refusal))?;
+            for part in self.absent.gaps(part) {
+                if let Some(file) = area.shared_file().filter(|_| !perms.contains(Perms::WRITE)) {
+                    shared::write_back_last(part, &area, file)?;
+                }
+                memory::user().protect(part, perms).map_err(refusal)?;
+            }
             self.set(part, area.with_perms(perms));
         }
         Ok(())

@@ -2,6 +2,12 @@
 //!
 //! An EPC page has one address and no dirty bit. So the pages of a writable mapping are the
 //! file's cache: `read` first writes them back, and `write` then updates them.
+//!
+//! A writer cannot hold the mappings' locks while it changes the file. So it marks the bytes as
+//! *stale* in the same step, and whoever next gets to the mapping copies those in before anything
+//! is written back.
+//!
+//! Lock order: `Views::changing`, an address space's maps, `Views::stale`, the manager's.
 
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
@@ -9,11 +15,12 @@ use core::ops::Range;
 use core::sync::atomic::{AtomicBool, Ordering};
 
 use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
-use bellows_rt::{Mutex, copy, memory};
+use bellows_rt::{Mutex, RwLock, copy, memory};
+use rangemap::RangeSet;
 
 use super::access::copy_committed;
 use super::area::{Area, FileMap, Sharing};
-use super::{AddressSpace, Maps, Member};
+use super::{AddressSpace, Maps, Member, refusal};
 use crate::errno::{Result, ensure};
 
 /// A place where a file is mapped shared, for as long as an area refers to it.
@@ -30,11 +37,33 @@ impl PartialEq for View {
 
 impl Eq for View {}
 
+/// Bytes of which the file has a newer copy than its writable mapping.
+#[derive(Default)]
+struct Stale(RangeSet<u64>);
+
+impl Stale {
+    /// Copies them to `part`, which is writable.
+    fn refresh(&mut self, part: PageRange, file: &FileMap) -> Result<()> {
+        let shown = file.offset_of(part.start())..file.offset_of(part.end());
+        for bytes in self.0.overlapping(&shown) {
+            copy_in(part, file, bytes)?;
+        }
+        self.0.remove(shown);
+        Ok(())
+    }
+}
+
 /// The shared mappings of one file.
 #[derive(Default)]
 pub struct Views {
     may_have_any: AtomicBool,
     list: Mutex<Vec<Weak<View>>>,
+    /// Held from a change to the file until the mappings show it.
+    changing: Mutex<()>,
+    /// The bytes of that change, less those that a writable mapping has been given. It is held for
+    /// writing while bytes move between the file and such a mapping, and for reading while pages
+    /// are loaded.
+    stale: RwLock<Stale>,
 }
 
 impl Views {
@@ -89,26 +118,54 @@ impl Views {
         self.each_part(bytes, write_back)
     }
 
-    /// Shows in the mappings what has been written to `bytes`.
-    pub fn after_write(&self, bytes: Range<u64>) {
+    /// Runs `write`, which returns the bytes that it changed, and shows those in the mappings.
+    pub fn write(&self, write: impl FnOnce() -> Result<Range<u64>>) -> Result<Range<u64>> {
+        let _changing = self.changing.lock();
+        self.change(write)
+    }
+
+    /// Runs `resize`, which returns the file's old size and its new one. What that has cut off or
+    /// brought in is then zero in the mappings, and their pages past the end fault.
+    pub fn resize(&self, resize: impl FnOnce() -> Result<(u64, u64)>) -> Result<()> {
+        let _changing = self.changing.lock();
+        let mut old_size = 0;
+        let tail = self.change(|| {
+            let (old, new) = resize()?;
+            old_size = old;
+            let kept = old.min(new);
+            Ok(kept..kept.next_multiple_of(PAGE_SIZE as u64))
+        })?;
+        _ = self.each_part(tail.end..old_size, |part, area, _| area.discard(part));
+        Ok(())
+    }
+
+    fn change(&self, change: impl FnOnce() -> Result<Range<u64>>) -> Result<Range<u64>> {
+        let mut stale = self.stale.write();
+        let bytes = change()?;
+        // A mapping that is made from now on loads the new bytes.
+        if bytes.is_empty() || !self.may_have_any.load(Ordering::Acquire) {
+            return Ok(bytes);
+        }
+        stale.0.insert(bytes.clone());
+        drop(stale);
         let result = self.each_part(bytes.clone(), |part, area, file| {
             if area.perms.contains(Perms::WRITE) {
-                refresh(part, file, &bytes)
+                self.stale.write().refresh(part, file)
             } else {
                 area.discard(part)
             }
         });
+        self.stale.write().0.clear();
         if let Err(error) = result {
             log::error!("a shared mapping is out of date: {}", error.reason);
         }
+        Ok(bytes)
     }
 
-    /// Zeroes what a change of size has cut off or brought in, and makes pages past the end fault.
-    pub fn after_resize(&self, old: u64, new: u64) {
-        let kept = old.min(new);
-        let boundary = kept.next_multiple_of(PAGE_SIZE as u64);
-        self.after_write(kept..boundary);
-        _ = self.each_part(boundary..old, |part, area, _| area.discard(part));
+    /// Runs `load`, which fills pages of a shared mapping, with no change to the file meanwhile.
+    pub(super) fn while_unchanged<T>(&self, load: impl FnOnce() -> T) -> T {
+        let _stale = self.stale.read();
+        load()
     }
 }
 
@@ -127,6 +184,25 @@ pub(super) fn write_back(part: PageRange, area: &Area, file: &FileMap) -> Result
     if !area.perms.contains(Perms::WRITE) {
         return Ok(());
     }
+    let mut stale = file.content.views().stale.write();
+    stale.refresh(part, file)?;
+    copy_out(part, file)
+}
+
+/// The same, for a part that is about to lose its write permission. It is made read-only first, so
+/// that no store by another thread comes too late. On an error it is writable as before.
+pub(super) fn write_back_last(part: PageRange, area: &Area, file: &FileMap) -> Result<()> {
+    if !area.perms.contains(Perms::WRITE) {
+        return Ok(());
+    }
+    let protect = |perms| memory::user().protect(part, perms).map_err(refusal);
+    let mut stale = file.content.views().stale.write();
+    stale.refresh(part, file)?;
+    protect(area.perms - Perms::WRITE)?;
+    copy_out(part, file).inspect_err(|_| _ = protect(area.perms))
+}
+
+fn copy_out(part: PageRange, file: &FileMap) -> Result<()> {
     let end = part.start() + file.len_in_file(part);
     each_used_page(part, |page| {
         let len = end.saturating_sub(page).min(PAGE_SIZE);
@@ -150,17 +226,44 @@ pub(super) fn write_back(part: PageRange, area: &Area, file: &FileMap) -> Result
 
 /// Copies `bytes` of the file to the committed pages of `part`, which is writable and may hold
 /// other bytes that the file has not seen yet.
-fn refresh(part: PageRange, file: &FileMap, bytes: &Range<u64>) -> Result<()> {
-    each_used_page(part, |page| {
+fn copy_in(part: PageRange, file: &FileMap, bytes: &Range<u64>) -> Result<()> {
+    let first = at_most(
+        bytes.start.saturating_sub(file.offset_of(part.start())),
+        part.len(),
+    );
+    let len = at_most(bytes.end - bytes.start, part.len());
+    let touched = PageRange::covering(part.start() + first, len).unwrap_or_default();
+    each_used_page(touched.intersect(part), |page| {
         let offset = file.offset_of(page);
-        let [start, end] = [bytes.start, bytes.end].map(|at| {
-            usize::try_from(at.saturating_sub(offset)).map_or(PAGE_SIZE, |at| at.min(PAGE_SIZE))
-        });
+        let [start, end] =
+            [bytes.start, bytes.end].map(|at| at_most(at.saturating_sub(offset), PAGE_SIZE));
         let mut stored = [0; PAGE_SIZE];
         file.content
             .read_at(offset + start as u64, &mut stored[start..end])?;
         copy_committed(|| copy::to_user(page + start, &stored[start..end]))
     })
+}
+
+fn at_most(distance: u64, len: usize) -> usize {
+    usize::try_from(distance).map_or(len, |distance| distance.min(len))
+}
+
+/// Zeroes the bytes that `part` shows, in the file and in `part` if that is writable. The file's
+/// holes stay as they are. The maps must be locked.
+pub(super) fn erase(part: PageRange, area: &Area, file: &FileMap) -> Result<()> {
+    let _stale = file.content.views().stale.write();
+    let mut bytes = [0; PAGE_SIZE];
+    for page in area.pages_in_file(part).pages() {
+        let len = file.content.read_at(file.offset_of(page), &mut bytes)?;
+        if bytes[..len].iter().any(|&byte| byte != 0) {
+            file.content
+                .write_at(file.offset_of(page), &[0; PAGE_SIZE][..len])?;
+        }
+    }
+    if area.perms.contains(Perms::WRITE) {
+        copy_in(part, file, &(0..u64::MAX))?;
+    }
+    Ok(())
 }
 
 impl AddressSpace {

@@ -138,7 +138,9 @@ impl Manager {
     }
 
     fn zeroes_in_background(&self) -> bool {
-        self.tuning.zeroing == Zeroing::Background && self.machine.spinning_helps()
+        self.tuning.zeroing == Zeroing::Background
+            && self.machine.spinning_helps()
+            && self.works_on_unmapped()
     }
 
     fn zero_step(&self) -> Next {

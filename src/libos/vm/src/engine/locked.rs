@@ -95,6 +95,12 @@ impl<'a> Locked<'a> {
         self.table.presumed = self.table.presumed | spare;
     }
 
+    /// Records that the host has closed `pages`, or opened them.
+    pub fn set_closed(&mut self, pages: PageSet, is_closed: bool) {
+        let others = self.closed - pages;
+        self.table.closed = if is_closed { others | pages } else { others };
+    }
+
     /// Records that `pages` are gone, or were never asked for after all.
     pub fn forget(&mut self, pages: PageSet) {
         self.edit().assign(pages, None);

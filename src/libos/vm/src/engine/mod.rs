@@ -1,6 +1,7 @@
 //! The engine: everything that changes the state of a page.
 
 mod budget;
+mod close;
 mod commit;
 mod jobs;
 mod lend;

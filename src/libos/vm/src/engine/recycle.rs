@@ -9,7 +9,7 @@ use super::Manager;
 use super::commit::{BATCH_PAGES, Fill, stage};
 use super::locked::Locked;
 use crate::pages::{CACHED, LIVE, PageSet, State, WAITING};
-use crate::{Page, Source};
+use crate::{Owner, Page, Source};
 
 impl Manager {
     /// Takes the pages of `range` from their mappings. [`Manager::adopt`] or [`Manager::shelve`]
@@ -36,20 +36,22 @@ impl Manager {
     }
 
     /// Leaves vacated pages as unmapped memory is to be left.
-    pub(crate) fn shelve(&self, range: PageRange) {
+    pub(crate) fn shelve(&self, range: PageRange, owner: Owner) {
         self.trim_overflow(range);
-        let zeroes = self.tuning.zeroing == Zeroing::Free;
-        if !zeroes && !self.tuning.strict_unmap {
-            return;
+        if self.tuning.zeroing == Zeroing::Free {
+            for (mut locked, pages) in self.lock_each(range) {
+                locked.clean(pages - locked.closed);
+            }
         }
-        for (mut locked, pages) in self.lock_each(range) {
-            if zeroes {
-                locked.clean(pages);
-            }
-            if self.tuning.strict_unmap {
-                locked.set(pages & locked.with_any(WAITING), State::Pending);
-                locked.protect(pages & locked.with_any(CACHED), Perms::empty());
-            }
+        self.fence(range, owner);
+    }
+
+    /// Makes the cached pages of `range` fault, if the settings say so.
+    pub(crate) fn fence(&self, range: PageRange, owner: Owner) {
+        if self.tuning.strict_unmap {
+            self.restrict_unmapped(range);
+        } else if self.closes() && owner == Owner::Program {
+            self.close(range);
         }
     }
 

@@ -22,12 +22,14 @@ impl Manager {
         }
         let chunk = locked.chunk;
         locked.runs(pages).for_each(|run| self.supply.retire(run));
+        let waiting = pages & locked.with_any(WAITING);
+        if self.closes() {
+            locked
+                .runs(waiting)
+                .for_each(|run| self.machine.open_for_trim(run));
+        }
         // The driver refuses a pending page. With no permissions, a guard stays a guard.
-        locked.accept(
-            pages & locked.with_any(WAITING),
-            Perms::empty(),
-            State::Clean,
-        );
+        locked.accept(waiting, Perms::empty(), State::Clean);
         locked.set(pages, State::Trimming);
         drop(locked);
 

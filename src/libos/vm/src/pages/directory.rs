@@ -41,8 +41,8 @@ impl Chunk {
     }
 }
 
-// Each costs the enclave a quarter of a page.
-const _: () = assert!(cfg!(feature = "shuttle") || size_of::<Chunk>() <= PAGE_SIZE / 4);
+// Each costs the enclave a third of a page.
+const _: () = assert!(cfg!(feature = "shuttle") || size_of::<Chunk>() <= PAGE_SIZE / 3);
 
 /// A radix tree of three levels. An enclave is aligned to its size, so wherever it lies, no two of
 /// its branches share a place.

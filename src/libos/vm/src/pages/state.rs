@@ -65,6 +65,8 @@ pub struct Table {
     pub preadded: PageSet,
     /// The pages that are in use only in that a run of faults has passed over them.
     pub presumed: PageSet,
+    /// The addresses that the host has closed, whether or not they have a page.
+    pub closed: PageSet,
 }
 
 /// The counts that policies go by.

@@ -88,9 +88,7 @@ impl Space {
         let regions = Regions::new(manager, area.span, floor)?;
         // They hold whatever the host chose.
         manager.enrol(area.added, Perms::RW, State::Dirty)?;
-        if manager.tuning.strict_unmap {
-            manager.shelve(area.added);
-        }
+        manager.fence(area.added, owner);
         Ok(Self {
             manager,
             span: area.span,
@@ -146,7 +144,7 @@ impl Space {
 
     fn unreserve(&self, regions: &mut Regions, range: PageRange) {
         regions.assign(range, None);
-        self.manager.shelve(range);
+        self.manager.shelve(range, self.owner);
     }
 
     /// Changes what `range` allows. On an error nothing has changed.

@@ -100,10 +100,11 @@ impl Space {
     ) -> Result<PageRange, Error> {
         let manager = self.manager;
         if mapping.kind == Kind::Held {
-            manager.shelve(range);
+            manager.shelve(range, self.owner);
             return Ok(range);
         }
         let fill = self.fill(mapping, source);
+        manager.open(range);
         manager.adopt(range, fill);
         if self.commits_at_once(mapping) {
             match manager.commit(range, fill) {
@@ -142,11 +143,10 @@ impl Space {
         if missed {
             manager.commit_later(range.first_pages(room), State::Promised);
         }
-        // Under `strict_unmap` no page outside a mapping may be accessible.
         let next = regions
             .at(range.end())
             .filter(|next| next.mapping().is_none() && is_frontier(regions, range));
-        let Some(next) = next.filter(|_| !manager.tuning.strict_unmap) else {
+        let Some(next) = next else {
             return;
         };
         // A range that grows into held addresses, as `brk` does, can only go on there. So the
@@ -159,7 +159,7 @@ impl Space {
         };
         let count = demand.min(most).min(room);
         let has_cache = !is_held && manager.budget.totals().unused >= 2 * count;
-        if missed || !has_cache {
+        if (missed || !has_cache) && manager.close_ahead(next.range(), count) {
             manager.commit_later(next.range().first_pages(count), State::Requested);
         }
     }

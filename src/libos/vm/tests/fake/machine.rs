@@ -1,11 +1,12 @@
 //! A processor and a host that panic on whatever hardware or the driver would refuse.
 
-use std::collections::BTreeMap;
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::MaybeUninit;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
-use bellows_abi::page::{PageRange, Perms};
+use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
 use bellows_abi::ring::{Consumer, Ring};
 use bellows_vm::{Job, Machine, Manager, Page, RecordPage};
 
@@ -27,6 +28,26 @@ pub enum Worker {
     Dead,
     /// It reports pages that it has not added, and host calls add none either.
     Lying,
+}
+
+/// How the host closes unmapped memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Closing {
+    /// With a protection key, which the background and the worker hold.
+    #[default]
+    Keyed,
+    /// For every thread.
+    Unkeyed,
+    /// With a key, but it has mappings for only two closed runs.
+    Cramped,
+}
+
+#[cfg(feature = "shuttle")]
+use shuttle::thread_local;
+
+thread_local! {
+    /// Whether this thread is running a job.
+    pub(super) static IS_BACKGROUND: Cell<bool> = const { Cell::new(false) };
 }
 
 /// An EPC page. Its first word stands for its content.
@@ -59,6 +80,10 @@ pub struct Counts {
     pub found_zero: usize,
     /// Host calls to add a batch.
     pub populates: usize,
+    /// Host calls that closed a range.
+    pub closes: usize,
+    /// Host calls that opened one.
+    pub opens: usize,
     /// Faults of the program.
     pub faults: usize,
     /// Pages taken for records.
@@ -82,6 +107,11 @@ pub struct State {
     pub due: [Option<Duration>; Job::ALL.len()],
     /// Faults that the manager is yet to finish with, each of which may have added a page.
     pub open_faults: usize,
+    /// How the host closes pages.
+    pub closing: Closing,
+    closed: BTreeSet<usize>,
+    /// The pages that are open until they are removed.
+    opened_for_trim: BTreeSet<usize>,
     consumer: Consumer,
     /// When the worker next looks at the ring; `None` while it sleeps.
     worker_at: Option<Duration>,
@@ -93,8 +123,36 @@ impl State {
         FIXED_PAGES + self.counts.records + self.frames.len()
     }
 
+    /// Whether the page tables keep a program from the page.
+    pub fn is_closed(&self, page: usize) -> bool {
+        self.closed.contains(&page) && !self.opened_for_trim.contains(&page)
+    }
+
+    /// Panics if the page tables keep the calling thread from the page.
+    fn check_reach(&self, page: usize) {
+        let holds_key = self.closing != Closing::Unkeyed && IS_BACKGROUND.with(Cell::get);
+        assert!(holds_key || !self.is_closed(page), "{page:#x} is closed");
+    }
+
+    /// Takes on `closed`, unless that is more runs than before and than the host can afford.
+    fn afford(&mut self, closed: BTreeSet<usize>) -> bool {
+        let runs = |set: &BTreeSet<usize>| {
+            let ends = set
+                .iter()
+                .filter(|&page| !set.contains(&(page + PAGE_SIZE)));
+            ends.count()
+        };
+        let is_afforded =
+            self.closing != Closing::Cramped || runs(&closed) <= runs(&self.closed).max(2);
+        if is_afforded {
+            self.closed = closed;
+        }
+        is_afforded
+    }
+
     /// The permissions and content of a page, which must be accepted and allow `needed`.
     fn accepted(&mut self, page: usize, needed: Perms) -> (&mut Perms, &mut u64) {
+        self.check_reach(page);
         let found = self.frames.get(&page).copied();
         match self.frames.get_mut(&page) {
             Some(Frame::Accepted(perms, word)) if perms.contains(needed) => (perms, word),
@@ -182,7 +240,12 @@ impl Fake {
         state
             .consumer
             .serve_page(&self.ring, |page| next = Some(page));
-        if let Some(page) = next.filter(|_| self.worker != Worker::Lying) {
+        let is_reached =
+            |&page: &usize| state.closing != Closing::Unkeyed || !state.is_closed(page);
+        if let Some(page) = next
+            .filter(|_| self.worker != Worker::Lying)
+            .filter(is_reached)
+        {
             state.counts.added_by_worker += self.touch(state, page);
         }
         next.is_some()
@@ -218,6 +281,7 @@ impl Fake {
 
     fn accept_as(&self, range: PageRange, frame: Frame) {
         self.each_page(range, |state, page| {
+            state.check_reach(page);
             state.counts.added_by_accept += self.touch(state, page);
             state.counts.accepted += 1;
             let old = state.frames.insert(page, frame);
@@ -258,6 +322,7 @@ impl Machine for Fake {
 
     fn trim(&self, range: PageRange) {
         self.each_page(range, |state, page| {
+            state.opened_for_trim.insert(page);
             *state.accepted(page, Perms::empty()).0 = Perms::empty()
         });
         self.each_page(range, |state, page| {
@@ -266,6 +331,7 @@ impl Machine for Fake {
                 matches!(old, Some(Frame::Accepted(perms, _)) if perms.is_empty()),
                 "{page:#x} changed during its trim"
             );
+            state.opened_for_trim.remove(&page);
             state.counts.trimmed += 1;
         });
     }
@@ -275,6 +341,39 @@ impl Machine for Fake {
         if self.worker != Worker::Lying {
             self.each_page(range, |state, page| _ = self.touch(state, page));
         }
+    }
+
+    fn close(&self, range: PageRange) -> bool {
+        switch();
+        let mut state = self.state();
+        state.counts.closes += 1;
+        let mut closed = state.closed.clone();
+        closed.extend(range.pages());
+        let is_closed = state.afford(closed);
+        drop(state);
+        switch();
+        is_closed
+    }
+
+    fn open_within(&self, range: PageRange) -> bool {
+        switch();
+        let mut state = self.state();
+        state.counts.opens += 1;
+        let mut closed = state.closed.clone();
+        closed.retain(|&page| !range.contains(page));
+        state.afford(closed)
+    }
+
+    fn open_to_end(&self, range: PageRange) {
+        assert!(self.open_within(range), "{range:?} cuts a closed run");
+    }
+
+    fn open_for_trim(&self, range: PageRange) {
+        self.each_page(range, |state, page| _ = state.opened_for_trim.insert(page));
+    }
+
+    fn background_reaches_closed(&self) -> bool {
+        self.state().closing != Closing::Unkeyed
     }
 
     fn ring(&self) -> &Ring {

@@ -9,7 +9,8 @@ use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
 use bellows_abi::policy::Tuning;
 use bellows_vm::{Error, Job, Kind, Manager, Next, Owner, Page, Placement, Request, Source, Space};
 
-pub use self::machine::{Counts, FIXED_PAGES, Fake, Frame, State, Worker, switch};
+use self::machine::IS_BACKGROUND;
+pub use self::machine::{Closing, Counts, FIXED_PAGES, Fake, Frame, State, Worker, switch};
 
 /// Where the program's space starts: just short of a new chunk and a new gigabyte.
 pub const PROGRAM_START: usize = (1 << 30) - 300 * PAGE_SIZE;
@@ -169,7 +170,9 @@ impl Rig {
         for _ in 0..attempts {
             switch();
             let mut state = self.fake.state();
+            let is_closed = state.is_closed(page);
             if let Some(Frame::Accepted(perms, word)) = state.frames.get_mut(&page)
+                && !is_closed
                 && perms.contains(access.needs())
             {
                 if let Access::Write(new) = access {
@@ -179,7 +182,9 @@ impl Rig {
             }
             state.counts.faults += 1;
             state.open_faults += 1;
-            self.fake.touch(&mut state, page);
+            if !is_closed {
+                self.fake.touch(&mut state, page);
+            }
             drop(state);
             let result = self.space(page).fault(page + 24, access.needs(), source);
             self.fake.state().open_faults -= 1;
@@ -214,6 +219,14 @@ impl Rig {
         }
     }
 
+    /// Does a step of a job, as the background thread.
+    pub fn step(&self, job: Job) -> Next {
+        IS_BACKGROUND.with(|it| it.set(true));
+        let next = self.manager.step(job);
+        IS_BACKGROUND.with(|it| it.set(false));
+        next
+    }
+
     /// Gives a step to each job that is due, so that one the manager forgets to schedule never runs.
     pub fn step_due_jobs(&self) {
         for job in Job::ALL {
@@ -222,7 +235,7 @@ impl Rig {
                 .take_if(|at| *at <= now)
                 .is_some()
             {
-                let delay = match self.manager.step(job) {
+                let delay = match self.step(job) {
                     Next::Again => Duration::ZERO,
                     Next::After(delay) => delay,
                     Next::Idle => continue,

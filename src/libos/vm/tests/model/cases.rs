@@ -7,12 +7,13 @@ use proptest::prelude::{Just, Strategy, any};
 use proptest::sample::select;
 use proptest::{collection, option, prop_oneof};
 
-use crate::fake::{Access, RESERVE_PAGES, Worker};
+use crate::fake::{Access, Closing, RESERVE_PAGES, Worker};
 
 #[derive(Clone, Debug)]
 pub struct Case {
     pub tuning: Tuning,
     pub worker: Worker,
+    pub closing: Closing,
     pub preadded: usize,
     pub steps: Vec<Step>,
 }
@@ -170,24 +171,37 @@ pub fn case(
     let steps = collection::vec(step(), 1..70);
     (
         tuning,
-        any::<bool>(),
+        select(vec![
+            (true, false),
+            (true, false),
+            (true, true),
+            (false, false),
+        ]),
         option::of(50..900usize),
-        worker,
+        (
+            worker,
+            select(vec![Closing::Keyed, Closing::Unkeyed, Closing::Cramped]),
+        ),
         preadded,
         steps,
     )
         .prop_map(
-            |(tuning, strict_unmap, room, worker, preadded, steps)| Case {
-                tuning: Tuning {
-                    strict_unmap,
-                    commit_limit: room.map(|room| (preadded + room + RESERVE_PAGES) * PAGE_SIZE),
-                    // The space is smaller than a preset's cache, which would leave nothing to trim.
-                    cache_keep: tuning.cache_keep.min(200 * PAGE_SIZE),
-                    ..tuning
-                },
-                worker,
-                preadded,
-                steps,
+            |(tuning, (close_unmapped, strict_unmap), room, (worker, closing), preadded, steps)| {
+                Case {
+                    tuning: Tuning {
+                        close_unmapped,
+                        strict_unmap,
+                        commit_limit: room
+                            .map(|room| (preadded + room + RESERVE_PAGES) * PAGE_SIZE),
+                        // The space is smaller than a preset's cache, which would leave nothing to trim.
+                        cache_keep: tuning.cache_keep.min(200 * PAGE_SIZE),
+                        ..tuning
+                    },
+                    worker,
+                    closing,
+                    preadded,
+                    steps,
+                }
             },
         )
 }

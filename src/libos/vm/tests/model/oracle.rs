@@ -55,6 +55,7 @@ fn as_source(file: Option<&File>) -> Option<&dyn Source> {
 impl Oracle {
     pub fn new(case: &Case) -> Self {
         let rig = Rig::new(case.tuning, case.worker, SPAN_PAGES, case.preadded);
+        rig.fake.state().closing = case.closing;
         Self {
             preadded: rig.resident(),
             rig,
@@ -161,6 +162,11 @@ impl Oracle {
         self.entries.get(&page).copied().unwrap_or_default()
     }
 
+    /// Whether an access to the page faults while it is unmapped.
+    fn must_fault(&self, page: usize) -> bool {
+        self.tuning.strict_unmap || (self.tuning.close_unmapped && PROGRAM_SPAN.contains(page))
+    }
+
     fn first_reserved(&self, range: PageRange) -> Option<usize> {
         self.entries
             .range(range.start()..range.end())
@@ -237,10 +243,11 @@ impl Oracle {
             match entry.perms {
                 _ if perms.is_empty() => {}
                 Some(allowed) => {
+                    assert!(!state.is_closed(page), "mapped {page:#x} is closed");
                     assert_eq!((perms, Ok(word)), (allowed, entry.word(page)), "{page:#x}")
                 }
                 None => assert!(
-                    !self.tuning.strict_unmap,
+                    !self.tuning.strict_unmap && (state.is_closed(page) || !self.must_fault(page)),
                     "unmapped {page:#x} is accessible"
                 ),
             }
@@ -457,7 +464,7 @@ impl Oracle {
         if SYSTEM_SPAN.contains(page) && !is_allowed {
             return;
         }
-        if entry.perms.is_none() && !self.tuning.strict_unmap {
+        if entry.perms.is_none() && !self.must_fault(page) {
             // A stale access may succeed, and a stale write would then spoil the cache.
             return assert!(matches!(self.rig.read(page), Ok(_) | Err(Error::Denied)));
         }

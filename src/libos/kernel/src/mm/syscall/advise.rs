@@ -16,7 +16,7 @@ use super::page_range;
 use crate::args::Args;
 use crate::errno::{Result, ensure, error};
 use crate::mm::area::{Area, FileMap, OnFork, SharedAccess, Sharing};
-use crate::mm::{AddressSpace, Editor, Maps};
+use crate::mm::{AddressSpace, Editor, Maps, shared};
 
 /// Pages that `mincore` answers for under one hold of the lock.
 const MINCORE_STEP: usize = 4096;
@@ -72,10 +72,11 @@ impl Advice {
                 .gaps(part)
                 .try_for_each(|part| area.discard(part))?,
             (Self::Remove, _, Some(file)) => {
-                zero_file(part, file)?;
-                maps.absent
-                    .gaps(part)
-                    .try_for_each(|part| area.discard(part))?;
+                check_writable(file)?;
+                for part in maps.absent.gaps(part) {
+                    shared::erase(part, area, file)?;
+                    area.discard(part)?;
+                }
             }
             (Self::Remove, ..) => return Err(error!(EACCES, "the mapping is private")),
             (Self::Populate(access), ..) => {
@@ -96,8 +97,7 @@ impl Advice {
     }
 }
 
-/// Zeroes the bytes of the file that `part` shows, leaving its holes as they are.
-fn zero_file(part: PageRange, file: &FileMap) -> Result<()> {
+fn check_writable(file: &FileMap) -> Result<()> {
     let is_read_only = matches!(
         file.sharing,
         Sharing::Shared {
@@ -106,17 +106,6 @@ fn zero_file(part: PageRange, file: &FileMap) -> Result<()> {
         }
     );
     ensure!(!is_read_only, EACCES, "the file is not open for writing");
-    let mut bytes = [0; PAGE_SIZE];
-    for page in part
-        .first_pages(file.len_in_file(part).div_ceil(PAGE_SIZE))
-        .pages()
-    {
-        let len = file.content.read_at(file.offset_of(page), &mut bytes)?;
-        if bytes[..len].iter().any(|&byte| byte != 0) {
-            file.content
-                .write_at(file.offset_of(page), &[0; PAGE_SIZE][..len])?;
-        }
-    }
     Ok(())
 }
 
