@@ -22,6 +22,7 @@ pub mod seal;
 pub mod serve_call;
 pub mod socket_call;
 pub mod store_call;
+pub mod text;
 
 /// The version of everything in this crate that a signed enclave and its host must agree on.
 pub const VERSION: u32 = 6;

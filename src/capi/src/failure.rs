@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::io;
 
+use bellows_abi::text::Escaped;
+use bellows_instance::message;
 use bellows_pal::{Error, Refusal, StoreError};
 use libc::c_int;
 
@@ -18,7 +20,7 @@ impl Failure {
     pub(crate) fn new(errno: c_int, message: impl Display) -> Self {
         Self {
             errno,
-            message: format!("{message:#}"),
+            message: Escaped(format_args!("{message:#}")).to_string(),
         }
     }
 
@@ -51,6 +53,7 @@ impl From<Error> for Failure {
             | Error::Image { error, .. } => error.raw_os_error().unwrap_or(libc::EIO),
             _ => libc::EIO,
         };
-        Self::new(errno, error)
+        let message = message::of(&error.into()).to_string();
+        Self { errno, message }
     }
 }

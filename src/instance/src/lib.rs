@@ -5,6 +5,7 @@ pub mod files;
 mod folder;
 pub mod image_key;
 pub mod launch;
+pub mod message;
 pub mod mode;
 pub mod output;
 mod presence;

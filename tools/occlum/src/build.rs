@@ -32,9 +32,9 @@ pub fn build(args: BuildArgs) -> Result<()> {
         None => SgxMode::from_env()?.unwrap_or(SgxMode::Hardware),
     };
     let edmm = requested_edmm(args.enable_edmm)?;
-    let settings = Settings::read(instance.root())?;
-    if let Some(warning) = settings.warning() {
-        warn(warning);
+    let (settings, warnings) = Settings::read_with_warnings(instance.root())?;
+    for warning in warnings {
+        warn(format_args!("{}: {warning}", config::FILE_NAME));
     }
     let (config, identity) = settings
         .resolve(instance.root(), edmm)

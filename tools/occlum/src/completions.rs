@@ -5,7 +5,7 @@ use clap::{Args, CommandFactory, ValueEnum};
 
 use crate::bom::BomArgs;
 use crate::cli::Cli;
-use crate::terminal::say;
+use crate::terminal::say_lines;
 
 #[derive(Args)]
 pub struct CompletionsArgs {
@@ -44,5 +44,5 @@ pub fn print(args: &CompletionsArgs) -> Result<()> {
     // The generator would panic on a closed stream.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut command, name, &mut script);
-    say(String::from_utf8(script)?.trim_end())
+    say_lines(String::from_utf8(script)?.trim_end())
 }

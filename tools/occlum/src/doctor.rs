@@ -23,7 +23,7 @@ pub fn check() -> Result<ExitCode> {
         Err(_) => Layout::new(&template()?.0, 0, 0)?.size,
     };
     let diagnosis = bellows_pal::diagnose(size);
-    terminal::say(&diagnosis)?;
+    terminal::say_lines(&diagnosis)?;
     Ok(u8::from(!diagnosis.is_ready()).into())
 }
 
@@ -32,5 +32,5 @@ pub fn measure() -> Result<()> {
     let (mut config, identity) = template()?;
     // No cost depends on the span, and every processor allows the least.
     config.address_space_size = MIN_ENCLAVE_SIZE;
-    terminal::say(bellows_pal::measure_costs(config, identity)?)
+    terminal::say_lines(bellows_pal::measure_costs(config, identity)?)
 }

@@ -37,7 +37,7 @@ fn main() -> ExitCode {
         Err(error) => explain_usage(&error),
     };
     outcome.unwrap_or_else(|error| {
-        terminal::complain(format_args!("{error:#}"));
+        terminal::report(&error);
         ExitCode::FAILURE
     })
 }
@@ -88,6 +88,11 @@ fn explain_usage(error: &clap::Error) -> Result<ExitCode> {
     if let Some(refusal) = cli::unsupported(error) {
         return Err(anyhow!(refusal));
     }
-    error.print()?;
+    if error.use_stderr() {
+        // It may quote an argument.
+        terminal::complain_lines(error.render().to_string().trim_end());
+    } else {
+        error.print()?;
+    }
     Ok(ExitCode::from(u8::from(error.use_stderr())))
 }

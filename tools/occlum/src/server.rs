@@ -19,7 +19,7 @@ use crate::image_key::KeyArg;
 use crate::instance::Instance;
 use crate::kss::KssArgs;
 use crate::run::exit_status;
-use crate::terminal::{complain, say, warn};
+use crate::terminal::{complain, say, say_lines, warn};
 
 #[derive(Args)]
 pub struct StartArgs {
@@ -122,7 +122,7 @@ pub fn status(args: &StatusArgs) -> Result<()> {
     }
     let server = has_server.then(|| server_status(&instance)).flatten();
     let version = 1;
-    say(serde_json::to_string_pretty(&Status {
+    say_lines(serde_json::to_string_pretty(&Status {
         version,
         status,
         server,

@@ -3,6 +3,7 @@
 use core::fmt::{Arguments, Write};
 
 use bellows_abi::call::{HostCall, LogLevel};
+use bellows_abi::text::Escaped;
 use log::{LevelFilter, Log, Metadata, Record};
 
 use crate::host;
@@ -43,10 +44,10 @@ pub fn tell_user(text: Arguments<'_>) {
     _ = host::call(HostCall::Log { len: line.len() }, line.as_bytes());
 }
 
-/// As much of `text` as fits a line.
+/// As much of `text` as fits a line, escaped, since it may hold names.
 #[must_use]
 pub fn line(text: Arguments<'_>) -> heapless::String<LINE_SIZE> {
     let mut line = heapless::String::new();
-    _ = line.write_fmt(text);
+    _ = write!(line, "{}", Escaped(text));
     line
 }

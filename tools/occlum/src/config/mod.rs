@@ -1,11 +1,14 @@
 //! Reads `Occlum.json` and resolves it to what the enclave is told. Every refusal names its key.
 
 mod identity;
+mod keys;
 mod memory;
+mod mount_keys;
 mod mounts;
 mod schema;
 mod start;
 mod stores;
+mod syntax;
 #[cfg(test)]
 mod tests;
 mod value;
@@ -17,7 +20,6 @@ use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use bellows_abi::config::Config;
 use bellows_abi::layout::{Layout, MAX_ENCLAVE_SIZE};
 use bellows_pal::Identity;
-use serde::de::IgnoredAny;
 
 use self::schema::CpuFeature;
 pub use self::schema::Settings;
@@ -49,9 +51,14 @@ impl FromStr for Edmm {
 }
 
 impl Settings {
-    /// Reads an instance's file and checks each value by itself.
+    /// Reads an instance's file and checks each key and value by itself.
     pub fn read(instance: &Path) -> Result<Self> {
-        Self::parse(&read_text(&instance.join(FILE_NAME))?).context(FILE_NAME)
+        Ok(Self::read_with_warnings(instance)?.0)
+    }
+
+    /// The same, with what a build should say of the keys that have no effect.
+    pub fn read_with_warnings(instance: &Path) -> Result<(Self, Vec<String>)> {
+        Self::parse_with_warnings(&read_text(&instance.join(FILE_NAME))?).context(FILE_NAME)
     }
 
     /// What a new instance has.
@@ -59,11 +66,23 @@ impl Settings {
         Self::parse(TEMPLATE)
     }
 
-    /// Checks each value of a file's text by itself.
+    /// Checks each key and value of a file's text by itself.
     pub fn parse(text: &str) -> Result<Self> {
-        serde_json::from_str::<IgnoredAny>(text).context("not valid JSON")?;
+        Ok(Self::parse_with_warnings(text)?.0)
+    }
+
+    fn parse_with_warnings(text: &str) -> Result<(Self, Vec<String>)> {
+        let unknown = keys::check(text, &syntax::parse(text)?)?;
         let mut json = serde_json::Deserializer::from_str(text);
-        serde_path_to_error::deserialize(&mut json).map_err(|error| anyhow!("{error}"))
+        let settings: Self =
+            serde_path_to_error::deserialize(&mut json).map_err(|error| anyhow!("{error}"))?;
+        let warnings = unknown
+            .iter()
+            .map(|key| format!("{key} is not a setting, and has no effect; correct or remove it"))
+            .chain(mount_keys::warnings(&settings.mount))
+            .chain(settings.pkru_warning())
+            .collect();
+        Ok((settings, warnings))
     }
 
     /// The value that `env.default` gives a variable.
@@ -114,9 +133,9 @@ impl Settings {
         Ok((config, identity::resolve(metadata)?))
     }
 
-    /// What a build should say of a feature that is required and left out. Protection keys lie in
-    /// the host's page tables, so in Occlum they catch a program's stray accesses and no attack.
-    pub fn warning(&self) -> Option<String> {
+    /// Protection keys lie in the host's page tables, so in Occlum they catch a program's stray
+    /// accesses and no attack.
+    fn pkru_warning(&self) -> Option<String> {
         let key = required("pkru", self.feature.pkru, self.metadata.pkru)?;
         Some(format!(
             "{key} is 1, but Bellows uses no protection keys, so a program's stray write to the \

@@ -9,7 +9,7 @@ use bellows_abi::config::{Mount, MountKind, StoreConfig};
 
 use super::schema::{FileSystem, MountEntry};
 use super::stores::Stores;
-use super::{Size, enclave_path};
+use super::{Size, enclave_path, mount_keys};
 
 /// The mounts over the root, in order, and the stores. Relative sources start at `instance`.
 pub fn resolve(
@@ -30,6 +30,7 @@ pub fn resolve(
         if let Some(kind) = kind(&key, entry, &target, instance, &mut stores)? {
             mounts.push(Mount { target, kind });
         }
+        mount_keys::check(&key, entry)?;
     }
     let stores = stores
         .finish()

@@ -6,8 +6,8 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use bellows_abi::config::{MountKind, StoreConfig};
 
-use super::Size;
 use super::schema::{FileSystem, MountEntry};
+use super::{Size, mount_keys};
 
 const ROOT_SOURCE: &str = "./run/mount/__ROOT";
 const MIN_CACHE_SIZE: Size = Size(192 << 10);
@@ -43,10 +43,9 @@ impl<'a> Stores<'a> {
             kinds.eq([FileSystem::Sefs; 2]),
             "{key}.options.layers must be two \"sefs\" entries: the image, then the writable layer"
         );
-        // As in Occlum, a `MAC` marks the image wherever it stands.
-        let is_reversed = layers[0].options.mac.is_none() && layers[1].options.mac.is_some();
-        let index = usize::from(!is_reversed);
-        let key = format!("{key}.options.layers[{index}]");
+        mount_keys::check_layers(key, entry)?;
+        let index = mount_keys::writable_layer(entry);
+        let key = mount_keys::layer_key(key, index);
         self.root = Some(self.resolve(&key, &layers[index], ROOT_SOURCE.into())?);
         Ok(())
     }

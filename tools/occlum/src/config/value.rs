@@ -8,10 +8,12 @@ use serde::de::{Error, IntoDeserializer, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-/// Longer names come first, since each ends in the last.
-const UNITS: [(&str, u32); 5] = [("TB", 40), ("GB", 30), ("MB", 20), ("KB", 10), ("B", 0)];
-const SIZE_SYNTAX: &str =
-    "a size such as \"32MB\": a string of a whole number and B, KB, MB, GB or TB, at most 16TB";
+/// Each unit's letter and its power of two, largest first.
+const UNITS: [(&str, u32); 4] = [("T", 40), ("G", 30), ("M", 20), ("K", 10)];
+/// What may follow the letter. Whichever does, the unit is a power of 1024.
+const UNIT_ENDINGS: [&str; 4] = ["", "B", "I", "IB"];
+const SIZE_SYNTAX: &str = "a size such as \"32MB\" or \"1.5GB\": a string of a number and B, KB, \
+                           MB, GB or TB, at most 16TB";
 
 /// A number of bytes. One that is read from a file is rounded up to whole pages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,11 +21,26 @@ pub struct Size(pub usize);
 
 impl Size {
     fn parse(text: &str) -> Option<Self> {
-        let (digits, shift) = UNITS
-            .iter()
-            .find_map(|&(unit, shift)| Some((text.trim().strip_suffix(unit)?, shift)))?;
-        let count: usize = digits.trim_end().parse().ok()?;
-        let bytes = count.checked_mul(1 << shift)?;
+        let text = text.trim().to_ascii_uppercase();
+        let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+        let shift = match &text[number.len()..] {
+            "B" => 0,
+            // Any other bare number could be bytes or megabytes.
+            "" if number == "0" => 0,
+            unit => UNITS.into_iter().find_map(|(letter, shift)| {
+                UNIT_ENDINGS
+                    .contains(&unit.strip_prefix(letter)?)
+                    .then_some(shift)
+            })?,
+        };
+        let number = number.trim_end();
+        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+        if !fraction.bytes().all(|byte| byte.is_ascii_digit()) {
+            return None;
+        }
+        let digits: u128 = [whole, fraction].concat().parse().ok()?;
+        let scale = 10_u128.checked_pow(fraction.len().try_into().ok()?)?;
+        let bytes = usize::try_from(digits.checked_mul(1 << shift)?.div_ceil(scale)).ok()?;
         (bytes <= MAX_ENCLAVE_SIZE).then(|| Self(bytes.next_multiple_of(PAGE_SIZE)))
     }
 }
@@ -31,8 +48,8 @@ impl Size {
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let exact = |&(_, shift): &(&str, u32)| self.0 != 0 && self.0.trailing_zeros() >= shift;
-        let (unit, shift) = UNITS.into_iter().find(exact).unwrap_or(("B", 0));
-        write!(f, "{}{unit}", self.0 >> shift)
+        let (letter, shift) = UNITS.into_iter().find(exact).unwrap_or(("", 0));
+        write!(f, "{}{letter}B", self.0 >> shift)
     }
 }
 
@@ -49,7 +66,7 @@ pub struct Limit(pub Option<usize>);
 impl<'de> Deserialize<'de> for Limit {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let parse = |text: &str| match text.trim() {
-            "unlimited" => Some(Self(None)),
+            word if word.eq_ignore_ascii_case("unlimited") => Some(Self(None)),
             size => Size::parse(size).map(|size| Self(Some(size.0))),
         };
         deserializer.deserialize_str(Text(parse, &["\"unlimited\"", SIZE_SYNTAX]))

@@ -60,15 +60,18 @@ pub fn import(folder: &Path, file: &Path, args: &ImportArgs) -> Result<()> {
     let budget = Budget::new(args.size_limit)?;
     let scratch = Scratch::beside(&folder).with_context(unmade)?;
     let instance = Instance::bare(scratch.0.path().join("instance"));
-    let report = fill(&instance, file, args, scratch.0.path(), &budget)
+    let (summary, notes) = fill(&instance, file, args, scratch.0.path(), &budget)
         .with_context(|| format!("cannot import {}", file.display()))?;
     fs::create_dir_all(folder_of(&folder))
         .and_then(|()| fs::rename(instance.root(), &folder))
         .with_context(unmade)?;
     say(format_args!(
-        "Initialised the instance {} from {report}",
+        "Initialised the instance {} from {summary}",
         folder.display()
-    ))
+    ))?;
+    notes
+        .iter()
+        .try_for_each(|note| say(format_args!("  {note}")))
 }
 
 /// Gives the image's name and size, and then what its user should know.
@@ -78,7 +81,7 @@ fn fill(
     args: &ImportArgs,
     scratch: &Path,
     budget: &Budget,
-) -> Result<String> {
+) -> Result<(String, Vec<String>)> {
     let archive = Archive::open(file, scratch, &budget.clone())?;
     let (name, image) = choice::choose(catalog::list(&archive)?, args.tag.as_deref())?;
     let mut spool = Spool::new(scratch);
@@ -96,12 +99,8 @@ fn fill(
     files::replace(&instance.root().join(config::FILE_NAME), text.as_bytes())?;
     instance.mark_initialized()?;
     notes.extend(written.notes());
-    Ok(format!(
-        "{name}: {} files ({})\n  {}",
-        written.files,
-        HumanBytes(written.bytes),
-        notes.join("\n  ")
-    ))
+    let size = HumanBytes(written.bytes);
+    Ok((format!("{name}: {} files ({size})", written.files), notes))
 }
 
 /// A private folder from which the instance can be renamed into place.

@@ -33,9 +33,20 @@ static void complain(const char *text) {
     call(SYS_write, STDERR, (long)text, (long)length(text));
 }
 
+// Any byte that is not printable ASCII is written as `\xNN`, so that a terminal obeys none.
+static void complain_escaped(const char *text) {
+    for (; *text; text++) {
+        unsigned char byte = *text;
+        const char *digits = "0123456789abcdef";
+        char plain[] = {*text, 0};
+        char escape[] = {'\\', 'x', digits[byte / 16], digits[byte % 16], 0};
+        complain(byte >= ' ' && byte <= '~' ? plain : escape);
+    }
+}
+
 _Noreturn static void fail(const char *path, const char *reason) {
     complain("occlum: cannot start ");
-    complain(path);
+    complain_escaped(path);
     complain(reason);
     call(SYS_exit_group, NOT_STARTED, 0, 0);
     __builtin_unreachable();

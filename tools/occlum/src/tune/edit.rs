@@ -41,11 +41,6 @@ pub fn apply(text: &str, changes: &[Change]) -> Result<String> {
     Ok([byte_order_mark, &body].concat())
 }
 
-/// Refuses text that cannot be edited. Of valid settings, that is only what nests over 512 deep.
-pub fn check(text: &str) -> Result<()> {
-    parse(text).map(drop)
-}
-
 /// A key's value as it is written.
 pub fn value_text(text: &str, key: &[&str]) -> Option<String> {
     let (name, parents) = key.split_last()?;
@@ -199,13 +194,6 @@ mod tests {
             edited(r#"{"x": "\"a\": 1", "\u0061": 1}"#, &[("a", Some(2))]),
             r#"{"x": "\"a\": 1", "\u0061": 2}"#
         );
-    }
-
-    #[test]
-    fn deep_nesting_is_refused() {
-        let nested = |depth| format!(r#"{{"a": {}{}}}"#, "[".repeat(depth), "]".repeat(depth));
-        assert!(check(&nested(100)).is_ok());
-        assert!(check(&nested(513)).is_err());
     }
 
     #[test]

@@ -60,7 +60,6 @@ impl<'a> Lab<'a> {
         if lab.configure(&[]).context(config::FILE_NAME)? != enclave.manifest().config {
             warn("the last build had other settings; tuning starts from Occlum.json as it is now");
         }
-        edit::check(&lab.text).context(config::FILE_NAME)?;
         lab.snapshot = Snapshot::take(instance, &lab.resolve(&[])?, args.sign_key.as_deref())?;
         Ok(lab)
     }

@@ -30,7 +30,7 @@ use crate::config::{self, Settings, Size};
 use crate::files::{self, if_present};
 use crate::image_key::KeyArg;
 use crate::instance::Instance;
-use crate::terminal::{complain, say, warn};
+use crate::terminal::{complain, say, say_lines, warn};
 
 #[derive(Args)]
 pub struct TuneArgs {
@@ -107,7 +107,7 @@ pub fn tune(args: &TuneArgs) -> Result<ExitCode> {
     };
 
     let summary = Summary::new(&findings, args, lab.settings_text())?;
-    say(&summary)?;
+    say_lines(&summary)?;
     if let Some(thrashing) = summary.thrashing() {
         warn(thrashing);
     }

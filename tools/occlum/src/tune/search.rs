@@ -4,6 +4,7 @@
 use anyhow::{Result, bail};
 use bellows_abi::config::Config;
 use bellows_abi::policy::Policy;
+use bellows_instance::message::Lines;
 
 use super::candidates::{self, Candidate, POLICIES};
 use super::choice::{Goal, Row, Standing};
@@ -216,7 +217,8 @@ impl<B: Bench> Search<'_, B> {
                     None => "the workload must work with the current settings",
                     Some(_) => "the workload worked at first, and must work each time it is run",
                 };
-                bail!("{}", format!("{lead}, but {cause}\n{output}").trim_end());
+                let text = format!("{lead}, but {cause}\n{output}");
+                bail!(Lines(text.trim_end().to_owned()));
             }
             Err(failure) => {
                 self.bench.tell(&format!("{label}: {}", failure.cause));

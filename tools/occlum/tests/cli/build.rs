@@ -117,7 +117,7 @@ fn the_configuration_is_checked_before_anything_is_written() {
     let template = read(sandbox.path("app/Occlum.json"));
     for (content, words) in [
         (
-            template.replace("\"4MB\"", "\"4M\""),
+            template.replace("\"4MB\"", "\"4\""),
             "resource_limits.user_space_size",
         ),
         (

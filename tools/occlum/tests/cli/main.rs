@@ -8,6 +8,7 @@ mod completions;
 mod image_key;
 mod import;
 mod libraries;
+mod messages;
 mod package;
 mod sandbox;
 mod stores;
