@@ -116,7 +116,20 @@ static void check_own_signals(void) {
     }
 }
 
-int main(void) {
+// With small_disk.c preloaded, no write to the store's file works after the first change.
+static void check_failed_commit(void) {
+    occlum_pal_attr_t attr = OCCLUM_PAL_ATTR_INITVAL;
+    attr.instance_dir = "app";
+    CHECK(occlum_pal_init(&attr) == 0 && exec(create("/bin/sh", "echo a >/x", NULL)) == 0);
+    CHECK(exec(create("/bin/sh", "echo 0 >/host/disk-size; echo b >>/x", NULL)) == 0);
+    FAILS(occlum_pal_destroy(), EIO);
+}
+
+int main(int argc, char **argv) {
+    if (argc > 1 && strcmp(argv[1], "failed-commit") == 0) {
+        check_failed_commit();
+        return 0;
+    }
     CHECK(occlum_pal_get_version() == 2 && pal_get_version() == OCCLUM_PAL_VERSION);
     handle(SIGTERM, note);
     handle(SIGPIPE, note);

@@ -1,7 +1,9 @@
 // One of everything that a store can hold, over an image whose /data has `kept`, `changed`,
-// `deleted`, and `inner` in `moved` and in `remade`. Each of those files holds its own name.
+// `deleted`, and `inner` in `moved` and in `remade`, and whose /shared has `owned` and `moved`.
+// Each of those files holds its own name.
 //
-// The fixtures hold what `makes` made, so `finds` must stay true of them.
+// The fixtures hold what `makes` made, so `finds` must stay true of them. From version 2 on, the
+// same goes for `shares_and_waits` and `finds_the_shared`.
 #include "check.h"
 
 enum { MANY = 150 };
@@ -70,4 +72,17 @@ CASE(removes_the_many) {
         CHECK(unlink(long_name(i)) == 0);
     }
     CHECK(rmdir("many") == 0);
+}
+
+CASE(shares_and_waits) {
+    CHECK(chdir("/shared") == 0 && chown("owned", 56, 78) == 0 && rename("moved", "arrived") == 0);
+    put_text("unsynced", "closed");
+    puts("ready");
+    pause();
+}
+
+CASE(finds_the_shared) {
+    CHECK(chdir("/shared") == 0 && lists(".", "arrived owned unsynced "));
+    CHECK(has_text("owned", "owned") && status_of("owned").st_uid == 56);
+    CHECK(has_text("arrived", "moved") && has_text("unsynced", "closed"));
 }

@@ -8,7 +8,7 @@ use bellows_pal::SignedEnclave;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::artefacts::{Program, occlum, signing_key, work_folder};
+use crate::artefacts::{Program, occlum, signing_key, source, work_folder};
 use crate::machine::Machine;
 use crate::outcome::Outcome;
 use crate::run::Run;
@@ -173,6 +173,18 @@ impl Instance {
         shell.env_remove("OCCLUM_LOG_LEVEL");
         self.machine.preload(&mut shell);
         Outcome::of(shell.args(["-ec", text]))
+    }
+
+    /// The same, on a disk that has room for as many bytes of the root's store as the instance's
+    /// file `disk-size` says, whenever that exists.
+    pub fn script_on_a_small_disk(&self, text: &str) -> Outcome {
+        self.script(&format!(
+            r#"gcc '@{}' -shared -fPIC '{}' -o ../small_disk.so
+               export DISK_SIZE="$PWD/disk-size" LD_PRELOAD="$PWD/../small_disk.so $LD_PRELOAD"
+               {text}"#,
+            source("compile_flags.txt").display(),
+            source("small_disk.c").display(),
+        ))
     }
 
     /// Runs `occlum tune`.

@@ -263,6 +263,8 @@ pub enum Ending {
 pub struct Report {
     /// How the program ended.
     pub ending: Ending,
+    /// Whether changes to files could not be kept. A log line has said which.
+    pub has_lost_files: bool,
     /// What the LibOS counted.
     pub counters: Counters,
 }

@@ -48,6 +48,8 @@ pub const PARKING_SLOTS: usize = 1024;
 pub const EXECUTOR_SLOT: usize = 0;
 /// The signals that the host passes on: SIGHUP, SIGINT, SIGQUIT and SIGTERM.
 pub const FORWARDED_SIGNALS: [u32; 4] = [1, 2, 3, 15];
+/// SIGKILL, by which the host asks that every process be killed, and the run then ended as usual.
+pub const ENDING_SIGNAL: u32 = 9;
 
 /// The start of a thread's data page, written by the loader and measured.
 #[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes)]
@@ -93,7 +95,8 @@ pub struct Shared {
     pub calls: [Slot; CALL_SLOTS],
     /// The futex words of [`crate::call::HostCall::Wait`]. The enclave adds one before it wakes.
     pub parking: [AtomicU32; PARKING_SLOTS],
-    /// A bit for each of [`FORWARDED_SIGNALS`] that waits. The host then wakes [`EXECUTOR_SLOT`].
+    /// A bit for [`ENDING_SIGNAL`] and each of [`FORWARDED_SIGNALS`] that waits. The host then
+    /// wakes [`EXECUTOR_SLOT`].
     pub signals: AtomicU32,
     /// Nonzero if closed memory stays open to the background thread and the worker.
     pub background_reaches_closed: AtomicU32,

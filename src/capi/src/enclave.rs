@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bellows_abi::call::{Ending, Job, Program};
 use bellows_instance::{Built, Emulation, Folder, Occupant, Presence, launch};
 use bellows_pal::{Server, Target};
-use libc::{EEXIST, EINVAL, ENOENT, ENOEXEC, ESRCH, c_int};
+use libc::{EEXIST, EINVAL, EIO, ENOENT, ENOEXEC, ESRCH, c_int};
 use parking_lot::{Mutex, RwLock};
 
 use crate::failure::{Failure, Result};
@@ -151,6 +151,7 @@ pub(crate) fn destroy() -> Result<()> {
     }
     let outcome = enclave.server.shut_down();
     *STATE.lock() = State::Destroyed;
-    outcome?;
-    Ok(())
+    outcome?
+        .loss
+        .map_or(Ok(()), |loss| Err(Failure::new(EIO, loss)))
 }

@@ -6,10 +6,10 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bellows_abi::call::Job;
 use bellows_instance::{Built, Folder, Occupant, Presence};
-use bellows_pal::{Server, Target};
+use bellows_pal::{FatalSignals, Server, Target};
 use libc::{SIGHUP, SIGINT, SIGKILL, SIGTERM, c_int};
 use parking_lot::RwLock;
 
@@ -55,6 +55,7 @@ pub(crate) struct Service {
 impl Service {
     pub(crate) fn boot(instance: &Folder, built: Built) -> Result<Self> {
         let signals = Blocked::new([SIGTERM, SIGINT, SIGHUP]);
+        let fatal_signals = FatalSignals::catch();
         let presence = Occupant::Server.enter(instance)?;
         let (listener, name) = socket::listen(instance)?;
         let greeting = Greeting {
@@ -83,6 +84,11 @@ impl Service {
                 _ = shared.events.send(Event::Stop(DEFAULT_GRACE, None));
             }
         })?;
+        fatal_signals.hold_back();
+        spawn("fatal-signals", &shared, move |shared| {
+            fatal_signals.wait();
+            _ = shared.events.send(Event::Stop(Duration::ZERO, None));
+        })?;
         spawn("watcher", &shared, |shared| {
             if shared.enclave.join().is_err() {
                 _ = shared.events.send(Event::Died);
@@ -102,12 +108,18 @@ impl Service {
     }
 
     /// Serves until asked to stop. Whoever asked is answered once a new server could start.
-    pub(crate) fn run(self) -> Result<()> {
+    pub(crate) fn run(self, instance: &Folder) -> Result<()> {
         let mut clients = Vec::new();
         let emptied = self.end_processes(&mut clients);
         drop(self.shared.replies_due.try_write_for(REPLY_TIME));
-        let ended = emptied.and_then(|()| Ok(self.shared.enclave.shut_down().map(drop)?));
+        let ended = emptied.and_then(|()| match self.shared.enclave.shut_down()?.loss {
+            Some(loss) => bail!(loss),
+            None => Ok(()),
+        });
         drop(self.name);
+        let _mark = ended
+            .is_err()
+            .then(|| Occupant::FailedServer.enter(instance));
         drop(self.presence);
         let reply = match &ended {
             Ok(()) => Reply::Stopped,
@@ -122,6 +134,9 @@ impl Service {
             _ = client.send(&reply);
             // Closed only as this process ends, which is what the client waits for.
             std::mem::forget(client);
+        }
+        if ended.is_err() {
+            linger(instance);
         }
         ended
     }
@@ -151,12 +166,20 @@ impl Service {
             if let Some(overdue) = began.elapsed().checked_sub(allowed) {
                 ensure!(
                     overdue < KILL_TIME,
-                    "a process outlived SIGKILL, so the stores keep only their last commit"
+                    "a process outlived SIGKILL, so the stores were not committed"
                 );
                 signal_all(SIGKILL);
             }
             event = self.events.recv_timeout(PAUSE).ok();
         }
+    }
+}
+
+/// Gives a `stop` that has no connection the time to see the mark of a failure.
+fn linger(instance: &Folder) {
+    let began = Instant::now();
+    while began.elapsed() < REPLY_TIME && Occupant::Stopper.is_in(instance).unwrap_or(false) {
+        thread::sleep(PAUSE);
     }
 }
 

@@ -1,8 +1,8 @@
 //! Starting a server, and waiting until its enclave is ready.
 
+use std::env;
 use std::io::{self, PipeWriter, Read, Write};
 use std::os::fd::AsFd;
-use std::{env, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use bellows_abi::call::LogLevel;
@@ -42,14 +42,15 @@ pub fn start(instance: &Folder, open: impl FnOnce() -> Result<Built>) -> Result<
     })
     .context("cannot start the server's process")?;
     drop(errors_end);
-    let relay = thread::spawn(move || io::copy(&mut errors, &mut io::stderr()));
 
+    // With no log, what a boot has to say fits the pipe.
     let mut said = Vec::new();
     report.read_to_end(&mut said)?;
+    rustix::io::ioctl_fionbio(&errors, true)?;
+    _ = io::copy(&mut errors, &mut io::stderr());
     if said == READY {
         return Ok(());
     }
-    _ = relay.join();
     ensure!(!said.is_empty(), "the server died as it started");
     bail!("{}", String::from_utf8_lossy(&said))
 }
@@ -72,7 +73,7 @@ fn serve(instance: &Folder, built: Built, mut report: PipeWriter) -> i32 {
         service.ask_to_stop();
     }
     drop(report);
-    match service.run() {
+    match service.run(instance) {
         Ok(()) => 0,
         Err(error) => {
             _ = writeln!(io::stderr(), "occlum: the server has failed: {error:#}");

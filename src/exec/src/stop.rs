@@ -4,7 +4,7 @@ use std::io::Read;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Error, Result, anyhow, bail};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use bellows_instance::{Folder, Occupant};
 use rustix::process::{Signal, kill_process};
 
@@ -44,10 +44,15 @@ pub fn stop(instance: &Folder, grace: Duration) -> Result<()> {
 
 /// For a server whose socket is gone, or that speaks another version.
 fn stop_by_signal(instance: &Folder, cause: Error) -> Result<()> {
+    let _waiting = Occupant::Stopper.enter(instance)?;
     if signal(instance, Signal::TERM).is_err() && Occupant::Server.is_in(instance)? {
         return Err(cause.context("cannot reach the server"));
     }
     if ends_within(instance, DEFAULT_GRACE + ENDING_TIME)? {
+        ensure!(
+            !Occupant::FailedServer.is_in(instance)?,
+            "the server has ended, but not cleanly, and data may be lost; its standard error says why"
+        );
         return Ok(());
     }
     kill(instance)
@@ -56,7 +61,7 @@ fn stop_by_signal(instance: &Folder, cause: Error) -> Result<()> {
 fn kill(instance: &Folder) -> Result<()> {
     signal(instance, Signal::KILL).context("the server does not stop, and cannot be killed")?;
     ends_within(instance, PATIENCE)?;
-    bail!("the server did not stop, and was killed; the stores keep their last commit")
+    bail!("the server did not stop, and was killed; the stores were not committed")
 }
 
 fn signal(instance: &Folder, signal: Signal) -> Result<()> {

@@ -15,13 +15,17 @@ use libc::c_int;
 
 use crate::folder::Folder;
 
-/// A kind of process that has an enclave. Its number is its byte.
+/// A kind of process that has an enclave, or waits for the end of one. Its number is its byte.
 #[derive(Clone, Copy, Debug)]
 pub enum Occupant {
     /// `occlum run`, or a program that uses the C library.
     Run = 0,
     /// The server of `occlum start`.
     Server = 1,
+    /// An `occlum stop` that cannot reach the server, and has sent it a signal.
+    Stopper = 2,
+    /// A server that has ended badly. It stays for as long as a stopper needs to see that.
+    FailedServer = 3,
 }
 
 /// Marks an instance as running, until it is dropped.

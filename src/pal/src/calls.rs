@@ -30,6 +30,7 @@ use crate::error::Error;
 use crate::files::Files;
 use crate::host_memory::Common;
 use crate::hostile::Hostile;
+use crate::loss::Loss;
 use crate::run::Outcome;
 use crate::server::Desk;
 use crate::sockets::Sockets;
@@ -161,9 +162,18 @@ impl Host {
         block.result = match self.serve(call, &mut block.data) {
             Ok(Reply::Return(Ok(value))) => value.cast_signed(),
             Ok(Reply::Return(Err(error))) => -i64::from(error.raw_os_error().unwrap_or(libc::EIO)),
-            Ok(Reply::Exit(Report { ending, counters })) => {
+            Ok(Reply::Exit(Report {
+                ending,
+                has_lost_files,
+                counters,
+            })) => {
+                let loss = Loss::of(has_lost_files, self.sockets.backlog_len());
                 let stats = self.recorder.finish(self.enclave.driver.stats(), counters);
-                return Some(Ok(Outcome { ending, stats }));
+                return Some(Ok(Outcome {
+                    ending,
+                    loss,
+                    stats,
+                }));
             }
             Err(error) => return Some(Err(error)),
         };

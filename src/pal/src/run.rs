@@ -24,11 +24,13 @@ use crate::doors::Doors;
 use crate::driver::Machine;
 use crate::enclave::Enclave;
 use crate::error::Error;
+use crate::fatal_signals::FatalSignals;
 use crate::files::Files;
 use crate::host_memory::Common;
 use crate::hostile::Hostile;
+use crate::loss::Loss;
 use crate::server::Desk;
-use crate::signals::{Forwarded, ignore_write_signals};
+use crate::signals::{Forwarded, end_at_fatal, ignore_write_signals};
 use crate::signed::SignedEnclave;
 use crate::sockets::{OnListen, Sockets};
 use crate::stats::{Recorder, Stats};
@@ -39,6 +41,8 @@ use crate::stores::{Crash, Stores};
 pub struct Outcome {
     /// How the program ended.
     pub ending: Ending,
+    /// What was lost, which makes the run a failure however the program ended.
+    pub loss: Option<Loss>,
     /// What the run cost.
     pub stats: Stats,
 }
@@ -50,6 +54,8 @@ pub struct Watch {
     pub timeline: bool,
     /// Called whenever the enclave has begun to listen on a TCP socket.
     pub on_listen: Option<OnListen>,
+    /// If given, one of them kills the programs and ends the run. The caller then delivers it.
+    pub fatal_signals: Option<FatalSignals>,
 }
 
 /// Loads an enclave and does one job in it. `launch.cpus` is filled in here.
@@ -88,7 +94,18 @@ pub fn run_watched(
     )?;
     // With no program to take them, signals end this process as they would any other.
     let signals = runs_program.then(Forwarded::block);
+    watch
+        .fatal_signals
+        .into_iter()
+        .for_each(FatalSignals::hold_back);
     host.start_thread(InitialThread::Main)?;
+    if let Some(signals) = watch.fatal_signals {
+        host.spawn("fatal-signals", Role::Worker, move |host| {
+            end_at_fatal(signals, &host.common.shared);
+            None
+        })
+        .map_err(Error::during("start a thread"))?;
+    }
     if let Some(signals) = signals {
         host.spawn("signals", Role::Worker, move |host| {
             signals.forward(&host.common.shared)

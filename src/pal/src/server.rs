@@ -116,7 +116,7 @@ impl Server {
     }
 
     /// Refuses new programs, waits for every process, commits the stores and ends the enclave.
-    /// Other threads can still resume and kill meanwhile.
+    /// Other threads can still resume and kill meanwhile. The caller reports [`Outcome::loss`].
     pub fn shut_down(&self) -> Result<Outcome, Error> {
         // It fails only if the enclave has ended, which `join` reports.
         _ = self.host.desk.ask(Ask::ShutDown);

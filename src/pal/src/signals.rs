@@ -2,11 +2,18 @@
 
 #![allow(unsafe_code)]
 
+use std::io::{self, Write};
 use std::sync::atomic::Ordering;
-use std::{mem, ptr};
+use std::time::Duration;
+use std::{mem, ptr, thread};
 
-use bellows_abi::entry::{EXECUTOR_SLOT, FORWARDED_SIGNALS, Shared};
+use bellows_abi::entry::{ENDING_SIGNAL, EXECUTOR_SLOT, FORWARDED_SIGNALS, Shared};
 use bellows_worker::futex;
+
+use crate::fatal_signals::FatalSignals;
+
+/// How long a fatal signal waits for the enclave to commit its stores and send what is queued.
+const ENDING_TIME: Duration = Duration::from_secs(30);
 
 /// The signals that go to the enclave.
 pub(crate) struct Forwarded(libc::sigset_t);
@@ -35,12 +42,28 @@ impl Forwarded {
             let mut signal = 0;
             // SAFETY: the call reads the set and writes only to `signal`.
             if unsafe { libc::sigwait(&self.0, &mut signal) } == 0 {
-                shared.signals.fetch_or(1 << signal, Ordering::SeqCst);
-                shared.parking[EXECUTOR_SLOT].fetch_add(1, Ordering::SeqCst);
-                futex::wake(&shared.parking[EXECUTOR_SLOT]);
+                post(shared, signal.cast_unsigned());
             }
         }
     }
+}
+
+/// Has the enclave end at the first fatal signal, and delivers that anyway if it does not.
+pub(crate) fn end_at_fatal(signals: FatalSignals, shared: &Shared) {
+    signals.wait();
+    post(shared, ENDING_SIGNAL);
+    thread::sleep(ENDING_TIME);
+    _ = writeln!(
+        io::stderr(),
+        "occlum: the enclave did not end in time, so the last changes to files may be lost"
+    );
+    FatalSignals::deliver();
+}
+
+fn post(shared: &Shared, signal: u32) {
+    shared.signals.fetch_or(1 << signal, Ordering::SeqCst);
+    shared.parking[EXECUTOR_SLOT].fetch_add(1, Ordering::SeqCst);
+    futex::wake(&shared.parking[EXECUTOR_SLOT]);
 }
 
 /// Makes a write to a closed pipe fail with EPIPE, which the LibOS turns into its own signal, and

@@ -13,6 +13,7 @@ use std::collections::HashMap;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
@@ -67,8 +68,7 @@ pub(crate) struct Sockets {
     streams: Streams,
     /// How many have been carried out.
     batches: Watched,
-    /// How many sockets have a backlog.
-    backlogs: Arc<Watched>,
+    backlogs: Arc<Backlogs>,
     crowd: Mutex<Crowd>,
     on_listen: Option<OnListen>,
 }
@@ -76,6 +76,14 @@ pub(crate) struct Sockets {
 #[derive(Default)]
 struct Watched {
     count: Mutex<u64>,
+    changed: Condvar,
+}
+
+/// The sockets that have a backlog, closed or not, each under a number of its own.
+#[derive(Default)]
+struct Backlogs {
+    sockets: Mutex<HashMap<u64, Arc<Socket>>>,
+    next_number: AtomicU64,
     changed: Condvar,
 }
 
@@ -124,6 +132,12 @@ impl Sockets {
         }
     }
 
+    /// The bytes that programs were told are sent, and that the host's kernel has yet to take.
+    pub(crate) fn backlog_len(&self) -> usize {
+        let sockets = self.backlogs.sockets.lock().clone();
+        sockets.values().map(|socket| socket.backlog_len()).sum()
+    }
+
     /// Serves a call, whose input and output are at the start of `data`.
     pub(crate) fn serve(&self, call: SocketCall, data: &mut [u8]) -> io::Result<u64> {
         Ok(self.attempt(call, data)? as u64)
@@ -160,8 +174,10 @@ impl Sockets {
             }
             SocketCall::Wake => _ = rustix::io::write(&self.wake, 1_u64.as_bytes())?,
             SocketCall::Drain => {
-                let Watched { count, changed } = &*self.backlogs;
-                changed.wait_while_for(&mut count.lock(), |count| *count > 0, DRAIN_LIMIT);
+                let Backlogs {
+                    sockets, changed, ..
+                } = &*self.backlogs;
+                changed.wait_while_for(&mut sockets.lock(), |all| !all.is_empty(), DRAIN_LIMIT);
             }
             SocketCall::Probe(handle) => {
                 let fd = self.streams.get(handle)?;
@@ -229,12 +245,13 @@ impl Sockets {
     /// Sends a socket's backlog from a thread of its own, whatever the enclave does meanwhile.
     fn drain_later(&self, handle: Handle, socket: Arc<Socket>) {
         let (epoll, backlogs) = (self.epoll.clone(), self.backlogs.clone());
-        *backlogs.count.lock() += 1;
+        let number = backlogs.next_number.fetch_add(1, Ordering::Relaxed);
+        backlogs.sockets.lock().insert(number, socket.clone());
         let drain = move || {
             socket.drain();
             // This makes a new edge, to say that the socket is writable. The socket is registered.
             let _ = epoll::modify(&epoll, &socket.fd, EventData::new_u64(handle), EVERY_EDGE);
-            *backlogs.count.lock() -= 1;
+            backlogs.sockets.lock().remove(&number);
             backlogs.changed.notify_all();
         };
         if thread::Builder::new().spawn(drain.clone()).is_err() {

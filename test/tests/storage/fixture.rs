@@ -3,9 +3,10 @@
 //! `fixtures/store-vN` was written by format version N, on the emulator. It is never made again.
 
 use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::time::Duration;
+use std::{env, fs, thread};
 
-use bellows_test::{HostRead, Instance, Machine, Program};
+use bellows_test::{HostRead, Instance, Machine, Program, Run};
 use walkdir::WalkDir;
 
 use crate::BLOCK;
@@ -20,7 +21,15 @@ impl Tree {
     fn on(machine: Machine) -> Self {
         let program = Program::compile("stored_tree");
         let instance = Instance::new([&program]).on(machine);
-        for path in ["kept", "changed", "deleted", "moved/inner", "remade/inner"] {
+        for path in [
+            "kept",
+            "changed",
+            "deleted",
+            "moved/inner",
+            "remade/inner",
+            "../shared/owned",
+            "../shared/moved",
+        ] {
             let name = path.rsplit('/').next().unwrap();
             instance.write(&format!("image/data/{path}"), name);
         }
@@ -74,9 +83,17 @@ fn everything_is_there_at_the_next_run_and_none_of_it_is_plain() {
 fn the_store_of_each_version_opens_whole_and_takes_changes() {
     let tree = Tree::emulated();
     tree.pass("makes");
-    let mut newest = fs::read(tree.instance.store()).unwrap();
-    let current = version_of(&newest);
+    let current = version_of(&fs::read(tree.instance.store()).unwrap());
     if env::var_os("BELLOWS_WRITE_FIXTURE").is_some() && !fixture(current).exists() {
+        // This part is left in a checkpoint.
+        let running = tree
+            .instance
+            .run()
+            .start(&tree.program.path, &["shares_and_waits"]);
+        assert_eq!(running.line(), "ready");
+        thread::sleep(Duration::from_secs(1));
+        running.kill();
+        let mut newest = fs::read(tree.instance.store()).unwrap();
         // What is only reserved would make the file many times larger.
         let last = newest.iter().rposition(|&byte| byte != 0).unwrap();
         newest.truncate((last + 1).next_multiple_of(BLOCK));
@@ -88,7 +105,44 @@ fn the_store_of_each_version_opens_whole_and_takes_changes() {
         });
         assert_eq!(version_of(&store), version);
         fs::write(tree.instance.store(), store).unwrap();
+        if version == 1 {
+            // That format does not say which of the image's files a program's copy was made from.
+            let first = tree.instance.run().output(&tree.program.path, &["finds"]);
+            let news = first.success().stderr;
+            assert!(
+                news.lines().count() == 1 && news.contains("/data/changed"),
+                "{news}"
+            );
+        }
         tree.pass("finds");
+        if version >= 2 {
+            tree.pass("finds_the_shared");
+        }
         tree.pass("removes_the_many");
+        // Both heads, so that no release which reads only an older format opens it.
+        let store = fs::read(tree.instance.store()).unwrap();
+        assert_eq!(
+            [version_of(&store), version_of(&store[BLOCK..])],
+            [current; 2]
+        );
     }
+}
+
+#[test]
+fn a_power_failure_at_any_step_of_a_migration_loses_nothing() {
+    const STEPS: u32 = 16;
+    let tree = Tree::emulated();
+    let finds = |run: Run| run.start(&tree.program.path, &["finds"]).finish();
+    fs::create_dir_all(tree.instance.store().parent().unwrap()).unwrap();
+    let crashes = (0..STEPS).filter(|seed| {
+        fs::copy(fixture(1), tree.instance.store()).unwrap();
+        let run = tree
+            .instance
+            .run()
+            .env("BELLOWS_CRASH_SEED", &seed.to_string());
+        let has_crashed = finds(run).status != 0;
+        finds(tree.instance.run()).success();
+        has_crashed
+    });
+    assert!(crashes.count() >= 12);
 }

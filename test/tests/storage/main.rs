@@ -6,6 +6,7 @@
 //! | `BELLOWS_WRITE_FIXTURE` | With `1`, a format version that has no fixture yet gets one |
 
 mod crashes;
+mod endings;
 mod fixture;
 mod keeping;
 mod mounts;
@@ -14,6 +15,7 @@ mod room;
 mod sealing;
 mod seeded_key;
 mod tampering;
+mod upgrades;
 
 use std::ops::Range;
 use std::{env, fs};

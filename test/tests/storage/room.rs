@@ -1,36 +1,29 @@
 //! The room that a store takes, on the disk and in the enclave.
 
-use bellows_test::{Outcome, native, on_emulator};
+use bellows_test::{Outcome, on_emulator};
 
 use crate::{MIB, Storing, lines, numbers};
 
 /// Runs a case on a disk that has room for a store of `limit` bytes.
 fn on_a_small_disk(storing: &Storing, limit: u64, args: &[&str], input: &[u64]) -> Outcome {
-    // The emulator's EPC is a file too, so the limit comes once every page is in it.
-    let mut running = storing.start(args);
-    let limit = [
-        format!("--pid={}", running.id()),
-        format!("--fsize={limit}"),
-    ];
-    native("/usr/bin/prlimit", &[&limit[0], &limit[1]], "").success();
-    running.send(&lines(input));
-    running.finish().success()
+    let (instance, path) = (&storing.instance, &storing.program.path);
+    instance.write("disk-size", &limit.to_string());
+    instance.write("input", &lines(input));
+    let script = format!(r#""$OCCLUM" run {path} {} <input"#, args.join(" "));
+    instance.script_on_a_small_disk(&script).success()
 }
 
 #[test]
 fn a_full_disk_gives_enospc_loses_nothing_and_can_be_cleared() {
     const LIMIT: u64 = 16 * MIB;
-    let storing = Storing::new();
-    let instance = &storing.instance;
-    instance.set("resource_limits.user_space_max_size", "64MB");
-    instance.build_with("static");
+    let storing = Storing::built();
     storing.pass("writes", &[1, MIB]);
-    let args = ["-C", "/tmp", "waits", "fills_the_disk"];
-    let written = numbers(&on_a_small_disk(&storing, LIMIT, &args, &[0]))[0];
+    let args = ["-C", "/tmp", "fills_the_disk"];
+    let written = numbers(&on_a_small_disk(&storing, LIMIT, &args, &[]))[0];
     assert!(written > LIMIT / 2, "only {written} bytes fit");
 
     let limit = storing.store_size();
-    on_a_small_disk(&storing, limit, &["waits", "makes_room"], &[0, written]);
+    on_a_small_disk(&storing, limit, &["makes_room"], &[written]);
     storing.pass("reads", &[1, MIB]);
 }
 

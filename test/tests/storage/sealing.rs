@@ -81,7 +81,7 @@ fn each_fault_of_the_file_is_named() {
         assert_refused(&instance, words);
     };
     refused("not a Bellows store", |head| head[0] ^= 1);
-    refused("has format 2", |head| head[12] = 2);
+    refused("has format 3", |head| head[12] = 3);
     refused("key request is damaged", |head| head[LABEL_OFFSET + 2] = 0);
     refused("it is damaged", |head| head[BLOCK - 1] ^= 1);
     refused("another processor", |head| {

@@ -12,11 +12,12 @@ use anyhow::{Context, Result, anyhow, bail};
 use bellows_abi::call::{Ending, Job, Program};
 use bellows_instance::launch::passed_variables;
 use bellows_instance::{Built, Occupant};
-use bellows_pal::{Error, StoreError, Watch};
+use bellows_pal::{Error, FatalSignals, StoreError, Watch};
 
 use crate::cli::RunArgs;
 use crate::instance::Instance;
 use crate::server;
+use crate::terminal::complain;
 
 /// Runs a program in the instance in the current folder, and returns its status.
 pub fn run(args: RunArgs) -> Result<ExitCode> {
@@ -45,6 +46,7 @@ pub fn run(args: RunArgs) -> Result<ExitCode> {
         on_listen: args
             .listening
             .map(|path| Box::new(move || drop(File::create(&path))) as _),
+        fatal_signals: Some(FatalSignals::catch()),
     };
     // Only `status` reads the mark, so a folder that takes no locks must not stop the run.
     let _presence = Occupant::Run.enter(&instance);
@@ -53,11 +55,14 @@ pub fn run(args: RunArgs) -> Result<ExitCode> {
         bellows_pal::run_watched(&built.enclave, built.machine, root, image, launch, watch)
             .map_err(|error| explain(error, &instance))?;
 
+    outcome.loss.into_iter().for_each(complain);
     if let Some((mut file, path)) = stats_file {
         let json = serde_json::to_string_pretty(&outcome.stats)?;
         writeln!(file, "{json}").with_context(|| unwritable(path))?;
     }
-    Ok(exit_status(outcome.ending).into())
+    FatalSignals::deliver();
+    let least = u8::from(outcome.loss.is_some());
+    Ok(exit_status(outcome.ending).max(least).into())
 }
 
 /// The command that was given, or else the instance's own.

@@ -88,6 +88,20 @@ pub enum Kind {
     Symlink(Vec<u8>),
 }
 
+/// The [`Kind::digest`] of every directory.
+pub const DIRECTORY_DIGEST: Hash = [0xff; _];
+
+impl Kind {
+    /// What tells a file or a link from one with other content, in any image. Stores keep it.
+    pub fn digest(&self) -> Hash {
+        match self {
+            Self::Directory(_) => DIRECTORY_DIGEST,
+            Self::File { content, .. } => content.hash(),
+            Self::Symlink(target) => blake3::hash(target).into(),
+        }
+    }
+}
+
 /// Reads a directory's entries, sorted by name.
 pub fn read_directory(
     storage: &(impl Storage + ?Sized),

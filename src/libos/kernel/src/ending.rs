@@ -1,7 +1,7 @@
 //! The end of the run, and the counts that go to the host with it.
 
 use core::cell::Cell;
-use core::sync::atomic::{AtomicU64, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use bellows_abi::call::{Counters, Ending, HostCall, Report};
 use bellows_abi::page::PAGE_SIZE;
@@ -16,6 +16,8 @@ const REPORT_SIZE: usize = 2 * size_of::<Report>();
 pub static SYSCALLS_PATCHED: Count = Count::new();
 pub static SYSCALLS_TRAPPED: Count = Count::new();
 pub static PAGE_FAULTS: Count = Count::new();
+
+static HAS_LOST_FILES: AtomicBool = AtomicBool::new(false);
 
 /// How often something has happened.
 pub struct Count(AtomicU64);
@@ -75,6 +77,11 @@ pub fn out_of_memory() -> ! {
     report(Signal::KILL.ending())
 }
 
+/// Makes the run fail, for a loss of which no program can be told. The caller tells the user.
+pub fn note_lost_files() {
+    HAS_LOST_FILES.store(true, Ordering::Relaxed);
+}
+
 /// Gives the host the enclave's last word.
 pub fn report(ending: Ending) -> ! {
     let (libos_stall_ns, machine_stall_ns) = stall::take_totals();
@@ -89,9 +96,13 @@ pub fn report(ending: Ending) -> ! {
         held_final_bytes: (usage.held * PAGE_SIZE) as u64,
         heap_final_bytes: heap::in_use() as u64,
     };
+    let report = Report {
+        ending,
+        has_lost_files: HAS_LOST_FILES.load(Ordering::Relaxed),
+        counters,
+    };
     let mut buffer = [0; REPORT_SIZE];
-    let encoded = postcard::to_slice(&Report { ending, counters }, &mut buffer)
-        .expect("every report fits the buffer");
+    let encoded = postcard::to_slice(&report, &mut buffer).expect("every report fits the buffer");
     _ = host::call(HostCall::Exit { len: encoded.len() }, encoded);
     bellows_rt::halt()
 }

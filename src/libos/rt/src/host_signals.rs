@@ -5,22 +5,23 @@ use core::sync::atomic::Ordering::SeqCst;
 use core::task::Poll;
 
 use atomic_waker::AtomicWaker;
-use bellows_abi::entry::FORWARDED_SIGNALS;
+use bellows_abi::entry::{ENDING_SIGNAL, FORWARDED_SIGNALS};
 
 use crate::host;
 
 static RECEIVER: AtomicWaker = AtomicWaker::new();
 
-/// The next of [`FORWARDED_SIGNALS`]. One task may wait for it.
+fn allowed() -> impl Iterator<Item = u32> {
+    FORWARDED_SIGNALS.into_iter().chain([ENDING_SIGNAL])
+}
+
+/// The next of [`FORWARDED_SIGNALS`], or [`ENDING_SIGNAL`]. One task may wait for it.
 pub async fn next() -> u32 {
     poll_fn(|context| {
         RECEIVER.register(context.waker());
         let pending = &host::shared().signals;
         let take = |signal: &u32| pending.fetch_and(!(1 << signal), SeqCst) & 1 << signal != 0;
-        FORWARDED_SIGNALS
-            .into_iter()
-            .find(take)
-            .map_or(Poll::Pending, Poll::Ready)
+        allowed().find(take).map_or(Poll::Pending, Poll::Ready)
     })
     .await
 }
@@ -28,8 +29,6 @@ pub async fn next() -> u32 {
 /// Wakes that task if a signal waits, and says whether it did.
 pub(crate) fn wake_receiver() -> bool {
     let pending = host::shared().signals.load(SeqCst);
-    let has_signal = FORWARDED_SIGNALS
-        .iter()
-        .any(|signal| pending & 1 << signal != 0);
+    let has_signal = allowed().any(|signal| pending & 1 << signal != 0);
     has_signal && RECEIVER.take().map(core::task::Waker::wake).is_some()
 }

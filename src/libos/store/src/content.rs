@@ -16,9 +16,11 @@ pub struct Edit {
 }
 
 impl Edit {
-    fn note_modified(&mut self, now: Time) {
-        self.inode.attributes.modified = now;
-        self.inode.attributes.changed = now;
+    fn note_modified(&mut self, now: Option<Time>) {
+        if let Some(now) = now {
+            self.inode.attributes.modified = now;
+            self.inode.attributes.changed = now;
+        }
     }
 }
 
@@ -44,7 +46,7 @@ impl<H: Host> Volume<H> {
         file: &mut Edit,
         offset: u64,
         bytes: &[u8],
-        now: Time,
+        now: Option<Time>,
         done: &mut usize,
     ) -> Result<()> {
         let mut written = 0;
@@ -135,7 +137,7 @@ impl<H: Host> Volume<H> {
         Ok(())
     }
 
-    pub fn resize(&mut self, file: &mut Edit, size: u64, now: Time) -> Result<()> {
+    pub fn resize(&mut self, file: &mut Edit, size: u64, now: Option<Time>) -> Result<()> {
         if size <= file.inode.size {
             self.punch_hole(file, size..u64::MAX / BLOCK * BLOCK, now)?;
         }
@@ -144,7 +146,12 @@ impl<H: Host> Volume<H> {
         Ok(())
     }
 
-    pub fn punch_hole(&mut self, file: &mut Edit, range: Range<u64>, now: Time) -> Result<()> {
+    pub fn punch_hole(
+        &mut self,
+        file: &mut Edit,
+        range: Range<u64>,
+        now: Option<Time>,
+    ) -> Result<()> {
         let first = range.start.div_ceil(BLOCK);
         let whole = first..first.max(range.end / BLOCK);
         // This reads every leaf, so that damage is found before anything is gone.

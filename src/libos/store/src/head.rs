@@ -9,7 +9,7 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, transmut
 
 use crate::cipher::{Cipher, Key, Pointer, Seal};
 use crate::records::ROOT;
-use crate::space::Map;
+use crate::space::{CHECKPOINT_PLACE, Map};
 use crate::{BLOCK_LEN, Error, Event, Host, Page, Result};
 
 /// The length of a [`Label`].
@@ -18,7 +18,7 @@ pub const LABEL_LEN: usize = 640;
 pub type Label = [u8; LABEL_LEN];
 
 const MAGIC: [u8; 12] = *b"BELLOWS-SEFS";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const BODY_LEN: usize = BLOCK_LEN - size_of::<Preamble>() - size_of::<Seal>();
 
 /// Why a store does not open.
@@ -60,11 +60,16 @@ pub struct Head {
     pub next_id: u64,
     pub root: Pointer,
     pub map: Map,
+    /// The block for checkpoints. Format 1 has zeros here.
+    pub checkpoint: u32,
+    pub zero: u32,
 }
 
 /// The newest head in a file.
 pub struct Found {
     pub head: Head,
+    /// What tells this head from every other.
+    pub seal: Seal,
     pub label: Label,
     pub cipher: Cipher,
     /// The block of the other copy, if that differs.
@@ -75,11 +80,16 @@ impl Head {
     pub fn empty() -> Self {
         Self {
             next_id: ROOT + 1,
+            checkpoint: CHECKPOINT_PLACE,
             ..Self::new_zeroed()
         }
     }
 
-    pub fn seal(&self, label: &Label, cipher: &mut Cipher) -> Page {
+    pub fn checkpoint_block(&self) -> Option<u32> {
+        (self.checkpoint != 0).then_some(self.checkpoint)
+    }
+
+    pub fn seal(&self, label: &Label, cipher: &mut Cipher) -> (Page, Seal) {
         let preamble = Preamble {
             magic: MAGIC,
             version: VERSION,
@@ -88,11 +98,12 @@ impl Head {
         let mut body = [0; BODY_LEN];
         body[..size_of::<Self>()].copy_from_slice(self.as_bytes());
         let seal = cipher.seal(preamble.as_bytes(), &mut body);
-        transmute!(Sealed {
+        let sealed = Sealed {
             preamble,
             seal,
-            body
-        })
+            body,
+        };
+        (transmute!(sealed), seal)
     }
 }
 
@@ -115,7 +126,7 @@ pub fn find<E>(
         (Err(OpenError::Store(error)), _) | (_, Err(OpenError::Store(error))) => {
             return Err(OpenError::Store(error));
         }
-        (Ok(first), Ok(second)) if first.head.as_bytes() == second.head.as_bytes() => {
+        (Ok(first), Ok(second)) if first.seal == second.seal => {
             return Ok(first);
         }
         (Ok(first), Ok(second)) if first.head.generation < second.head.generation => (second, 0),
@@ -142,7 +153,7 @@ fn read<E>(
     }
     let label = sealed.preamble.label;
     match (sealed.preamble.magic, sealed.preamble.version) {
-        (MAGIC, VERSION) => {}
+        (MAGIC, 1..=VERSION) => {}
         (MAGIC, other) => return Err(OpenError::Version(other)),
         _ => return Err(OpenError::NotAStore),
     }
@@ -153,6 +164,7 @@ fn read<E>(
     let (head, _) = Head::read_from_prefix(&sealed.body).expect("a head fits its block");
     Ok(Found {
         head,
+        seal: sealed.seal,
         label,
         cipher,
         stale: None,

@@ -6,8 +6,9 @@ use crate::Result;
 
 /// One untrusted file, and the services of the enclave around it.
 ///
-/// A crash may drop or tear any write since the last [`Host::sync`]. Blocks are numbered from the
-/// start of the file. `sync` and `write` may be called while another thread is in any method.
+/// A power failure may drop or tear any write since the last [`Host::sync`]. Blocks are numbered
+/// from the start of the file. `sync` and `write` may be called while another thread is in any
+/// method.
 pub trait Host {
     /// The lock that threads wait on.
     type Lock: lock_api::RawMutex;
@@ -50,6 +51,8 @@ pub enum Event {
         /// The number of the bad copy.
         block: u32,
     },
+    /// The checkpoint is not whole, and the last commit is in use. A power failure can do that.
+    BrokenCheckpoint,
     /// A change failed half-way, or the host could not make one durable.
     Stopped,
 }
@@ -66,6 +69,10 @@ impl fmt::Display for Event {
                 f,
                 "the head in block {block} is old or altered, as after a crash; the other copy is \
                  in use, and the next change repairs this one"
+            ),
+            Self::BrokenCheckpoint => f.write_str(
+                "its last changes are incomplete or altered, as after a power failure, and are \
+                 left out; all that was synced is kept",
             ),
             Self::Stopped => f.write_str(
                 "a change could not be completed, so no more are taken; what was synced is \

@@ -11,6 +11,7 @@
 extern crate alloc;
 
 mod cache;
+mod checkpoint;
 mod cipher;
 mod content;
 mod head;
@@ -19,6 +20,7 @@ mod node;
 mod pager;
 mod reading;
 mod records;
+mod recovery;
 mod space;
 mod store;
 mod transaction;
@@ -29,7 +31,7 @@ pub use self::cache::MIN_CACHE_SIZE;
 pub use self::cipher::Key;
 pub use self::head::{LABEL_LEN, Label, OpenError};
 pub use self::host::{Event, Host};
-pub use self::records::{Attributes, Entry, Id, Inode, Lower, ROOT};
+pub use self::records::{Attributes, Digest, Entry, Id, Inode, Lower, Origin, ROOT};
 pub use self::space::{MAX_SIZE, Usage};
 pub use self::store::Store;
 pub use self::transaction::Transaction;

@@ -3,6 +3,7 @@
 //! A key is an id, a kind and what tells items of that kind apart. Its numbers are big-endian, so
 //! all of one file lies together and its blocks are in order.
 
+use alloc::vec::Vec;
 use core::ops::{Deref, Range};
 
 use bellows_abi::file_call::Time;
@@ -18,6 +19,9 @@ pub const ROOT: Id = 1;
 const ORPHANS: Id = 0;
 
 const MAX_NAME_LEN: usize = 255;
+/// An [`Origin`] is cut into items of this length, so that none is longer than a name's.
+const PIECE_LEN: usize = 256;
+const MAX_PATH_LEN: usize = 4096;
 const KIND_AT: usize = size_of::<Id>();
 const FAMILY_LEN: usize = KIND_AT + 1;
 
@@ -27,6 +31,8 @@ enum Kind {
     Name = 1,
     Block = 2,
     Orphan = 3,
+    Origin = 4,
+    Covered = 5,
 }
 
 /// A file of any kind.
@@ -66,6 +72,69 @@ pub enum Lower {
     Hidden = 1,
     /// The one whose path is its content.
     Moved = 2,
+}
+
+/// What tells one version of something in the image from another.
+pub type Digest = [u8; 32];
+
+/// The file of the image that holds a stored file's content, and what it was like when last seen.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the image's entry has the same fields")]
+pub struct Origin {
+    pub digest: Digest,
+    pub mtime: i64,
+    pub mode: u32,
+    pub path: Vec<u8>,
+}
+
+/// The start of an [`Origin`] in the tree. The path follows.
+#[derive(FromBytes, Immutable, IntoBytes)]
+#[repr(C, packed)]
+struct OriginStart {
+    digest: Digest,
+    mtime: i64,
+    mode: u32,
+}
+
+impl Origin {
+    /// Whether the store can hold one with this path.
+    #[must_use]
+    pub fn allows(path: &[u8]) -> bool {
+        path.len() <= MAX_PATH_LEN
+    }
+
+    /// Shows `visit` the values of its items, in order.
+    pub(crate) fn each_piece(&self, mut visit: impl FnMut(u8, &[u8]) -> Result<()>) -> Result<()> {
+        if !Self::allows(&self.path) {
+            return Err(Error::TooLarge);
+        }
+        let start = OriginStart {
+            digest: self.digest,
+            mtime: self.mtime,
+            mode: self.mode,
+        };
+        let mut bytes = start.as_bytes().iter().chain(&self.path).copied();
+        for index in 0..=u8::MAX {
+            let piece: heapless::Vec<u8, PIECE_LEN> = bytes.by_ref().take(PIECE_LEN).collect();
+            if piece.is_empty() {
+                break;
+            }
+            visit(index, &piece)?;
+        }
+        Ok(())
+    }
+
+    /// The one in the values of a file's items, unless it has none.
+    pub(crate) fn decode(mut bytes: Vec<u8>) -> Option<Self> {
+        let (start, _) = OriginStart::read_from_prefix(&bytes).ok()?;
+        bytes.drain(..size_of::<OriginStart>());
+        Some(Self {
+            digest: start.digest,
+            mtime: start.mtime,
+            mode: start.mode,
+            path: bytes,
+        })
+    }
 }
 
 /// What a name stands for.
@@ -144,10 +213,26 @@ impl ItemKey {
         Self::family(id, Kind::Inode)
     }
 
-    pub fn name(directory: Id, name: &[u8]) -> Result<Self> {
+    fn named(self, name: &[u8]) -> Result<Self> {
         (name.len() <= MAX_NAME_LEN)
-            .then(|| Self::family(directory, Kind::Name).then(name))
+            .then(|| self.then(name))
             .ok_or(Error::TooLarge)
+    }
+
+    pub fn name(directory: Id, name: &[u8]) -> Result<Self> {
+        Self::family(directory, Kind::Name).named(name)
+    }
+
+    pub fn covered(directory: Id, name: &[u8]) -> Result<Self> {
+        Self::family(directory, Kind::Covered).named(name)
+    }
+
+    pub fn origin_piece(id: Id, index: u8) -> Self {
+        Self::family(id, Kind::Origin).then(&[index])
+    }
+
+    pub fn origin_pieces(id: Id) -> Range<Self> {
+        Self::family(id, Kind::Origin)..Self::family(id, Kind::Covered)
     }
 
     pub fn block(id: Id, index: u64) -> Self {
@@ -171,7 +256,7 @@ impl ItemKey {
         Self::block(id, indices.start)..Self::block(id, indices.end)
     }
 
-    /// An inode, with its names and blocks.
+    /// An inode, with all its items.
     pub fn all_of(id: Id) -> Range<Self> {
         Self::inode(id)..Self::inode(id + 1)
     }

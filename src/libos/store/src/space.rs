@@ -23,6 +23,8 @@ pub const MAX_SIZE: u64 = (TABLES * TABLE_GROUPS) as u64 * GROUP_BLOCKS as u64 *
 const BITMAP_PLACE: u32 = 2;
 const TABLE_PLACE: u32 = 4;
 const FIXED_BLOCKS: u32 = 6;
+/// The block that a new store sets aside for checkpoints, after the first group's fixed ones.
+pub const CHECKPOINT_PLACE: u32 = FIXED_BLOCKS;
 
 /// The file's length is a multiple of this many blocks, so that a group has its fixed ones.
 const LEAST_STEP: u32 = 16;
@@ -52,18 +54,22 @@ pub struct Usage {
     pub limit_blocks: u64,
 }
 
-/// A block is free only if none of the three sets has it.
+/// A block is free only if none of the four sets has it.
 struct Group {
     used: Bits,
     /// `used`, when it was last saved.
     saved: Bits,
     /// `used`, in the last commit that is known to be durable.
     durable: Bits,
+    /// `used`, in the last checkpoint or a later commit.
+    kept: Bits,
     pointer: Pointer,
     /// Where a save that may yet fail has put the bitmap.
     next_pointer: Pointer,
     is_changed: bool,
     is_in_flight: bool,
+    /// Whether `used` has not changed since the last checkpoint.
+    is_kept: bool,
 }
 
 impl Group {
@@ -72,15 +78,17 @@ impl Group {
             used,
             saved: used,
             durable: used,
+            kept: used,
             pointer,
             next_pointer: pointer,
             is_changed: pointer.is_none(),
             is_in_flight: false,
+            is_kept: true,
         }
     }
 
     fn taken(&self, word: usize) -> u64 {
-        self.used[word] | self.saved[word] | self.durable[word]
+        self.used[word] | self.saved[word] | self.durable[word] | self.kept[word]
     }
 
     fn count_taken(&self) -> u32 {
@@ -133,8 +141,16 @@ impl Space {
         }
     }
 
-    /// Reads the bitmaps, which only changes need.
+    /// The length of the file.
+    pub fn blocks(&self) -> u32 {
+        self.map.blocks
+    }
+
+    /// Reads the bitmaps, which only changes need, unless it has them.
     pub fn load(&mut self, host: &impl Host, cipher: &Cipher) -> Result<()> {
+        if !self.groups.is_empty() {
+            return Ok(());
+        }
         let count = self.map.blocks.div_ceil(GROUP_BLOCKS) as usize;
         let mut groups = Vec::new();
         groups
@@ -172,16 +188,21 @@ impl Space {
 
     fn grow(&mut self, host: &impl Host, blocks: u32) -> Result<()> {
         host.reserve(blocks)?;
+        self.extend(blocks)
+    }
+
+    fn extend(&mut self, blocks: u32) -> Result<()> {
         let more = blocks.div_ceil(GROUP_BLOCKS) as usize - self.groups.len();
         self.groups.try_reserve(more).map_err(|_| Error::NoMemory)?;
         self.free += blocks - self.map.blocks;
         self.map.blocks = blocks;
         for _ in 0..more {
             let mut used = Bits::new_zeroed();
-            used[0] = (1 << FIXED_BLOCKS) - 1;
+            let set_aside = FIXED_BLOCKS + u32::from(self.groups.is_empty());
+            used[0] = (1 << set_aside) - 1;
             self.groups.push(Group::new(used, Pointer::none()));
-            self.free -= FIXED_BLOCKS;
-            self.map.used += FIXED_BLOCKS;
+            self.free -= set_aside;
+            self.map.used += set_aside;
         }
         Ok(())
     }
@@ -194,14 +215,19 @@ impl Space {
         }
         let start = self.cursor;
         while (start..self.cursor).len() < most && self.is_free(self.cursor) {
-            let (group, word, bit) = locate(self.cursor);
-            self.groups[group].used[word] |= 1 << bit;
-            self.groups[group].is_changed = true;
-            self.free -= 1;
-            self.map.used += 1;
+            self.take(self.cursor);
             self.cursor += 1;
         }
         Ok(start..self.cursor)
+    }
+
+    fn take(&mut self, block: u32) {
+        let (group, word, bit) = locate(block);
+        let group = &mut self.groups[group];
+        group.used[word] |= 1 << bit;
+        (group.is_changed, group.is_kept) = (true, false);
+        self.free -= 1;
+        self.map.used += 1;
     }
 
     fn is_free(&self, block: u32) -> bool {
@@ -218,11 +244,13 @@ impl Space {
         self.cursor + (self.groups[group].taken(word) >> bit).trailing_ones()
     }
 
-    /// Gives a block back. If a commit has it, it is free once a later one is durable.
+    /// Gives a block back. If a commit has it, it is free once a later one is durable, and if a
+    /// checkpoint has it, once that is replaced.
     pub fn release(&mut self, block: u32) {
         let (group, word, bit) = locate(block);
-        self.groups[group].used[word] &= !(1 << bit);
-        self.groups[group].is_changed = true;
+        let group = &mut self.groups[group];
+        group.used[word] &= !(1 << bit);
+        (group.is_changed, group.is_kept) = (true, false);
         self.map.used -= 1;
         self.free += u32::from(self.is_free(block));
     }
@@ -256,10 +284,63 @@ impl Space {
 
     /// Frees what only the commit before the saved one had, now that the saved one is durable.
     pub fn settle(&mut self) {
-        for group in self.groups.iter_mut().filter(|group| group.is_in_flight) {
+        self.let_go(
+            |group| group.is_in_flight,
+            |group| (group.durable, group.is_in_flight) = (group.saved, false),
+        );
+    }
+
+    /// Frees what only a checkpoint from before the saved commit had. It goes with `settle`.
+    pub fn drop_checkpoint(&mut self) {
+        self.let_go(|group| group.is_in_flight, |group| group.kept = group.saved);
+    }
+
+    /// Holds the blocks in use for a new checkpoint, and frees what only the last one had.
+    pub fn keep(&mut self) {
+        self.let_go(
+            |group| !group.is_kept,
+            |group| (group.kept, group.is_kept) = (group.used, true),
+        );
+    }
+
+    /// Makes a change, in the chosen groups, that takes no block.
+    fn let_go(&mut self, is_chosen: fn(&Group) -> bool, change: fn(&mut Group)) {
+        for group in self.groups.iter_mut().filter(|group| is_chosen(group)) {
             let before = group.count_taken();
-            (group.durable, group.is_in_flight) = (group.saved, false);
+            change(group);
             self.free += before - group.count_taken();
         }
+    }
+
+    /// Starts to work out the space of a checkpoint whose file has this length. Until
+    /// [`Self::keep`] ends that, `kept` holds the blocks that were claimed.
+    pub fn start_recovery(&mut self, blocks: u32) -> Result<()> {
+        self.extend(blocks.max(self.map.blocks))?;
+        for group in &mut self.groups {
+            group.kept.zero();
+            group.is_kept = false;
+        }
+        Ok(())
+    }
+
+    /// Notes that the checkpoint has a block, and says whether the last commit lacks it.
+    pub fn claim(&mut self, block: u32) -> bool {
+        let is_new = self.is_free(block);
+        if is_new {
+            self.take(block);
+        }
+        let (group, word, bit) = locate(block);
+        self.groups[group].kept[word] |= 1 << bit;
+        is_new
+    }
+
+    /// Gives back a block of the last commit unless it was claimed, and says whether it did.
+    pub fn release_unclaimed(&mut self, block: u32) -> bool {
+        let (group, word, bit) = locate(block);
+        let is_unclaimed = self.groups[group].kept[word] >> bit & 1 == 0;
+        if is_unclaimed {
+            self.release(block);
+        }
+        is_unclaimed
     }
 }

@@ -6,9 +6,9 @@ use core::ops::{ControlFlow, Range};
 use bellows_abi::file_call::Time;
 use lock_api::{Mutex, MutexGuard};
 
-use crate::cipher::{Cipher, Key};
-use crate::head::{self, Found, Head, Label, OpenError};
-use crate::records::{Entry, Id, Inode, ItemKey, name_in};
+use crate::cipher::Key;
+use crate::head::{self, Label, OpenError};
+use crate::records::{Digest, Entry, Id, Inode, ItemKey, Origin, name_in};
 use crate::space::Usage;
 use crate::transaction::Transaction;
 use crate::volume::{Options, Purpose, Volume};
@@ -16,7 +16,7 @@ use crate::{BLOCK, BLOCK_LEN, Error, Host, Page, RUN_BLOCKS, Result, at_most};
 
 const MAX_FILE_SIZE: u64 = i64::MAX.cast_unsigned();
 
-/// An open store. Changes last only if they are committed.
+/// An open store. Changes outlast the process after a checkpoint, and the power after a commit.
 pub struct Store<H: Host> {
     host: Arc<H>,
     /// Held through a commit, which holds `volume` only while it need not wait for the disk.
@@ -27,23 +27,18 @@ pub struct Store<H: Host> {
 impl<H: Host> Store<H> {
     /// An empty store, for a host that has no file. The first change makes one.
     pub fn new(host: H, label: &Label, key: &Key, options: Options) -> Self {
-        let found = Found {
-            head: Head::empty(),
-            label: *label,
-            cipher: Cipher::new(&host, key),
-            stale: None,
-        };
-        Self::around(Volume::new(Arc::new(host), found, options).absent())
+        Self::around(Volume::absent(Arc::new(host), label, key, options))
     }
 
-    /// Opens the host's file as of its last commit, and writes nothing.
+    /// Opens the host's file as of its last commit or a whole checkpoint, and writes nothing.
     pub fn open<E>(
         host: H,
         key_for: impl FnMut(&Label) -> Result<Key, E>,
         options: Options,
     ) -> Result<Self, OpenError<E>> {
         let found = head::find(&host, key_for)?;
-        Ok(Self::around(Volume::new(Arc::new(host), found, options)))
+        let volume = Volume::open(Arc::new(host), found, options);
+        volume.map(Self::around).map_err(OpenError::Store)
     }
 
     fn around(volume: Volume<H>) -> Self {
@@ -73,11 +68,31 @@ impl<H: Host> Store<H> {
     pub fn entries(
         &self,
         directory: Id,
+        visit: impl FnMut(&[u8], Entry) -> ControlFlow<()>,
+    ) -> Result<()> {
+        self.entries_after(directory, &[], visit)
+    }
+
+    /// The same for the names that come after `name`.
+    pub fn entries_after(
+        &self,
+        directory: Id,
+        name: &[u8],
         mut visit: impl FnMut(&[u8], Entry) -> ControlFlow<()>,
     ) -> Result<()> {
         let visit = |key: &[u8], value: &[u8]| visit(name_in(key), Entry::decode(value));
-        let keys = ItemKey::names(directory);
+        let keys = ItemKey::name(directory, name)?.only().end..ItemKey::names(directory).end;
         self.volume.lock().tree.scan(&keys, visit).map(drop)
+    }
+
+    /// Where the image holds a file's content, if the store does not.
+    pub fn origin(&self, id: Id) -> Result<Option<Origin>> {
+        self.volume.lock().origin(id)
+    }
+
+    /// What [`Transaction::set_covered`] has recorded for a name.
+    pub fn covered(&self, directory: Id, name: &[u8]) -> Result<Option<Digest>> {
+        self.volume.lock().covered(directory, name)
     }
 
     /// Starts to change inodes and names.
@@ -114,8 +129,15 @@ impl<H: Host> Store<H> {
         Ok(done)
     }
 
-    /// Writes, coming up short only if the rest would fail.
-    pub fn write(&self, id: Id, offset: u64, bytes: &[u8], now: Time) -> Result<usize> {
+    /// Writes, coming up short only if the rest would fail. With no `now`, the times stay.
+    pub fn write(
+        &self,
+        id: Id,
+        offset: u64,
+        bytes: &[u8],
+        now: impl Into<Option<Time>>,
+    ) -> Result<usize> {
+        let now = now.into();
         let room = MAX_FILE_SIZE.checked_sub(offset).filter(|&room| room > 0);
         let len = at_most(room.ok_or(Error::TooLarge)?, bytes.len());
         let mut done = 0;
@@ -138,18 +160,18 @@ impl<H: Host> Store<H> {
         Ok(done)
     }
 
-    /// Cuts a file short, or adds a hole to it.
-    pub fn resize(&self, id: Id, size: u64, now: Time) -> Result<()> {
+    /// Cuts a file short, or adds a hole to it. With no `now`, the times stay.
+    pub fn resize(&self, id: Id, size: u64, now: impl Into<Option<Time>>) -> Result<()> {
         check_end(size)?;
         self.prepared(Purpose::Free, 0)?
-            .edit(id, |volume, file| volume.resize(file, size, now))
+            .edit(id, |volume, file| volume.resize(file, size, now.into()))
     }
 
     /// Zeroes a range, and frees the blocks that lie wholly in it.
     pub fn punch_hole(&self, id: Id, range: Range<u64>, now: Time) -> Result<()> {
         check_end(range.end)?;
         self.prepared(Purpose::Free, 0)?
-            .edit(id, |volume, file| volume.punch_hole(file, range, now))
+            .edit(id, |volume, file| volume.punch_hole(file, range, Some(now)))
     }
 
     /// Fills the holes in a range with blocks of zeros, and leaves the size alone.
@@ -209,9 +231,31 @@ impl<H: Host> Store<H> {
             return Ok(());
         };
         let published = head::publish(&*self.host, &head);
-        self.volume
-            .lock()
-            .complete(|volume| published.inspect(|()| volume.tree.pager.space.settle()))
+        self.volume.lock().finish_commit(published)
+    }
+
+    /// Commits and leaves the store locked for good, unless it is locked now. This is for a thread
+    /// that was stopped anywhere: if that was half-way through a change, it holds the lock itself.
+    pub fn try_commit_and_freeze(&self) -> Option<Result<()>> {
+        let committing = self.committing.try_lock()?;
+        let mut volume = self.volume.try_lock()?;
+        let result = volume.commit();
+        core::mem::forget((committing, volume));
+        Some(result)
+    }
+
+    /// Makes every change so far outlast the death of this process. It makes no sync, and does not
+    /// wait for a commit's.
+    pub fn checkpoint(&self) -> Result<()> {
+        self.volume.lock().checkpoint()
+    }
+
+    /// The same, unless there is much to write, or the store or the host's disk is busy.
+    pub fn try_quick_checkpoint(&self) -> Option<Result<()>> {
+        let mut volume = self.volume.try_lock()?;
+        let is_quick =
+            !self.committing.is_locked() && volume.tree.pager.cache.dirty() <= RUN_BLOCKS;
+        is_quick.then(|| volume.checkpoint())
     }
 
     /// Whether a commit that started now would have anything to write.

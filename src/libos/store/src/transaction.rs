@@ -3,7 +3,7 @@
 use lock_api::MutexGuard;
 use zerocopy::IntoBytes;
 
-use crate::records::{Attributes, Entry, Id, Inode, ItemKey};
+use crate::records::{Attributes, Digest, Entry, Id, Inode, ItemKey, Origin};
 use crate::volume::Volume;
 use crate::{BLOCK_LEN, Error, Host, Result};
 
@@ -80,6 +80,27 @@ impl<'a, H: Host> Transaction<'a, H> {
         let key = ItemKey::name(directory, name)?;
         match entry {
             Some(entry) => self.volume.tree.put(&key, entry.encode().as_bytes())?,
+            None => self.volume.tree.remove(&key.only())?,
+        }
+        self.is_half_done = true;
+        Ok(())
+    }
+
+    /// Says that the image holds a file's content, or that the store does.
+    pub fn set_origin(&mut self, id: Id, origin: Option<&Origin>) -> Result<()> {
+        self.is_half_done = true;
+        let tree = &mut self.volume.tree;
+        tree.remove(&ItemKey::origin_pieces(id))?;
+        origin.map_or(Ok(()), |origin| {
+            origin.each_piece(|index, piece| tree.put(&ItemKey::origin_piece(id, index), piece))
+        })
+    }
+
+    /// Records what the image has under a name of the store, or forgets it.
+    pub fn set_covered(&mut self, directory: Id, name: &[u8], what: Option<Digest>) -> Result<()> {
+        let key = ItemKey::covered(directory, name)?;
+        match what {
+            Some(digest) => self.volume.tree.put(&key, &digest)?,
             None => self.volume.tree.remove(&key.only())?,
         }
         self.is_half_done = true;

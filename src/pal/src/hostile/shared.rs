@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{io, ptr, slice, thread};
 
-use bellows_abi::entry::{EXECUTOR_SLOT, Shared};
+use bellows_abi::entry::{ENDING_SIGNAL, EXECUTOR_SLOT, Shared};
 use bellows_abi::ring::Consumer;
 use bellows_worker::futex;
 use fastrand::Rng;
@@ -73,7 +73,10 @@ impl Hostile {
         // A program yields to show that it has its handlers.
         let has_yielded = self.calls.lock().contains_key("Yield");
         if has_yielded && let Some(mut rng) = self.chance(Misdeed::ForgedSignals) {
-            shared.signals.store(odd_word(&mut rng), Relaxed);
+            // To end the run is any host's right, and would leave the other bits untried.
+            shared
+                .signals
+                .store(odd_word(&mut rng) & !(1 << ENDING_SIGNAL), Relaxed);
             futex::wake(&shared.parking[EXECUTOR_SLOT]);
         }
         if let Some(mut rng) = self.chance(Misdeed::ImageInside) {

@@ -135,6 +135,7 @@ fn calls_and_exceptions_are_served_and_counted() {
     };
     let report = encode(&Report {
         ending: Ending::Exited(42),
+        has_lost_files: false,
         counters,
     });
     let calls = [
@@ -161,7 +162,12 @@ fn calls_and_exceptions_are_served_and_counted() {
         step(HostCall::Exit { len: report.len() }, &report),
     ]);
     play(&script, &[], |result| {
-        let Outcome { ending, stats } = result.unwrap();
+        let Outcome {
+            ending,
+            loss,
+            stats,
+        } = result.unwrap();
+        assert_eq!(loss, None);
         assert_eq!(ending, Ending::Exited(42));
         assert_eq!(stats.app_stall_seconds, stats.machine_stall_seconds + 2.0);
         let json = serde_json::to_value(stats).unwrap();

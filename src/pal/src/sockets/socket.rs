@@ -225,6 +225,10 @@ impl Socket {
         }
     }
 
+    pub fn backlog_len(&self) -> usize {
+        self.state.lock().backlog.len()
+    }
+
     /// Blocks until the backlog has gone.
     pub fn drain(&self) {
         loop {

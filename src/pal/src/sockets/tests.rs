@@ -122,9 +122,12 @@ fn a_backlog_holds_back_sends_and_survives_close() {
     assert_eq!(answer.readiness.errno.cast_signed(), libc::EAGAIN);
     assert_eq!(answer.readiness.bits & EventFlags::OUT.bits(), 0);
     sockets.serve(SocketCall::Close(HANDLE), &mut []).unwrap();
+    // The end of the run would report these as lost.
+    assert!((1..bytes.len()).contains(&sockets.backlog_len()));
     let mut received = Vec::new();
     peer.read_to_end(&mut received).unwrap();
     assert!(received == bytes);
+    assert_eq!(sockets.backlog_len(), 0);
 }
 
 #[test]

@@ -2,13 +2,18 @@
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::time::Duration;
 
-use bellows_rt::host_signals;
+use bellows_rt::{executor, host_signals};
 
 use super::number::Signal;
 use super::queue::Event;
 use super::sending::notify;
 use crate::process::{self, FIRST_PID, INIT_PID, Process, Recipients};
+
+/// How often [`end_run`] kills every process, since a child that is being forked can miss it.
+const SWEEPS: u32 = 100;
+const SWEEP_PAUSE: Duration = Duration::from_millis(20);
 
 /// The task that passes them on, as a terminal would.
 pub async fn forward_from_host() {
@@ -16,6 +21,9 @@ pub async fn forward_from_host() {
         let Ok(signal) = Signal::new(host_signals::next().await) else {
             continue;
         };
+        if signal == Signal::KILL {
+            return end_run().await;
+        }
         let mut processes: Vec<_> = process::recipients(match signal {
             Signal::INT | Signal::QUIT => Recipients::GroupOf(FIRST_PID),
             _ => Recipients::One(FIRST_PID),
@@ -25,6 +33,17 @@ pub async fn forward_from_host() {
         }
         send_from_host(&processes, signal);
     }
+}
+
+/// The last process to go writes its shared mappings back and commits. One that is stuck in a host
+/// call must not keep the stores from that commit.
+async fn end_run() {
+    for _ in 0..SWEEPS {
+        let all = process::recipients(Recipients::AllBut(INIT_PID));
+        send_from_host(&all, Signal::KILL);
+        executor::sleep(SWEEP_PAUSE).await;
+    }
+    process::finish(Signal::KILL.ending())
 }
 
 /// Sends a signal that the host is allowed to send.

@@ -17,7 +17,7 @@ use crate::records::ItemKey;
 use crate::{Error, Host, Page, Result};
 
 /// Every split leaves seven items or more, so no store is nearly this deep.
-const MAX_HEIGHT: usize = 12;
+pub const MAX_HEIGHT: usize = 12;
 
 pub struct Tree<H> {
     pub pager: Pager<H>,

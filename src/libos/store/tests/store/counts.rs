@@ -37,7 +37,8 @@ fn opening_and_a_lookup_read_a_few_blocks_however_many_files_there_are() {
         assert!(store.inode(id).unwrap().is_some());
         reads.push(disk.state().reads);
     }
-    assert!(reads[0] <= 7 && reads[1] <= reads[0] + 2, "{reads:?}");
+    // Two heads, the checkpoint, and two paths down the tree.
+    assert!(reads[0] <= 8 && reads[1] <= reads[0] + 2, "{reads:?}");
 }
 
 #[test]

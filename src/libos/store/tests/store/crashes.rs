@@ -1,4 +1,4 @@
-//! Whenever the host dies, the store opens as of one whole commit.
+//! Whenever the host dies, the store opens as of one whole commit or checkpoint.
 
 use std::sync::Arc;
 
@@ -15,33 +15,39 @@ const CRASH_POINTS: u64 = 1000;
 const CRASHES_PER_STORE: u64 = 8;
 
 #[test]
-fn every_crash_leaves_the_last_commit_or_the_one_under_way() {
+fn every_crash_leaves_the_last_commit_or_a_whole_later_state() {
     let points = std::env::var("BELLOWS_CRASH_POINTS").map_or(CRASH_POINTS, |n| n.parse().unwrap());
-    let (mut newer, mut repairs) = (0, 0);
+    let (mut newer, mut repairs, mut broken) = (0, 0, 0);
     for seed in 0..points.div_ceil(CRASHES_PER_STORE) {
         let (disk, rng) = (Disk::default(), &mut Rng::with_seed(seed));
         let options = [SMALL_CACHE, LARGE_CACHE][rng.usize(..2)];
         // Every state that a later run may find. A head that a killed process wrote is seen by
         // the next run, and yet may be lost if the power fails before that run syncs.
         let mut allowed = vec![Files::new()];
+        // The first of those that a kill may leave.
+        let mut oldest = 0;
         for round in 0..=CRASHES_PER_STORE {
             let store = disk.mount(options);
             let mut files = contents(&store).unwrap();
-            let found = allowed.iter().position(|state| *state == files);
-            newer += found
-                .unwrap_or_else(|| panic!("seed {seed}, crash {round}"))
-                .min(1);
+            let found = allowed[oldest..].iter().position(|state| *state == files);
+            oldest += found.unwrap_or_else(|| panic!("seed {seed}, crash {round}"));
+            newer += oldest.min(1);
             if round == CRASHES_PER_STORE {
                 break;
             }
             let most_steps = [4, 30, 150][rng.usize(..3)];
             disk.state().steps_left = Some(rng.usize(..most_steps));
             let error = loop {
-                let result = if rng.u8(..8) > 0 {
+                let result = if rng.u8(..4) > 0 {
                     change(&store, &mut files, rng, 30)
+                } else if rng.bool() {
+                    allowed.push(files.clone());
+                    store.checkpoint().map(|()| oldest = allowed.len() - 1)
                 } else if store.has_changes() {
                     allowed.push(files.clone());
-                    store.commit().map(|()| allowed = vec![files.clone()])
+                    store
+                        .commit()
+                        .map(|()| (allowed, oldest) = (vec![files.clone()], 0))
                 } else {
                     Ok(())
                 };
@@ -51,17 +57,20 @@ fn every_crash_leaves_the_last_commit_or_the_one_under_way() {
             };
             assert!(matches!(error, DEAD | Error::Stopped), "{error}");
             disk.state().steps_left = None;
-            if rng.u8(..4) > 0 {
+            if rng.u8(..3) > 0 {
                 disk.lose_power(rng);
+                oldest = 0;
             }
         }
         check_all_comes_back(&disk);
         for event in &disk.state().events {
             assert!(!matches!(event, Event::Damaged { .. }), "seed {seed}");
+            broken += u64::from(*event == Event::BrokenCheckpoint);
             repairs += u64::from(matches!(event, Event::StaleHead { .. }));
         }
     }
     assert!(newer > 0 && repairs > points / 20, "{newer}, {repairs}");
+    assert!(broken > points / 50, "{broken}");
 }
 
 #[test]
@@ -80,13 +89,20 @@ fn changes_during_a_commit_spoil_neither_it_nor_the_one_before() {
             disk.during_next_sync(move || {
                 for byte in 0..5 {
                     other.write(id, 0, &vec![byte; LEN], NOW).unwrap();
+                    if byte < 4 && seed % 2 == 1 {
+                        other.checkpoint().unwrap();
+                    }
                 }
                 other.host().state().steps_left = Some(steps);
             });
             let oldest = usize::from(store.commit().is_ok());
             disk.lose_power(rng);
             let found = content(&disk.mount(SMALL_CACHE), id).unwrap();
-            assert!(versions[oldest..].contains(&found), "{steps}, {seed}");
+            let is_checkpoint = seed % 2 == 1 && (0..4).any(|byte| found == vec![byte; LEN]);
+            assert!(
+                versions[oldest..].contains(&found) || is_checkpoint,
+                "{steps}, {seed}"
+            );
         }
     }
 }

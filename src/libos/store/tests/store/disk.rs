@@ -33,6 +33,7 @@ pub struct State {
     pub capacity: Option<u32>,
     /// Whether writes fail although their space was reserved, as on a copy-on-write disk.
     pub refuses_writes: bool,
+    pub fails_syncs: bool,
     pub lacks_memory: bool,
     pub events: Vec<Event>,
     pub reads: usize,
@@ -164,6 +165,9 @@ impl Host for Disk {
         let hook = self.during_sync.lock().unwrap().take();
         hook.into_iter().for_each(|hook| hook());
         let mut state = self.step()?;
+        if state.fails_syncs {
+            return Err(DEAD);
+        }
         state.syncs += 1;
         state.unsynced.clear();
         Ok(())

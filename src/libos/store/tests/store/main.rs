@@ -1,5 +1,6 @@
 //! The store on a disk in memory that can crash, fill up and be tampered with.
 
+mod checkpoints;
 mod counts;
 mod crashes;
 mod disk;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use bellows_abi::file_call::Time;
-use bellows_store::{Attributes, BLOCK_LEN, Entry, Id, Lower, Purpose, ROOT, Result};
+use bellows_store::{Attributes, BLOCK_LEN, Entry, Id, Lower, Origin, Purpose, ROOT, Result};
 use fastrand::Rng;
 
 use crate::disk::{Disk, LARGE_CACHE, SMALL_CACHE};
@@ -16,8 +16,8 @@ pub const NOW: Time = Time {
     seconds: 1,
     nanos: 2,
 };
-/// The heads, and the places of a bitmap and a table.
-pub const FIXED_BLOCKS: u64 = 6;
+/// The heads, the places of a bitmap and a table, and the checkpoint.
+pub const FIXED_BLOCKS: u64 = 7;
 
 pub fn attributes(links: u32) -> Attributes {
     Attributes {
@@ -185,6 +185,7 @@ fn random_changes_agree_with_byte_arrays() {
                     0 => store.commit().unwrap(),
                     1 => _ = store.drop_clean(),
                     2 => _ = store.give_way(),
+                    3..6 => store.checkpoint().unwrap(),
                     _ => {}
                 }
             }
@@ -233,4 +234,32 @@ fn holes_are_found_and_take_no_blocks() {
     assert_eq!(store.write(id, last, b"cd", NOW), Ok(1));
     let past = store.write(id, last + 1, b"d", NOW);
     assert_eq!(past, Err(bellows_store::Error::TooLarge));
+}
+
+#[test]
+fn an_origin_of_any_length_replaces_the_last_and_goes_with_its_file() {
+    let (disk, rng) = (Disk::default(), &mut Rng::with_seed(5));
+    let store = disk.mount(SMALL_CACHE);
+    let ids = [b"a", b"b"].map(|name| create(&store, name).unwrap());
+    for len in [1, 4096, 212, 213, 0, 3000] {
+        let origin = Origin {
+            digest: [rng.u8(..); 32],
+            mtime: -1,
+            mode: 0o755,
+            path: random_bytes(rng, len),
+        };
+        let mut change = store.begin(Purpose::Grow).unwrap();
+        change.set_origin(ids[0], Some(&origin)).unwrap();
+        change
+            .set_covered(ids[0], &[7; 255], Some([1; 32]))
+            .unwrap();
+        change.finish();
+        assert_eq!(
+            ids.map(|id| store.origin(id).unwrap()),
+            [Some(origin), None]
+        );
+        assert_eq!(store.covered(ids[0], &[7; 255]), Ok(Some([1; 32])));
+    }
+    store.commit().unwrap();
+    check_all_comes_back(&disk);
 }

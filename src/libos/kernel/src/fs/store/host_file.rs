@@ -31,6 +31,7 @@ enum Topic {
     Stopped = 4,
     ReadOnly = 8,
     HostFailure = 16,
+    BrokenCheckpoint = 32,
 }
 
 pub struct HostFile {
@@ -158,6 +159,7 @@ impl Host for HostFile {
         let (topic, state) = match event {
             Event::Damaged { .. } => (Topic::Damage, "is damaged"),
             Event::StaleHead { .. } => (Topic::StaleHead, "has recovered"),
+            Event::BrokenCheckpoint => (Topic::BrokenCheckpoint, "has recovered"),
             Event::Stopped => (Topic::Stopped, "has stopped"),
         };
         self.say_once(topic, format_args!("{state}: {event}"));

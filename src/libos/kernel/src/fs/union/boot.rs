@@ -5,16 +5,17 @@ use alloc::vec::Vec;
 use core::sync::atomic::{AtomicU64, Ordering};
 
 use bellows_abi::config::Config;
-use bellows_abi::file_call::Removal;
+use bellows_abi::file_call::{Change, Removal};
 use bellows_abi::image::{Blob, ROOT_INODE};
+use bellows_rt::logging::tell_user;
 use bellows_rt::{Mutex, RwLock};
 use bellows_store::{Lower, ROOT};
 use linux_raw_sys::general::S_IFDIR;
 
-use super::entries::Origin;
 use super::file::{FileBody, Original};
+use super::origin::ImageDirectory;
 use super::volume::Volume;
-use super::{Body, FIRST_BOOT_NUMBER, Layer, UnionNode, upkeep};
+use super::{Body, FIRST_BOOT_NUMBER, Layer, UnionNode, upgrade, upkeep};
 use crate::errno::Result;
 use crate::fs::attributes::{self, new_device, now};
 use crate::fs::inode::{Directory, Provision, READABLE_FILE};
@@ -46,8 +47,17 @@ pub fn root(
         open: Mutex::default(),
     });
     upkeep::watch(volume.clone());
+    // Damage has been reported, and must not keep the user from what is whole.
+    if let (Layer::Upper(_), Some(image)) = (layer, image)
+        && let Err(error) = upgrade::follow(&volume, image)
+    {
+        let reason = error.reason;
+        tell_user(format_args!(
+            "cannot compare the stored files with the image: {reason}"
+        ));
+    }
     let path = Vec::new();
-    let body = Body::directory(image.map(|listing| Origin { listing, path }));
+    let body = Body::directory(image.map(|listing| ImageDirectory { listing, path }));
     Ok(UnionNode::new(&volume, ROOT_INODE, layer, body))
 }
 
@@ -80,5 +90,20 @@ impl UnionNode {
             entries.add_lower(name.to_vec(), child.clone());
         })?;
         Ok(child)
+    }
+
+    /// Changes the attributes of a regular file that boot made, for this run, and says whether it
+    /// is one. A stored copy would hide what later boots make.
+    pub(super) fn change_if_from_boot(&self, change: Change) -> bool {
+        let file = match &self.body {
+            Body::File(file) if file.is_from_boot() => file,
+            _ => return false,
+        };
+        let (_copying, now) = (file.copying.lock(), now());
+        match &mut *self.layer.lock() {
+            Layer::Lower(attributes) => attributes::apply(attributes, change, now),
+            Layer::Upper(_) => return false,
+        }
+        true
     }
 }

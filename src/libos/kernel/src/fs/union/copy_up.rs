@@ -4,56 +4,81 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering;
 
-use bellows_store::{BLOCK_LEN, Entry, Id, Purpose, ROOT};
+use bellows_store::{BLOCK_LEN, Entry, Id, Origin, Purpose, ROOT};
 use linux_raw_sys::general::S_IFDIR;
 
 use super::file::FileBody;
+use super::origin;
+use super::upgrade::WHOLE_IMAGE;
 use super::volume::update;
 use super::{Body, Layer, UnionNode};
 use crate::errno::{Result, ensure};
 use crate::fs::at_most;
 use crate::fs::attributes::{self, now};
 use crate::fs::buffers::{STORE_PIECE_LEN, Scratch};
-use crate::fs::inode::downcast;
+use crate::fs::inode::{PERMISSIONS, downcast};
 
 impl UnionNode {
-    /// Returns its id, once it is in the store. Only the first `keep` bytes are copied.
-    ///
-    /// The bytes go to a file with no name, while others use the volume. One transaction then names
-    /// it, so a crash leaves the image's file or the whole copy.
-    pub(super) fn copy_up(&self, keep: u64) -> Result<Id> {
+    /// Returns its id, once its attributes are in the store. The image keeps its content.
+    pub(super) fn copy_up(&self) -> Result<Id> {
         if let Some(id) = self.id() {
             return Ok(id);
         }
-        let volume = &self.volume;
-        let Body::File(file) = &self.body else {
-            let _names = volume.names.write();
-            return self.raise(Purpose::Grow);
+        let _copying = match &self.body {
+            // Nothing would hold its bytes in the next run.
+            Body::File(file) if file.is_from_boot() => return self.copy_content_up(file, u64::MAX),
+            Body::File(file) => Some(file.copying.lock()),
+            _ => None,
         };
+        let _names = self.volume.names.write();
+        self.raise(Purpose::Grow)
+    }
+
+    /// Returns a regular file's id, once its first `keep` bytes are in the store too.
+    ///
+    /// The bytes are copied while others use the volume. One transaction then makes them count, so
+    /// a crash leaves the image's file or the whole copy.
+    pub(super) fn copy_content_up(&self, file: &FileBody, keep: u64) -> Result<Id> {
         let _copying = file.copying.lock();
-        if let Some(id) = self.id() {
-            return Ok(id);
-        }
+        let len = file.original_len().min(keep);
+        let id = match self.id() {
+            Some(id) if !file.is_original() => return Ok(id),
+            Some(id) => self.replace_origin(file, id, len).map(|()| id)?,
+            None => self.copy_whole(file, len)?,
+        };
+        file.note_change();
+        Ok(id)
+    }
+
+    /// Copies a lower file to one with no name, and then names that.
+    fn copy_whole(&self, file: &FileBody, len: u64) -> Result<Id> {
+        let volume = &self.volume;
         let mut orphan = attributes::initial(self.body.format(), now());
         orphan.links = 0;
         let id = volume.add_orphan(&orphan)?;
-        let len = file.original_len().min(keep);
         let result = self.copy_bytes(file, id, len).and_then(|()| {
             let _names = volume.names.write();
             self.raise_ancestors(Purpose::Grow)?;
             self.raise_alone(Purpose::Grow, Some(id))
         });
-        match result {
-            Ok(_) if len < file.original_len() => file.note_change(),
-            Ok(_) => {}
-            Err(_) => volume.delete(id),
-        }
-        result
+        result.inspect_err(|_| volume.delete(id))
+    }
+
+    /// While a file has an origin its own blocks mean nothing, so they can be filled bit by bit.
+    fn replace_origin(&self, file: &FileBody, id: Id, len: u64) -> Result<()> {
+        let volume = &self.volume;
+        let clear = || volume.changing().resize(id, 0, None);
+        // A crash may have left a part of another image's file.
+        clear()?;
+        let result = self
+            .copy_bytes(file, id, len)
+            .and_then(|()| volume.transact(Purpose::Free, [id], |it| Ok(it.set_origin(id, None)?)));
+        result.inspect_err(|_| _ = clear())
     }
 
     /// Blocks of zeros become holes.
     fn copy_bytes(&self, file: &FileBody, id: Id, len: u64) -> Result<()> {
-        let (store, now) = (self.volume.changing(), now());
+        let store = self.volume.changing();
         let mut buffer = Scratch::new(at_most(len, STORE_PIECE_LEN))?;
         let mut reader = None;
         for offset in (0..len).step_by(STORE_PIECE_LEN) {
@@ -64,7 +89,7 @@ impl UnionNode {
                 start += run_len(&piece[start..], is_zero);
                 let data = &piece[start..][..run_len(&piece[start..], |block| !is_zero(block))];
                 if !data.is_empty() {
-                    let written = store.write(id, offset + start as u64, data, now)?;
+                    let written = store.write(id, offset + start as u64, data, None)?;
                     ensure!(
                         written == data.len(),
                         ENOSPC,
@@ -74,10 +99,11 @@ impl UnionNode {
                 start += data.len();
             }
         }
-        Ok(store.resize(id, len, now)?)
+        Ok(store.resize(id, len, None)?)
     }
 
-    /// Copies up a file that is not a lower regular one. The volume's names must be locked.
+    /// Copies up a file's attributes. The volume's names must be locked, and a lower regular file's
+    /// `copying`.
     pub(super) fn raise(&self, purpose: Purpose) -> Result<Id> {
         if let Some(id) = self.id() {
             return Ok(id);
@@ -115,14 +141,30 @@ impl UnionNode {
             .as_ref()
             .and_then(|(it, name)| Some((it.id()?, name)));
         let given = copy.or(self.place.parent().is_none().then_some(ROOT));
+        let digest = self.digest();
+        // A removed file is never found again, so it needs none.
+        let origin = (holder.as_ref().zip(digest))
+            .filter(|_| copy.is_none() && format != S_IFDIR)
+            .map(|((directory, name), digest)| Origin {
+                digest,
+                mtime: attributes.modified.seconds,
+                mode: attributes.mode & PERMISSIONS,
+                path: origin::join(directory.origin().unwrap_or_default(), name),
+            });
+        let fits = origin.as_ref().is_none_or(|it| Origin::allows(&it.path));
+        ensure!(fits, ENAMETOOLONG, "the file is too deep in the image");
         let id = volume.transact(purpose, parent.map(|(id, _)| id), |transaction| {
             let id = given.unwrap_or_else(|| transaction.new_id());
             transaction.put(id, &attributes)?;
-            if let Body::Symlink(target) = &self.body {
-                transaction.set_text(id, target)?;
+            if origin.is_some() {
+                transaction.set_origin(id, origin.as_ref())?;
+            }
+            if let (ROOT, Some(image)) = (id, volume.image) {
+                transaction.set_covered(ROOT, WHOLE_IMAGE, Some(image.hash()))?;
             }
             if let Some((parent, name)) = parent {
                 transaction.set_entry(parent, name, Some(Entry::File { id, format }))?;
+                transaction.set_covered(parent, name, digest)?;
                 if format == S_IFDIR {
                     update(transaction, parent, |it| it.links += 1)?;
                 }

@@ -165,7 +165,7 @@ impl Directory for UnionNode {
 
     fn add_link(self: Arc<Self>, name: &[u8], file: Node) -> Result<()> {
         let file = self.on_same_volume(file)?;
-        let (id, format, now) = (file.copy_up(u64::MAX)?, file.body.format(), now());
+        let (id, format, now) = (file.copy_up()?, file.body.format(), now());
         let _names = self.volume.names.write();
         self.check_free(name)?;
         let awaits_name = file.awaits_name.load(Ordering::Relaxed);
@@ -214,7 +214,7 @@ impl Directory for UnionNode {
     ) -> Result<()> {
         let to = self.on_same_volume(to)?;
         while let Some(file) = self.try_rename(name, &to, new_name, mode)? {
-            file.copy_up(u64::MAX)?;
+            file.copy_up()?;
         }
         Ok(())
     }

@@ -4,7 +4,7 @@
 //! store does not cover. Every other name is the store's, which is asked for one name at a time.
 //! So nothing here depends on the image being the one that the store was written over.
 
-use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::collections::BTreeMap;
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 use core::ops::ControlFlow;
@@ -12,12 +12,13 @@ use core::ops::ControlFlow;
 use bellows_abi::file_call::Time;
 use bellows_abi::image::{self, Blob, read_directory};
 use bellows_rt::Mutex;
-use bellows_store::{Entry, Id, Lower};
+use bellows_store::{Digest, Entry, Id, Lower};
 use linux_raw_sys::general::{S_IFDIR, S_IFIFO, S_IFLNK, S_IFMT, S_IFREG, S_IFSOCK};
 
 use super::file::{FileBody, Original};
+use super::origin::{self, ImageDirectory};
 use super::{Body, FIRST_BOOT_NUMBER, FIRST_STORED_NUMBER, Layer, UnionNode};
-use crate::errno::{Result, error};
+use crate::errno::{Error, Result, error};
 use crate::fs::attributes;
 use crate::fs::image::{Image, altered};
 use crate::fs::inode::{NOT_A_DIRECTORY, PERMISSIONS};
@@ -25,6 +26,9 @@ use crate::fs::listing::Listing;
 use crate::fs::pipe::Fifo;
 
 type Children = BTreeMap<Vec<u8>, Arc<UnionNode>>;
+
+/// Boot removes such a name, unless the store takes no changes.
+const ORIGIN_GONE: Error = error!(ESTALE, "the image no longer has the file's content");
 
 #[derive(Default)]
 pub struct Entries {
@@ -34,27 +38,40 @@ pub struct Entries {
     lower: Children,
     /// How many of those are directories.
     subdirectories: u32,
-    /// The image's names that do not show.
-    covered: BTreeSet<Vec<u8>>,
+    /// The image's names that do not show, with what those that an earlier run covered stand for.
+    covered: BTreeMap<Vec<u8>, Option<image::Kind>>,
     /// Some of the store's directories that the image shows through, so that a walk in the image
     /// need not wait for the store.
     shortcuts: Children,
 }
 
-/// A directory of the image, and its path there.
-pub struct Origin {
-    pub listing: Blob,
-    pub path: Vec<u8>,
+/// The type bits of the mode of something in the image.
+pub fn format_of(kind: &image::Kind) -> u32 {
+    match kind {
+        image::Kind::Directory(_) => S_IFDIR,
+        image::Kind::File { .. } => S_IFREG,
+        image::Kind::Symlink(_) => S_IFLNK,
+    }
 }
 
 impl Body {
-    pub fn directory(origin: Option<Origin>) -> Self {
+    pub fn directory(origin: Option<ImageDirectory>) -> Self {
         let (unread, origin) = origin.map(|it| (it.listing, it.path)).unzip();
         let entries = Mutex::new(Entries {
             unread,
             ..Entries::default()
         });
         Self::Directory { entries, origin }
+    }
+
+    fn from_image(kind: image::Kind, origin: impl FnOnce(Blob) -> Option<ImageDirectory>) -> Self {
+        match kind {
+            image::Kind::Directory(listing) => Self::directory(origin(listing)),
+            image::Kind::File { content, patches } => {
+                Self::File(FileBody::lower(Original::Image { content, patches }))
+            }
+            image::Kind::Symlink(target) => Self::Symlink(target),
+        }
     }
 }
 
@@ -69,7 +86,7 @@ impl Entries {
         if let Some((name, old)) = self.lower.remove_entry(name) {
             self.subdirectories -= u32::from(old.body.format() == S_IFDIR);
             if old.number < FIRST_BOOT_NUMBER {
-                self.covered.insert(name);
+                self.covered.insert(name, None);
             }
         }
         match child.filter(|child| child.origin().is_some()) {
@@ -81,8 +98,14 @@ impl Entries {
     /// What the store must hold for `name` to stand for nothing.
     pub fn vacancy(&self, name: &[u8]) -> Option<Entry> {
         let shows = |child: &Arc<UnionNode>| child.number < FIRST_BOOT_NUMBER;
-        let is_in_image = self.covered.contains(name) || self.lower.get(name).is_some_and(shows);
+        let is_in_image =
+            self.covered.contains_key(name) || self.lower.get(name).is_some_and(shows);
         is_in_image.then_some(Entry::Whiteout)
+    }
+
+    /// The digest of the image's file that shows under `name`, if one does.
+    pub fn showing(&self, name: &[u8]) -> Option<Digest> {
+        self.lower.get(name)?.digest()
     }
 
     fn at_hand(&self, name: &[u8]) -> Option<Arc<UnionNode>> {
@@ -97,6 +120,17 @@ impl UnionNode {
         match &self.body {
             Body::Directory { origin, .. } => origin.as_deref(),
             _ => None,
+        }
+    }
+
+    /// That of a lower file, unless boot made it.
+    pub(super) fn digest(&self) -> Option<Digest> {
+        match &self.body {
+            _ if self.number >= FIRST_BOOT_NUMBER => None,
+            Body::Directory { .. } => Some(image::DIRECTORY_DIGEST),
+            Body::File(file) => file.digest(),
+            Body::Symlink(target) => Some(image::Kind::Symlink(target.clone()).digest()),
+            Body::Fifo(_) | Body::Socket(_) => None,
         }
     }
 
@@ -115,9 +149,9 @@ impl UnionNode {
         let mut entries = Entries::default();
         for mut entry in read_directory(&Image, listing).map_err(altered)? {
             let name = core::mem::take(&mut entry.name);
-            let origin = |listing| Origin {
+            let origin = |listing| ImageDirectory {
                 listing,
-                path: [self.origin().unwrap_or_default(), b"/", &name].concat(),
+                path: origin::join(self.origin().unwrap_or_default(), &name),
             };
             let Some(stored) = self.stored_entry(&name)? else {
                 let child = self.image_node(entry, origin);
@@ -130,25 +164,23 @@ impl UnionNode {
                     id,
                     format: S_IFDIR,
                 },
-                image::Kind::Directory(listing),
-            ) = (stored, entry.kind)
+                &image::Kind::Directory(listing),
+            ) = (stored, &entry.kind)
             {
                 let child = self.stored_node(&name, id, Some(origin(listing)))?;
                 entries.yield_name(&name, Some(&child));
             }
-            entries.covered.insert(name);
+            entries.covered.insert(name, Some(entry.kind));
         }
         Ok(entries)
     }
 
-    fn image_node(&self, entry: image::Entry, origin: impl FnOnce(Blob) -> Origin) -> Arc<Self> {
-        let body = match entry.kind {
-            image::Kind::Directory(listing) => Body::directory(Some(origin(listing))),
-            image::Kind::File { content, patches } => {
-                Body::File(FileBody::lower(Original::Image { content, patches }))
-            }
-            image::Kind::Symlink(target) => Body::Symlink(target),
-        };
+    fn image_node(
+        &self,
+        entry: image::Entry,
+        origin: impl FnOnce(Blob) -> ImageDirectory,
+    ) -> Arc<Self> {
+        let body = Body::from_image(entry.kind, |listing| Some(origin(listing)));
         let time = Time {
             seconds: entry.mtime,
             nanos: 0,
@@ -165,7 +197,12 @@ impl UnionNode {
     }
 
     /// The node of the stored file that has `name`. `namesake` is the image's directory of that name.
-    fn stored_node(&self, name: &[u8], id: Id, namesake: Option<Origin>) -> Result<Arc<Self>> {
+    fn stored_node(
+        &self,
+        name: &[u8],
+        id: Id,
+        namesake: Option<ImageDirectory>,
+    ) -> Result<Arc<Self>> {
         let volume = &self.volume;
         if let Some(node) = volume.find(id) {
             return Ok(node);
@@ -175,17 +212,48 @@ impl UnionNode {
             S_IFDIR => Body::directory(match inode.attributes.lower {
                 Lower::ByName => namesake,
                 Lower::Hidden => None,
-                Lower::Moved => find_in_image(volume.image, volume.text(id, &inode)?)?,
+                Lower::Moved => ImageDirectory::find(volume.image, volume.text(id, &inode)?)?,
             }),
+            format @ (S_IFREG | S_IFLNK) if let Some(origin) = volume.reading().origin(id)? => {
+                return self.node_with_origin(name, id, format, &origin.path);
+            }
             S_IFREG => Body::File(FileBody::default()),
             S_IFLNK => Body::Symlink(volume.text(id, &inode)?),
             S_IFIFO => Body::Fifo(Fifo::default()),
             S_IFSOCK => Body::Socket(Weak::<()>::new()),
             _ => return Err(error!(EIO, "the store holds a file of an unknown kind")),
         };
-        let node = Self::new(volume, FIRST_STORED_NUMBER + id, Layer::Upper(id), body);
+        Ok(self.enrol_child(name, id, body))
+    }
+
+    fn enrol_child(&self, name: &[u8], id: Id, body: Body) -> Arc<Self> {
+        let node = Self::new(
+            &self.volume,
+            FIRST_STORED_NUMBER + id,
+            Layer::Upper(id),
+            body,
+        );
         node.place.set(self.this(), name);
-        Ok(volume.enrol(id, &node))
+        self.volume.enrol(id, &node)
+    }
+
+    /// The node of a stored file whose content is at `path` in the image.
+    fn node_with_origin(&self, name: &[u8], id: Id, format: u32, path: &[u8]) -> Result<Arc<Self>> {
+        let is_in_place = self
+            .origin()
+            .is_some_and(|own| origin::join(own, name) == path);
+        let at_hand = self.with_entries(|entries| entries.covered.get(name).cloned().flatten())?;
+        let kind = match at_hand.filter(|_| is_in_place) {
+            Some(kind) => Some(kind),
+            None => origin::find(self.volume.image, path)?.map(|entry| entry.kind),
+        };
+        let kind = kind
+            .filter(|it| format_of(it) == format)
+            .ok_or(ORIGIN_GONE)?;
+        let node = self.enrol_child(name, id, Body::from_image(kind, |_| None));
+        // As a lower file's node would stay. Finding it again may read every listing on its path.
+        self.volume.keep(id, &node);
+        Ok(node)
     }
 
     /// What `name` stands for. The volume's names must be locked.
@@ -219,17 +287,11 @@ impl UnionNode {
     }
 
     pub(super) fn has_children(&self) -> Result<bool> {
-        let mut has_any = self.with_entries(|entries| !entries.lower.is_empty())?;
-        if let Some(id) = self.id().filter(|_| !has_any) {
-            self.volume.reading().entries(id, |_, entry| match entry {
-                Entry::Whiteout => ControlFlow::Continue(()),
-                Entry::File { .. } => {
-                    has_any = true;
-                    ControlFlow::Break(())
-                }
-            })?;
+        if self.with_entries(|entries| !entries.lower.is_empty())? {
+            return Ok(true);
         }
-        Ok(has_any)
+        self.id()
+            .map_or(Ok(false), |id| self.volume.has_files_in(id))
     }
 
     /// Lists both layers, in the order of their names.
@@ -258,18 +320,4 @@ impl UnionNode {
             result.and_then(|()| list_lower(into, None))
         })?
     }
-}
-
-/// The directory at `path`, if today's image has one there.
-fn find_in_image(root: Option<Blob>, path: Vec<u8>) -> Result<Option<Origin>> {
-    let mut found = root;
-    for name in path.split(|&byte| byte == b'/').skip(1) {
-        let Some(listing) = found else { break };
-        let entries = read_directory(&Image, listing).map_err(altered)?;
-        found = entries.into_iter().find_map(|entry| match entry.kind {
-            image::Kind::Directory(listing) if entry.name == name => Some(listing),
-            _ => None,
-        });
-    }
-    Ok(found.map(|listing| Origin { listing, path }))
 }

@@ -5,11 +5,11 @@ use alloc::vec::Vec;
 use core::ops::Range;
 use core::sync::atomic::{AtomicBool, Ordering};
 
-use bellows_abi::file_call::Allocation;
+use bellows_abi::file_call::{Allocation, Change, NewTime};
 use bellows_abi::image::{Blob, Reader, read_patches};
 use bellows_abi::patch::PatchTable;
 use bellows_rt::Mutex;
-use bellows_store::Id;
+use bellows_store::{Digest, Id};
 
 use super::volume::forget;
 use super::{Body, UnionNode};
@@ -18,7 +18,7 @@ use crate::fs::at_most;
 use crate::fs::attributes::now;
 use crate::fs::buffers::{PIECE_LEN, STORE_PIECE_LEN};
 use crate::fs::image::{Image, altered};
-use crate::fs::inode::{Extent, MAX_FILE_SIZE, Node, Regular};
+use crate::fs::inode::{Extent, Inode, MAX_FILE_SIZE, Node, Regular};
 use crate::mm::{Content, Views};
 
 /// The bytes of a lower file.
@@ -33,7 +33,7 @@ pub enum Original {
 #[derive(Default)]
 pub struct FileBody {
     original: Option<Original>,
-    /// Whether the file still has those bytes, as it does after a copy-up for `chmod` or `rename`.
+    /// Whether the file still has those bytes, which the store then lacks.
     is_original: AtomicBool,
     /// Held through its copy-up.
     pub copying: Mutex<()>,
@@ -48,7 +48,19 @@ impl FileBody {
         }
     }
 
-    fn is_original(&self) -> bool {
+    pub fn is_from_boot(&self) -> bool {
+        matches!(self.original, Some(Original::Boot(_)))
+    }
+
+    /// That of the image's bytes.
+    pub fn digest(&self) -> Option<Digest> {
+        match &self.original {
+            Some(Original::Image { content, .. }) => Some(content.hash()),
+            _ => None,
+        }
+    }
+
+    pub fn is_original(&self) -> bool {
         self.is_original.load(Ordering::Acquire)
     }
 
@@ -128,9 +140,7 @@ impl UnionFile {
 
     /// Its id, for a change that leaves nothing of its bytes past the first `keep`.
     fn id_to_change(&self, keep: u64) -> Result<Id> {
-        let id = self.node.copy_up(keep)?;
-        self.body().note_change();
-        Ok(id)
+        (self.changed_id()).map_or_else(|| self.node.copy_content_up(self.body(), keep), Ok)
     }
 }
 
@@ -219,11 +229,10 @@ impl Regular for UnionFile {
     }
 
     fn resize(&self, size: u64) -> Result<()> {
-        let id = if self.body().is_original() && size == self.body().original_len() {
-            self.node.copy_up(size)?
-        } else {
-            self.id_to_change(size)?
-        };
+        if self.body().is_original() && size == self.body().original_len() {
+            return self.node.change(Change::Times(NewTime::Keep, NewTime::Now));
+        }
+        let id = self.id_to_change(size)?;
         Ok(self.node.volume.changing().resize(id, size, now())?)
     }
 
@@ -233,7 +242,7 @@ impl Regular for UnionFile {
             let id = self.id_to_change(u64::MAX)?;
             return Ok(volume.changing().punch_hole(id, range, now())?);
         }
-        let (id, end) = (self.node.copy_up(u64::MAX)?, range.end);
+        let (id, end) = (self.id_to_change(u64::MAX)?, range.end);
         volume.changing().allocate(id, range)?;
         if mode == Allocation::Extend && end > self.size()? {
             self.resize(end)?;
@@ -243,7 +252,7 @@ impl Regular for UnionFile {
 
     fn find(&self, extent: Extent, from: u64) -> Result<u64> {
         let size = self.body().original_len();
-        let found = match (self.node.id(), extent) {
+        let found = match (self.changed_id(), extent) {
             (Some(id), Extent::Data) => self.node.volume.reading().next_data(id, from)?,
             (Some(id), Extent::Hole) => self.node.volume.reading().next_hole(id, from)?,
             (None, Extent::Data) => (from < size).then_some(from),

@@ -2,8 +2,9 @@
 //!
 //! A file is in one layer. A *lower* file is the image's, or one that boot made; its node is kept
 //! by its directory. Its first change copies it up, and the same node then stands for an *upper*
-//! file, so whatever had it open stays right. The store alone says what an upper file is, and its
-//! node goes with its last use unless it knows something that the store does not.
+//! file, so whatever had it open stays right. Its content stays in the image, at its *origin*,
+//! until that changes too. The store alone says what an upper file is, and its node goes with its
+//! last use unless it knows something that the store does not.
 //!
 //! Lock order: a file's `copying`; a volume's `names`; a directory's entries; a volume's tables;
 //! a file's reader; the store; a layer or a place. Dropping a node takes the tables and the store.
@@ -14,6 +15,8 @@ mod directory;
 mod entries;
 mod file;
 mod naming;
+mod origin;
+mod upgrade;
 mod upkeep;
 mod volume;
 
@@ -133,14 +136,16 @@ impl UnionNode {
 
     /// What the store says of it, or would say. A directory's links leave out its lower entries.
     fn inode(&self) -> Result<Stored> {
-        let attributes = match self.layer() {
-            Layer::Lower(attributes) => attributes,
-            Layer::Upper(id) => return self.volume.inode(id),
+        let original_len = match &self.body {
+            Body::File(file) if file.is_original() => Some(file.original_len()),
+            _ => None,
         };
-        let size = match &self.body {
-            Body::File(file) => file.original_len(),
-            _ => 0,
+        let attributes = match (self.layer(), original_len) {
+            (Layer::Lower(attributes), _) => attributes,
+            (Layer::Upper(id), Some(_)) => self.volume.inode(id)?.attributes,
+            (Layer::Upper(id), None) => return self.volume.inode(id),
         };
+        let size = original_len.unwrap_or(0);
         Ok(Stored {
             attributes,
             size,
@@ -188,7 +193,10 @@ impl Inode for UnionNode {
     }
 
     fn change(&self, change: Change) -> Result<()> {
-        let (id, now) = (self.copy_up(u64::MAX)?, now());
+        if self.change_if_from_boot(change) {
+            return Ok(());
+        }
+        let (id, now) = (self.copy_up()?, now());
         self.volume.transact(Purpose::Grow, [id], |transaction| {
             update(transaction, id, |it| attributes::apply(it, change, now))
         })

@@ -5,7 +5,7 @@ use alloc::sync::Arc;
 use core::sync::atomic::Ordering;
 
 use bellows_abi::file_call::Time;
-use bellows_store::{Entry, Id, Lower, Purpose};
+use bellows_store::{Digest, Entry, Id, Lower, Purpose};
 use linux_raw_sys::general::S_IFDIR;
 
 use super::volume::{Transaction, update};
@@ -22,6 +22,8 @@ pub struct Slot<'a> {
     /// What the store has for it now.
     pub old: Option<Entry>,
     vacancy: Option<Entry>,
+    /// The image's file that has shown under it so far.
+    showing: Option<Digest>,
 }
 
 impl Slot<'_> {
@@ -45,6 +47,9 @@ impl Slot<'_> {
             it.links = it.links + is_directory(&new) - is_directory(&self.old);
             (it.modified, it.changed) = (now, now);
         })?;
+        if self.showing.is_some() {
+            transaction.set_covered(self.directory, self.name, self.showing)?;
+        }
         Ok(transaction.set_entry(self.directory, self.name, new.or(self.vacancy))?)
     }
 }
@@ -92,8 +97,11 @@ impl UnionNode {
 
     /// Copies the directory up. A slot is out of date once the file that it names is copied up.
     pub(super) fn slot<'a>(&self, name: &'a [u8], purpose: Purpose) -> Result<Slot<'a>> {
+        let (vacancy, showing) =
+            self.with_entries(|entries| (entries.vacancy(name), entries.showing(name)))?;
         Ok(Slot {
-            vacancy: self.with_entries(|entries| entries.vacancy(name))?,
+            vacancy,
+            showing,
             directory: self.raise(purpose)?,
             old: self.stored_entry(name)?,
             name,

@@ -1,48 +1,56 @@
-//! What every store needs that no program asks for: commits, and giving back its cache.
+//! What every store needs that no program asks for: checkpoints, commits, and giving back its
+//! cache.
 //!
-//! One task does the timing, and sleeps for good while no store is used. A commit waits for the
-//! host's disk, so it gets a thread for as long as it takes.
+//! Two tasks do the timing, and sleep for good while no store is used. Work that waits for the
+//! host's disk gets a thread for as long as it takes.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Deref;
-use core::sync::atomic::{AtomicU8, AtomicUsize, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering};
 use core::time::Duration;
 
 use bellows_rt::executor::{self, Channel};
 use bellows_rt::logging::tell_user;
-use bellows_rt::{RwLock, heap, thread};
+use bellows_rt::{RwLock, heap, park, thread};
 use spin::Lazy;
 
 use super::volume::Volume;
+use crate::ending;
+use crate::errno::{Error, Result, error};
 use crate::fs::store::Store;
 
 /// How long a change waits to be committed, and how long an unused cache stays at the least.
 const PERIOD: Duration = Duration::from_secs(4);
+/// How long a change waits for a checkpoint. The rest of the 200 ms within which it must outlast
+/// `kill -9` is for the writing, and for a busy host.
+const CHECKPOINT_DELAY: Duration = Duration::from_millis(50);
+/// How often an emergency looks for a store to be unlocked, and the pause in between.
+const EMERGENCY_TRIES: u32 = 5000;
+const EMERGENCY_PAUSE: Duration = Duration::from_millis(1);
 
 /// Written only at boot, so a reader never waits and may read again.
 static VOLUMES: RwLock<Vec<Arc<Volume>>> = RwLock::new(Vec::new());
-/// The [`Use`]s since the task last looked, and [`AWAKE`].
+/// The [`Use`]s since the task that commits last looked, and [`AWAKE`].
 static STATE: AtomicU8 = AtomicU8::new(0);
 const AWAKE: u8 = 4;
 static DOORBELL: Lazy<Channel<()>> = Lazy::new(|| Channel::new(1));
-static LEASES: AtomicUsize = AtomicUsize::new(0);
+/// Whether a checkpoint is coming that has not begun.
+static IS_CHECKPOINT_DUE: AtomicBool = AtomicBool::new(false);
+static CHECKPOINT_BELL: Lazy<Channel<()>> = Lazy::new(|| Channel::new(1));
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Use {
-    /// One that calls for nothing more.
-    Upkeep = 0,
     Read = 1,
     Change = 2,
 }
 
-/// A use of a store, of which the task hears when it ends.
-pub struct Lease<'a>(&'a Store, Use);
+/// A use of a store, of which the tasks hear when it ends.
+pub struct Lease<'a>(&'a Volume, Use);
 
 impl<'a> Lease<'a> {
-    pub fn new(store: &'a Store, purpose: Use) -> Self {
-        LEASES.fetch_add(1, Ordering::Relaxed);
-        Self(store, purpose)
+    pub fn new(volume: &'a Volume, purpose: Use) -> Self {
+        Self(volume, purpose)
     }
 }
 
@@ -50,16 +58,18 @@ impl Deref for Lease<'_> {
     type Target = Store;
 
     fn deref(&self) -> &Store {
-        self.0
+        &self.0.store
     }
 }
 
 impl Drop for Lease<'_> {
     fn drop(&mut self) {
-        LEASES.fetch_sub(1, Ordering::Relaxed);
-        let bit = self.1 as u8;
-        if bit != 0 && STATE.fetch_or(AWAKE | bit, Ordering::AcqRel) == 0 {
+        if STATE.fetch_or(AWAKE | self.1 as u8, Ordering::AcqRel) == 0 {
             _ = DOORBELL.try_send(());
+        }
+        let needs_checkpoint = self.1 == Use::Change && !self.0.is_temporary;
+        if needs_checkpoint && !IS_CHECKPOINT_DUE.swap(true, Ordering::AcqRel) {
+            _ = CHECKPOINT_BELL.try_send(());
         }
     }
 }
@@ -68,8 +78,14 @@ pub fn watch(volume: Arc<Volume>) {
     let mut volumes = VOLUMES.write();
     if volumes.is_empty() {
         Lazy::force(&DOORBELL);
+        Lazy::force(&CHECKPOINT_BELL);
         heap::set_relief(drop_clean);
         executor::spawn(serve()).detach();
+        executor::spawn(make_checkpoints()).detach();
+    }
+    // What a killed run left in a checkpoint is yet to be committed.
+    if volume.store.has_changes() {
+        drop(volume.changing());
     }
     volumes.push(volume);
 }
@@ -81,7 +97,7 @@ async fn serve() {
             executor::sleep(PERIOD).await;
             let uses = STATE.swap(AWAKE, Ordering::AcqRel);
             if uses & Use::Change as u8 != 0 {
-                commit_aside().await;
+                run_aside(commit_all).await;
             } else if uses == AWAKE {
                 drop_clean();
                 if (STATE.compare_exchange(AWAKE, 0, Ordering::AcqRel, Ordering::Acquire)).is_ok() {
@@ -92,24 +108,50 @@ async fn serve() {
     }
 }
 
-async fn commit_aside() {
-    let commit = || {
-        for volume in VOLUMES.read().iter() {
-            if let Err(error) = volume.commit() {
-                log::error!("cannot commit {}: {}", volume.target, error.reason);
-            }
+fn commit_all() {
+    for volume in VOLUMES.read().iter() {
+        if let Err(error) = volume.commit() {
+            log::error!("cannot commit {}: {}", volume.target, error.reason);
         }
-    };
+    }
+}
+
+async fn make_checkpoints() {
+    loop {
+        CHECKPOINT_BELL.receive().await;
+        executor::sleep(CHECKPOINT_DELAY).await;
+        IS_CHECKPOINT_DUE.swap(false, Ordering::AcqRel);
+        // A few blocks cost less to write than a thread does to make.
+        if !checkpoint_all(Store::try_quick_checkpoint) {
+            run_aside(|| _ = checkpoint_all(|store| Some(store.checkpoint()))).await;
+        }
+    }
+}
+
+/// Says whether `attempt` passed over no store.
+fn checkpoint_all(attempt: fn(&Store) -> Option<bellows_store::Result<()>>) -> bool {
+    let mut is_done = true;
+    for volume in VOLUMES.read().iter().filter(|it| !it.is_temporary) {
+        match attempt(&volume.store) {
+            None => is_done = false,
+            Some(Ok(())) => {}
+            Some(Err(error)) => log::error!("no checkpoint of {}: {error}", volume.target),
+        }
+    }
+    is_done
+}
+
+async fn run_aside(work: fn()) {
     let done = Arc::new(Channel::new(1));
     let sender = done.clone();
     let job = move || {
-        commit();
+        work();
         _ = sender.try_send(());
     };
     match thread::spawn(job) {
         Ok(()) => done.receive().await,
         // With memory that short, the files matter more than the manager's speed.
-        Err(_) => commit(),
+        Err(_) => work(),
     }
 }
 
@@ -123,10 +165,7 @@ fn drop_clean() -> usize {
 /// Frees the caches of all stores, and returns how many bytes. It takes the locks of a `Content`.
 pub fn give_way() -> usize {
     let volumes = VOLUMES.read();
-    volumes
-        .iter()
-        .map(|it| Lease::new(&it.store, Use::Upkeep).give_way())
-        .sum()
+    volumes.iter().map(|it| it.store.give_way()).sum()
 }
 
 /// What `sync` does, which has no way to report a failure.
@@ -138,26 +177,49 @@ pub fn sync_all() {
 
 /// The last commit of the run.
 pub fn commit_at_end() {
+    commit_each(Volume::commit);
+}
+
+/// The same for a thread that was stopped anywhere. It may hold a store's lock, half-way through a
+/// change, and that store then stays as of its last checkpoint. The others take no more calls.
+pub fn commit_if_unused() {
+    static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
+    static IS_OVER: AtomicBool = AtomicBool::new(false);
+    if HAS_BEGUN.swap(true, Ordering::AcqRel) {
+        // The first may be another thread, or this one.
+        patiently(|| IS_OVER.load(Ordering::Acquire).then_some(()));
+        return;
+    }
+    commit_each(|volume| {
+        let result = patiently(|| volume.store.try_commit_and_freeze());
+        let result = result.ok_or(error!(EIO, "the store was in the middle of a change"))?;
+        result.map_err(Error::from)
+    });
+    IS_OVER.store(true, Ordering::Release);
+}
+
+/// Repeats `attempt` for some seconds at the most. It takes no lock and no memory.
+fn patiently<T>(attempt: impl Fn() -> Option<T>) -> Option<T> {
+    (0..EMERGENCY_TRIES).find_map(|_| {
+        attempt().or_else(|| {
+            park::wait(&AtomicU32::new(0), 0, Some(EMERGENCY_PAUSE));
+            None
+        })
+    })
+}
+
+fn commit_each(commit: impl Fn(&Volume) -> Result<()>) {
+    // Only boot can hold it, and then no program has changed anything.
     let Some(volumes) = VOLUMES.try_read() else {
         return;
     };
     for volume in volumes.iter().filter(|volume| !volume.is_temporary) {
-        if let Err(error) = volume.commit() {
+        if let Err(error) = commit(volume) {
+            ending::note_lost_files();
             tell_user(format_args!(
-                "the last changes to files in {} are lost ({}); all that was synced is kept",
+                "the last changes to files in {} may be lost ({}); all that was synced is kept",
                 volume.target, error.reason
             ));
         }
-    }
-}
-
-/// The same for a thread that was stopped anywhere, and so may hold a store's lock.
-pub fn commit_if_unused() {
-    if LEASES.load(Ordering::Relaxed) == 0 {
-        commit_at_end();
-    } else {
-        tell_user(format_args!(
-            "the last changes to files may be lost; all that was synced is kept"
-        ));
     }
 }

@@ -4,10 +4,11 @@ use alloc::collections::BTreeMap;
 use alloc::string::String;
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
+use core::ops::ControlFlow;
 
 use bellows_abi::image::Blob;
 use bellows_rt::{Mutex, RwLock};
-use bellows_store::{Id, Inode as Stored, Purpose};
+use bellows_store::{Entry, Id, Inode as Stored, Purpose};
 
 use super::file::UnionFile;
 use super::upkeep::{Lease, Use};
@@ -30,7 +31,7 @@ pub struct Volume {
     pub is_temporary: bool,
     /// The root directory of the image beneath.
     pub image: Option<Blob>,
-    /// To be used through a [`Lease`], if it may have to wait.
+    /// To be read and changed through a [`Lease`].
     pub store: Store,
     /// Written through every change of a name or a layer. Read while a name in the store becomes a
     /// node, so that the file cannot be deleted in between.
@@ -57,11 +58,11 @@ impl Nodes {
 
 impl Volume {
     pub fn reading(&self) -> Lease<'_> {
-        Lease::new(&self.store, Use::Read)
+        Lease::new(self, Use::Read)
     }
 
     pub fn changing(&self) -> Lease<'_> {
-        Lease::new(&self.store, Use::Change)
+        Lease::new(self, Use::Change)
     }
 
     pub fn inode(&self, id: Id) -> Result<Stored> {
@@ -73,6 +74,19 @@ impl Volume {
         let mut text = zeroed(at_most(inode.size, bellows_store::BLOCK_LEN))?;
         self.reading().read(id, 0, &mut text)?;
         Ok(text)
+    }
+
+    /// Whether the store has a name in a directory, other than a whiteout.
+    pub fn has_files_in(&self, directory: Id) -> Result<bool> {
+        let mut has_any = false;
+        self.reading().entries(directory, |_, entry| match entry {
+            Entry::Whiteout => ControlFlow::Continue(()),
+            Entry::File { .. } => {
+                has_any = true;
+                ControlFlow::Break(())
+            }
+        })?;
+        Ok(has_any)
     }
 
     /// Makes `changes` as one. A failure half-way stops the store, so the inodes that they update
@@ -146,7 +160,7 @@ impl Volume {
 
     /// Does nothing if nothing has changed.
     pub fn commit(&self) -> Result<()> {
-        Ok(Lease::new(&self.store, Use::Upkeep).commit()?)
+        Ok(self.store.commit()?)
     }
 
     /// Commits, with what programs have stored through shared mappings.

@@ -1,18 +1,25 @@
 //! All that a store's lock guards: its inodes and names, and the way to the next commit.
 
+mod saving;
+
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::ops::ControlFlow;
 
-use zerocopy::IntoBytes;
+use zerocopy::{FromZeros, IntoBytes};
 
+use self::saving::Saved;
 use crate::cache::Cache;
+use crate::checkpoint::Checkpoint;
+use crate::cipher::{Cipher, Key, Seal};
 use crate::head::{Found, Head, Label};
 use crate::pager::Pager;
 use crate::reading::Streams;
-use crate::records::{Entry, Id, Inode, ItemKey, number_in};
+use crate::records::{Digest, Entry, Id, Inode, ItemKey, Origin, number_in};
+use crate::recovery::recover;
 use crate::space::Space;
 use crate::tree::Tree;
-use crate::{BLOCK_LEN, Error, Event, Host, Page, Result};
+use crate::{BLOCK_LEN, Error, Event, Host, Result};
 
 /// The pages that one change is expected to make dirty, at most.
 const CHANGE_PAGES: usize = 32;
@@ -52,6 +59,7 @@ enum Phase {
     /// Nothing has been written in this run. One copy of the head may be stale.
     Reading {
         stale: Option<u32>,
+        has_broken_checkpoint: bool,
     },
     Writing,
     Stopped,
@@ -61,30 +69,67 @@ pub struct Volume<H> {
     pub tree: Tree<H>,
     pub streams: Streams,
     pub next_id: Id,
-    generation: u64,
+    saved: Saved,
     label: Label,
     phase: Phase,
 }
 
 impl<H: Host> Volume<H> {
-    pub fn new(host: Arc<H>, found: Found, options: Options) -> Self {
-        let Found { head, stale, .. } = found;
+    /// An empty volume, whose host has no file so far.
+    pub fn absent(host: Arc<H>, label: &Label, key: &Key, options: Options) -> Self {
+        let found = Found {
+            head: Head::empty(),
+            seal: Seal::new_zeroed(),
+            label: *label,
+            cipher: Cipher::new(&*host, key),
+            stale: None,
+        };
+        Self::new(host, found, options, Phase::Absent)
+    }
+
+    /// The volume as of a commit, or of its checkpoint if that is whole.
+    pub fn open(host: Arc<H>, found: Found, options: Options) -> Result<Self> {
+        let recovered = recover(&*host, &found, options.disk_size);
+        let phase = Phase::Reading {
+            stale: found.stale,
+            has_broken_checkpoint: matches!(recovered, Err(Error::Damaged)),
+        };
+        let mut volume = Self::new(host, found, options, phase);
+        match recovered {
+            Ok(None) => {}
+            Ok(Some((checkpoint, space))) => {
+                volume.tree = Tree::new(volume.tree.pager, checkpoint.root);
+                volume.tree.pager.space = space;
+                volume.tree.is_changed = true;
+                (volume.next_id, volume.saved.root) = (checkpoint.next_id, checkpoint.root);
+            }
+            Err(Error::Damaged) => volume.tree.pager.host.tell(Event::BrokenCheckpoint),
+            // It may be whole, and readable later.
+            Err(error) => return Err(error),
+        }
+        Ok(volume)
+    }
+
+    fn new(host: Arc<H>, found: Found, options: Options, phase: Phase) -> Self {
+        let head = found.head;
+        let saved = Saved {
+            generation: head.generation,
+            commit: found.seal,
+            under_way: None,
+            next_root: None,
+            root: head.root,
+            checkpoint_block: head.checkpoint_block(),
+        };
         let space = Space::new(head.map, options.disk_size);
         let pager = Pager::new(host, found.cipher, space, Cache::new(options.cache_size));
         Self {
             tree: Tree::new(pager, head.root),
             streams: Streams::default(),
             next_id: head.next_id,
-            generation: head.generation,
+            saved,
             label: found.label,
-            phase: Phase::Reading { stale },
+            phase,
         }
-    }
-
-    /// The same, but without a file so far.
-    pub fn absent(self) -> Self {
-        let phase = Phase::Absent;
-        Self { phase, ..self }
     }
 
     pub fn inode(&mut self, id: Id) -> Result<Option<Inode>> {
@@ -102,6 +147,24 @@ impl<H: Host> Volume<H> {
     pub fn entry(&mut self, directory: Id, name: &[u8]) -> Result<Option<Entry>> {
         self.tree
             .get(&ItemKey::name(directory, name)?, Entry::decode)
+    }
+
+    pub fn origin(&mut self, id: Id) -> Result<Option<Origin>> {
+        let mut bytes = Vec::new();
+        let gather = |_: &[u8], piece: &[u8]| match bytes.try_reserve(piece.len()) {
+            Ok(()) => {
+                bytes.extend_from_slice(piece);
+                ControlFlow::Continue(())
+            }
+            Err(_) => ControlFlow::Break(Error::NoMemory),
+        };
+        let failure = self.tree.scan(&ItemKey::origin_pieces(id), gather)?;
+        failure.map_or_else(|| Ok(Origin::decode(bytes)), Err)
+    }
+
+    pub fn covered(&mut self, directory: Id, name: &[u8]) -> Result<Option<Digest>> {
+        let decode = |value: &[u8]| value.try_into().expect("the value is a digest");
+        self.tree.get(&ItemKey::covered(directory, name)?, decode)
     }
 
     /// Removes an orphan. After a failure it is still listed, and a later run tries again.
@@ -131,21 +194,34 @@ impl<H: Host> Volume<H> {
         match self.phase {
             Phase::Stopped => return Err(Error::Stopped),
             Phase::Absent => {
-                let head = Head::empty().seal(&self.label, &mut pager.cipher);
+                let (head, seal) = Head::empty().seal(&self.label, &mut pager.cipher);
                 host.create([head, head].as_bytes())?;
+                self.saved.commit = seal;
             }
-            Phase::Reading { stale: Some(stale) } => {
-                // The good copy may not be durable yet, and must be before any block is reused.
-                host.sync()?;
-                let mut head = [0; BLOCK_LEN];
-                host.read(stale ^ 1, &mut head)?;
-                host.write(stale, &head)?;
+            Phase::Reading {
+                stale,
+                has_broken_checkpoint,
+            } => {
+                // A file that cannot be written must fail the change, not the commit.
+                host.reserve(0)?;
+                if let Some(stale) = stale {
+                    // The good copy may not be durable yet, and must be before any block is reused.
+                    host.sync()?;
+                    let mut head = [0; BLOCK_LEN];
+                    host.read(stale ^ 1, &mut head)?;
+                    host.write(stale, &head)?;
+                }
+                let block = self.saved.checkpoint_block;
+                if let Some(block) = block.filter(|_| has_broken_checkpoint) {
+                    Checkpoint::erase(host, block)?;
+                }
             }
-            // A file that cannot be written must fail the change, not the commit.
-            Phase::Reading { stale: None } => host.reserve(0)?,
             Phase::Writing => {}
         }
         pager.space.load(host, &pager.cipher)?;
+        if self.saved.checkpoint_block.is_none() {
+            self.migrate()?;
+        }
         self.phase = Phase::Writing;
         // Their space is all that is at stake, and the next run tries again.
         _ = self.erase_orphans();
@@ -174,27 +250,5 @@ impl<H: Host> Volume<H> {
         if core::mem::replace(&mut self.phase, Phase::Stopped) != Phase::Stopped {
             self.tree.pager.host.tell(Event::Stopped);
         }
-    }
-
-    /// Writes everything but the head, and returns that, unless nothing has changed.
-    pub fn prepare_commit(&mut self) -> Result<Option<Page>> {
-        if self.phase == Phase::Stopped {
-            return Err(Error::Stopped);
-        }
-        if !self.tree.is_changed {
-            return Ok(None);
-        }
-        let root = self.tree.flush()?;
-        let pager = &mut self.tree.pager;
-        let map = pager.space.save(&*pager.host, &mut pager.cipher)?;
-        self.generation += 1;
-        self.tree.is_changed = false;
-        let head = Head {
-            generation: self.generation,
-            next_id: self.next_id,
-            root,
-            map,
-        };
-        Ok(Some(head.seal(&self.label, &mut pager.cipher)))
     }
 }
