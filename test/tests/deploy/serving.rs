@@ -1,6 +1,7 @@
 //! The long-lived enclave beneath `occlum start` and the C library.
 
 mod fixture;
+mod hogs;
 
 use std::io::{self, Write};
 use std::os::unix::net::UnixStream;

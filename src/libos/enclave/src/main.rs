@@ -11,7 +11,7 @@ use core::panic::PanicInfo;
 use bellows_rt::heap::{self, Heap};
 
 #[global_allocator]
-static HEAP: Heap = Heap::new();
+static HEAP: Heap = Heap;
 
 /// Called by the entry code at each thread's first entry.
 // SAFETY: nothing else has this name.

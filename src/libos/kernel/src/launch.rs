@@ -10,6 +10,7 @@ use bellows_abi::call::{Ending, Export, HostCall, Job, Launch, Program};
 use bellows_abi::config::{Config, Manifest};
 use bellows_abi::policy::Policy;
 use bellows_abi::serve_call::BOOT_TICKET;
+use bellows_rt::heap::{self, Account};
 use bellows_rt::user::Context;
 use bellows_rt::{Boot, executor, host, logging, stall, thread};
 use linux_raw_sys::errno::{E2BIG, EACCES, EINVAL, EIO, ENOENT, ENOEXEC, ENOMEM, ENOTDIR};
@@ -145,6 +146,7 @@ fn start(
 ) -> Result<(Task, Context), String> {
     check(&asked, &manifest.config).map_err(|refusal| refusal.why)?;
     let files = mount_for_programs(&mut manifest, launch)?;
+    heap::set_payer(Some(Account::new(None)));
     let program = load(asked, &files, &manifest.config).map_err(|refusal| refusal.why)?;
     Ok((
         process::start_first(manifest.config, files, &program),

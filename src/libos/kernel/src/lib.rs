@@ -18,6 +18,7 @@ mod host_io;
 mod launch;
 mod mm;
 mod net;
+mod oom;
 mod process;
 mod serve;
 mod signal;

@@ -1,13 +1,14 @@
 //! The table of system calls.
 
+use bellows_rt::heap::{self, Shortage};
 use bellows_rt::user::Context;
-use linux_raw_sys::errno::{EINTR, ENOSYS};
+use linux_raw_sys::errno::{EAGAIN, EINTR, ENOMEM, ENOSPC, ENOSYS};
 use linux_raw_sys::general as linux;
 
 use crate::args::Args;
 use crate::errno::{Error, Result, error};
 use crate::task::{self, Task};
-use crate::{fs, futex, mm, net, process, signal, system, sysv, time, timer};
+use crate::{fs, futex, mm, net, oom, process, signal, system, sysv, time, timer};
 
 /// Serves the call in a thread's registers, and leaves its result there.
 #[inline]
@@ -45,7 +46,16 @@ fn log_call(number: u32, Args(args): &Args, result: Result<u64>) {
 
 #[inline(never)]
 fn serve_from_table(task: &Task, context: &mut Context, number: u32, args: &Args) -> Result<u64> {
-    let result = dispatch(task, context, number, args);
+    let mut attempts = oom::Attempts::default();
+    let result = loop {
+        let result = dispatch(task, context, number, args);
+        let may_succeed = |shortage: Shortage| {
+            lacked_memory(number, args, result) && attempts.make_room(shortage)
+        };
+        if !heap::take_refusal().is_some_and(may_succeed) {
+            break result;
+        }
+    };
     match result {
         Err(error) if error.errno == EINTR && signal::restarts(task, error) => {
             // A patched site too has a real `syscall` just before where it resumes.
@@ -53,6 +63,14 @@ fn serve_from_table(task: &Task, context: &mut Context, number: u32, args: &Args
             Ok(number.into())
         }
         _ => result,
+    }
+}
+
+/// Whether a call that was refused some memory has failed for it, and so has had no effect.
+fn lacked_memory(number: u32, args: &Args, result: Result<u64>) -> bool {
+    match result {
+        Ok(end) => number == linux::__NR_brk && end < args.0[0],
+        Err(error) => matches!(error.errno, EAGAIN | ENOMEM | ENOSPC),
     }
 }
 

@@ -144,7 +144,7 @@ fn get(task: &Task, key: i32, size: usize, flags: u32) -> Result<i32> {
             ENOSPC,
             "too many segments"
         );
-        let content = fs::anonymous_file(size.next_multiple_of(PAGE_SIZE) as u64)?;
+        let content = fs::segment_file(size.next_multiple_of(PAGE_SIZE) as u64)?;
         let segment = Segment {
             content: Arc::downgrade(&content),
             keeper: Some(content),

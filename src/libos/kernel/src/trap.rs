@@ -3,14 +3,14 @@
 use core::ops::ControlFlow;
 
 use bellows_abi::page::Perms;
-use bellows_rt::overdraft;
+use bellows_rt::heap;
 use bellows_rt::user::{Context, Exception, Registers, Trap, Vector};
 
 use crate::ending::PAGE_FAULTS;
 use crate::mm::{Fault, UserAddr};
 use crate::signal::{self, Signal};
 use crate::task::{Task, address_in, low_half};
-use crate::{cpuid, process, syscall};
+use crate::{cpuid, oom, process, syscall};
 
 const TWO_BYTE_OPCODE: u8 = 0x0f;
 const SYSCALL: u8 = 0x05;
@@ -23,7 +23,6 @@ const RESUME_FLAG: u64 = 1 << 16;
 pub fn run(mut task: Task, mut context: Context) {
     loop {
         task.turn.renew();
-        // A swap that runs out of memory leaves pages missing.
         end_if_out_of_memory(&task);
         if task.detour.take() || task.thread.needs_attention() {
             if let Some(program) = task.next_program.take() {
@@ -31,6 +30,10 @@ pub fn run(mut task: Task, mut context: Context) {
             }
             if let ControlFlow::Break(ending) = signal::deliver(&task, &mut context) {
                 return process::exit_thread(task, ending);
+            }
+            // It may have been doomed while it was stopped, and then its pages are not in place.
+            if task.memory().is_out_of_memory() {
+                continue;
             }
         }
         match context.run() {
@@ -50,7 +53,7 @@ pub fn run(mut task: Task, mut context: Context) {
 
 /// Kills the process if its memory ran out where no error could say so.
 fn end_if_out_of_memory(task: &Task) {
-    if !overdraft::repay() {
+    if heap::take_overdraft() && !signal::is_killed(task) && !oom::repay() {
         task.memory().give_up();
     }
     if task.memory().is_out_of_memory() {

@@ -19,7 +19,7 @@ use bellows_vm::{Machine, Page, RecordPage, contents};
 
 use crate::enclu::{self, Change};
 use crate::stall::in_machine;
-use crate::{background, clock, fatal, host, park};
+use crate::{background, clock, fatal, heap, host, park};
 
 pub struct Edmm {
     /// Pages that the host maps without execute permission until it is asked.
@@ -160,6 +160,7 @@ impl Machine for Edmm {
         let is_new = !added.contains(page);
         if is_new {
             self.accept(PageRange::page_of(page));
+            heap::reserve::note_record_page(page - span.start());
         }
         // SAFETY: the page is accepted, is handed out once, and is never trimmed.
         let memory = unsafe { &mut *(page as *mut MaybeUninit<Page>) };

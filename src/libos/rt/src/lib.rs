@@ -26,7 +26,6 @@ pub mod host_signals;
 pub mod keys;
 pub mod logging;
 pub mod memory;
-pub mod overdraft;
 pub mod park;
 pub mod stall;
 pub mod thread;

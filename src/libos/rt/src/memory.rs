@@ -49,6 +49,11 @@ pub fn user_span() -> PageRange {
         .map_or_else(PageRange::default, |layout| layout.user.span)
 }
 
+/// The pages that the enclave holds whatever it does.
+pub(crate) fn fixed_pages() -> usize {
+    LAYOUT.wait().fixed_pages()
+}
+
 pub(crate) fn kernel_stack_size() -> usize {
     LAYOUT.wait().threads[0].stack.len()
 }
@@ -94,18 +99,24 @@ impl fmt::Display for NoAddresses {
     }
 }
 
-/// The line that tells the user that `commit_limit` stands in the way.
+/// The line that tells the user that `commit_limit`, or else the size of the heap, is in the way.
 pub struct LimitReached;
 
 impl fmt::Display for LimitReached {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let usage = manager().usage();
+        let Some(limit) = usage.limit else {
+            return f.write_str(
+                "out of enclave memory: the LibOS heap is full; raise \
+                 resource_limits.kernel_space_heap_max_size in Occlum.json and run `occlum build`",
+            );
+        };
         let megabytes = |pages: usize| (pages * PAGE_SIZE).div_ceil(MIB);
         write!(
             f,
             "out of enclave memory: resource_limits.edmm.commit_limit is {}MB and peak use was \
              {}MB; raise it in Occlum.json and run `occlum build`",
-            usage.limit.map_or(0, megabytes),
+            megabytes(limit),
             megabytes(usage.peak),
         )
     }

@@ -121,9 +121,11 @@ impl Descriptors {
         self.0.lock().slots.len()
     }
 
-    /// Fails if `add` would find no free descriptor.
+    /// Fails if `add` would, so that a call can fail before it has had an effect.
     pub fn check_room(&self, limit: u64) -> Result<()> {
-        self.0.lock().first_free(0, limit).map(drop)
+        let mut table = self.0.lock();
+        let fd = table.first_free(0, limit)?;
+        table.grow(fd + 1)
     }
 
     /// Gives `file` the first free descriptor from `least` on that is below `limit`.

@@ -45,7 +45,7 @@ use core::sync::atomic::{AtomicU32, Ordering};
 use bellows_abi::config::Manifest;
 use bellows_abi::file_call::{Access, STREAMS};
 use bellows_abi::serve_call::Ticket;
-use bellows_rt::{Mutex, overdraft};
+use bellows_rt::{Mutex, heap};
 
 pub use self::anonymous::anonymous;
 pub use self::attributes::Maker;
@@ -58,7 +58,7 @@ use self::descriptors::{Descriptors, OnExec};
 pub use self::image::unlock as unlock_image;
 pub use self::inode::Node;
 use self::inode::{Kind, Object};
-pub use self::memory::{anonymous_file, memory_file};
+pub use self::memory::{anonymous_file, memory_file, segment_file};
 use self::mounts::Mounts;
 pub use self::open_file::OpenFile;
 pub use self::resolver::host_name;
@@ -159,7 +159,7 @@ impl Files {
         self.descriptors.get(fd)
     }
 
-    /// Fails if no descriptor is free.
+    /// Fails if no descriptor is free, or there is no memory for one.
     pub fn check_room(&self, task: &Task) -> Result<()> {
         self.descriptors.check_room(task.open_file_limit())
     }
@@ -270,7 +270,7 @@ pub fn zeroed(len: usize) -> Result<Vec<u8>> {
 }
 
 pub fn reserve<T>(items: &mut Vec<T>, more: usize) -> Result<()> {
-    overdraft::declined(|| items.try_reserve(more))
+    heap::refusable(|| items.try_reserve(more))
         .map_err(|_| error!(ENOMEM, "the LibOS heap is full"))
 }
 

@@ -9,7 +9,7 @@ use bellows_rt::logging::tell_user;
 
 use super::devices::Device;
 use super::inode::{Directory, LastName, MAX_PATH_LEN, NO_SUCH_FILE, Node, Provision, same};
-use super::memory::{self, MemoryNode};
+use super::memory::MemoryNode;
 use super::walk::{self, Last};
 use super::{host, proc, union};
 use crate::errno::{Result, ensure};
@@ -37,7 +37,6 @@ struct Mount {
 
 impl Mounts {
     pub fn boot(manifest: &Manifest) -> Result<Self> {
-        memory::set_capacity(manifest.config.heap_max_size as u64);
         let empty = MemoryNode::empty_root;
         let mut mounts = Self {
             bottom: union::root(&manifest.config, 0, "/", Some(manifest.image.directory()))?,

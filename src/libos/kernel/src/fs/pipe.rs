@@ -5,7 +5,7 @@ use alloc::sync::Arc;
 
 use bellows_abi::file_call::Access;
 use bellows_abi::page::PAGE_SIZE;
-use bellows_rt::Mutex;
+use bellows_rt::{Mutex, heap};
 use linux_raw_sys::general::{O_NONBLOCK, O_RDONLY, O_WRONLY, PIPE_BUF, POLLERR, POLLHUP};
 use linux_raw_sys::ioctl::FIONREAD;
 
@@ -220,9 +220,7 @@ impl Channel for End {
         if len < bytes.len().min(ATOMIC_LEN) {
             return Err(WOULD_BLOCK);
         }
-        state
-            .bytes
-            .try_reserve(len)
+        heap::refusable(|| state.bytes.try_reserve(len))
             .map_err(|_| error!(ENOMEM, "no memory for the pipe's data"))?;
         state.bytes.extend(&bytes[..len]);
         drop(state);

@@ -6,7 +6,7 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
+use bellows_abi::page::{PAGE_SIZE, PageRange, Perms, page_floor};
 use bellows_rt::copy::{self, Interrupted};
 use bellows_rt::memory;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -135,6 +135,18 @@ impl AddressSpace {
         self.transfer(address, into.len(), Perms::READ, |done| {
             copy::from_user(address.0 + done, &mut into[done..])
         })
+        .or_else(|error| self.read_saved(address, into).ok_or(error))
+    }
+
+    /// A doomed process ends with its pages out of place, and must still find its robust futexes.
+    fn read_saved(&self, address: UserAddr, into: &mut [u8]) -> Option<()> {
+        self.is_out_of_memory().then_some(())?;
+        let maps = self.0.maps.read();
+        for (index, byte) in into.iter_mut().enumerate() {
+            let UserAddr(at) = address.add(index);
+            *byte = maps.saved.get(&page_floor(at))?[at % PAGE_SIZE];
+        }
+        Some(())
     }
 
     pub fn write(&self, address: UserAddr, bytes: &[u8]) -> Result<()> {

@@ -1,4 +1,4 @@
-//! An address space as `/proc` shows it.
+//! An address space as `/proc` shows it, and how much it holds.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -38,10 +38,28 @@ impl AddressSpace {
     /// The pages that the process has used, in place or not.
     pub fn used_pages(&self) -> usize {
         let maps = self.0.maps.read();
-        let mut count = maps.saved.len();
-        for (part, _) in maps.in_place(memory::user_span()) {
-            memory::user().each_used_run(part, |run| count += run.page_count());
-        }
-        count
+        let in_place = maps.in_place(memory::user_span());
+        maps.saved.len() + in_place.map(|(part, _)| used_pages(part)).sum::<usize>()
     }
+
+    /// Those of them that are in the LibOS heap.
+    pub fn saved_pages(&self) -> usize {
+        self.0.maps.read().saved.len()
+    }
+
+    /// Those that are in place, of which the ones that rivals may have too count in part.
+    pub fn share_of_pages(&self) -> usize {
+        let maps = self.0.maps.read();
+        let share = |(part, area): (PageRange, &super::area::Area)| match area.may_differ() {
+            true => used_pages(part),
+            false => used_pages(part) / (1 + maps.rivals.len()),
+        };
+        maps.in_place(memory::user_span()).map(share).sum()
+    }
+}
+
+pub(super) fn used_pages(range: PageRange) -> usize {
+    let mut count = 0;
+    memory::user().each_used_run(range, |run| count += run.page_count());
+    count
 }

@@ -7,6 +7,7 @@ use bellows_rt::logging;
 use bellows_rt::memory::{self, NoAddresses};
 use bellows_vm::{Error, Kind, Placement, Request, Source};
 
+use super::note_refusal;
 use crate::errno::{Result, error};
 use crate::system;
 
@@ -29,7 +30,7 @@ pub fn reserve(
             logging::tell_user(format_args!("{line}"));
         }
     }
-    result
+    result.inspect_err(|&error| note_refusal(error, request.len))
 }
 
 /// Refuses `len` more bytes of writable zeros if no machine is likely to have them, as Linux's

@@ -12,7 +12,8 @@ use super::area::{Area, OnFork};
 use super::brk::Break;
 use super::stubs::Stubs;
 
-/// The contents of pages that are not in place, by address.
+/// The contents of pages that are not in place, by address. They change hands at a swap, so they
+/// are charged to no account.
 pub type Saved = BTreeMap<usize, Box<[u8]>>;
 
 #[derive(Default)]
@@ -141,11 +142,22 @@ impl Maps {
         }
     }
 
-    /// Takes out the saved pages of `range`.
-    pub fn take_saved(&mut self, range: PageRange) -> Saved {
+    /// The first area of `range` that is not in place, cut from its front as by `take_first`.
+    pub fn take_first_absent(&self, range: &mut PageRange) -> Option<(PageRange, Area)> {
+        let mut areas = self
+            .absent
+            .within(*range)
+            .flat_map(|part| self.within(part));
+        let (part, area) = areas.next()?;
+        *range = PageRange::new(part.end(), range.end());
+        Some((part, area.clone()))
+    }
+
+    /// Drops the saved pages of `range`.
+    pub fn forget_saved(&mut self, range: PageRange) {
         self.saved
             .extract_if(range.start()..range.end(), |_, _| true)
-            .collect()
+            .for_each(drop);
     }
 
     /// Forgets the areas of `range`, but not the claim on it.
@@ -153,7 +165,7 @@ impl Maps {
         if !range.is_empty() {
             self.areas.remove(range.start()..range.end());
             self.absent.remove(range);
-            self.take_saved(range);
+            self.forget_saved(range);
         }
     }
 }

@@ -25,7 +25,8 @@ mod turns;
 use alloc::sync::Arc;
 use core::sync::atomic::{AtomicBool, Ordering};
 
-use bellows_abi::page::{PageRange, Perms};
+use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
+use bellows_rt::heap::{self, Shortage};
 use bellows_rt::memory::{self, LimitReached};
 use bellows_rt::{logging, stall};
 
@@ -39,7 +40,7 @@ pub use self::syscall::dispatch;
 use self::turns::{Editor, Member};
 pub use self::turns::{Forked, Turn};
 use crate::errno::{Error, error};
-use crate::fs;
+use crate::{fs, oom};
 
 /// Why a touch of memory was refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,8 +71,16 @@ impl AddressSpace {
         Editor::new(&self.0)
     }
 
-    /// Resolves a page fault, after which the access can be tried again.
+    /// Resolves a page fault, after which the access can be tried again. It may wait for [`oom`].
     pub fn fault(&self, address: usize, access: Perms) -> Result<(), Fault> {
+        let result = oom::retrying(|| self.try_fault(address, access));
+        if result == Err(Fault::OutOfMemory) {
+            self.give_up();
+        }
+        result
+    }
+
+    fn try_fault(&self, address: usize, access: Perms) -> Result<(), Fault> {
         stall::measure(|| {
             let maps = self.0.maps.read();
             // Stubs lie in no area, and the host can make them fault like any page.
@@ -89,26 +98,24 @@ impl AddressSpace {
             let range = PageRange::new(range.start, range.end);
             let result = area.with_source(range, |source| {
                 with_room(|| memory::user().fault(address, access, source))
+                    .inspect_err(|&error| note_refusal(error, PAGE_SIZE))
             });
             result.map_err(|error| match error {
                 bellows_vm::Error::Denied => Fault::Forbidden,
                 bellows_vm::Error::Unreadable => Fault::Unreadable,
-                _ => {
-                    self.0.give_up();
-                    Fault::OutOfMemory
-                }
+                _ => Fault::OutOfMemory,
             })
         })
     }
 
-    /// Dooms the process, which has left the LibOS no memory.
+    /// Dooms the process, for want of memory.
     pub fn give_up(&self) {
         self.0.give_up();
     }
 
     /// Whether memory ran out where no error could say so. The process must not resume.
     pub fn is_out_of_memory(&self) -> bool {
-        self.0.is_out_of_memory.load(Ordering::Relaxed)
+        self.0.is_doomed()
     }
 }
 
@@ -120,10 +127,17 @@ fn with_room<T>(call: impl Fn() -> Result<T, bellows_vm::Error>) -> Result<T, be
     }
 }
 
+/// Notes for [`oom`] that `len` bytes were wanted, if `commit_limit` is why they were refused.
+fn note_refusal(error: bellows_vm::Error, len: usize) {
+    if error == bellows_vm::Error::CommitLimit {
+        heap::note_refusal(Shortage::Pages(len));
+    }
+}
+
 /// Tells the user of the limit, once: an allocator may try many ways before it gives up.
 fn report_limit() {
     static IS_REPORTED: AtomicBool = AtomicBool::new(false);
-    if memory::manager().usage().limit.is_some() && !IS_REPORTED.swap(true, Ordering::Relaxed) {
+    if !IS_REPORTED.swap(true, Ordering::Relaxed) {
         logging::tell_user(format_args!("{LimitReached}"));
     }
 }

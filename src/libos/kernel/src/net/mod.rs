@@ -8,3 +8,4 @@ mod unix;
 
 pub use self::calls::dispatch;
 pub use self::socket::{Address, Identity, Outgoing, Received, Socket};
+pub use self::unix::close_unreachable;

@@ -5,6 +5,7 @@ use alloc::sync::Arc;
 use core::sync::atomic::Ordering;
 
 use bellows_rt::cpu::{self, VectorState};
+use bellows_rt::heap::{self, Account};
 use bellows_rt::thread;
 use bellows_rt::user::Context;
 use linux_raw_sys::general::{
@@ -15,7 +16,7 @@ use linux_raw_sys::general::{
 
 use super::spawn::Plan;
 use super::table::{self, Entry};
-use super::{Image, Process, Thread};
+use super::{Image, Process, Thread, own_account};
 use crate::args::Args;
 use crate::errno::{Result, ensure, error};
 use crate::fs::Files;
@@ -96,6 +97,7 @@ struct Child {
     thread: Arc<Thread>,
     memory: Memory,
     files: Arc<Files>,
+    account: Arc<Account>,
     context: Context,
     vectors: VectorState,
     request: Arc<Request>,
@@ -103,6 +105,7 @@ struct Child {
 
 impl Child {
     fn run(mut self: Box<Self>) {
+        heap::set_payer(Some(self.account));
         let turn = match self.memory {
             Memory::Copied(forked) => Turn::adopt(forked),
             Memory::Shared(space) => {
@@ -182,7 +185,11 @@ fn start(
         Memory::Shared(space) => space,
         Memory::Copied(forked) => forked.space(),
     };
-    let (tid, process) = register(task, request, &thread, space, &files)?;
+    let account = match request.has(CLONE_THREAD) {
+        true => own_account(),
+        false => Account::new(Some(&own_account())),
+    };
+    let (tid, process) = register(task, request, &thread, space, &files, &account)?;
     if request.has(CLONE_VM) {
         request.store_tid(task, CLONE_PARENT_SETTID, request.parent_tid, tid);
     }
@@ -192,6 +199,7 @@ fn start(
         thread,
         memory,
         files,
+        account,
         context: context.clone(),
         vectors: VectorState::capture(context),
         request: request.clone(),
@@ -209,6 +217,7 @@ fn register(
     thread: &Arc<Thread>,
     memory: &Arc<AddressSpace>,
     files: &Arc<Files>,
+    account: &Arc<Account>,
 ) -> Result<(u32, Arc<Process>)> {
     let parent = &task.process;
     let mut inherited = Inherited::from(task);
@@ -230,6 +239,7 @@ fn register(
             memory: memory.clone(),
             files: files.clone(),
             layout: layout.expect("a process has an image while a thread of it runs"),
+            account: account.clone(),
         };
         let (limits, signals) = (parent.limits.duplicate(), parent.signals.duplicate());
         let process = Process::new(tid, parent.config.clone(), limits, signals, image);
@@ -258,7 +268,10 @@ fn unregister(task: &Task, process: &Process, tid: u32) {
     table.remove_thread(process.pid, tid);
     table.processes.remove(&tid);
     drop(table);
-    let image = (tid == process.pid).then(|| process.image.lock().take());
-    drop(image);
+    if tid == process.pid {
+        let image = process.image.lock().take();
+        drop(image);
+        process.exit.announce();
+    }
     task.process.changes.notify_all();
 }

@@ -8,18 +8,20 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering;
 
 use bellows_abi::page::PAGE_SIZE;
+use bellows_rt::heap;
 use bellows_rt::user::Context;
 use linux_raw_sys::errno::ENAMETOOLONG;
 use linux_raw_sys::general::{AT_EMPTY_PATH, AT_FDCWD, PATH_MAX};
 
 use super::thread::padded_name;
-use super::{Image, exit, table};
+use super::{Image, exit, own_account, table};
 use crate::args::Args;
 use crate::errno::{Error, Result, ensure, error};
 use crate::exec::{self, Command, Program};
 use crate::mm::{Turn, UserAddr};
 use crate::signal::{self, Signal};
 use crate::task::Task;
+use crate::{fs, oom};
 
 /// Linux's limits on one string, and on all of them with their pointers.
 const MAX_STRING_SIZE: usize = 32 * PAGE_SIZE;
@@ -60,15 +62,15 @@ fn read_strings(task: &Task, list: UserAddr, room: &mut usize) -> Result<Vec<Vec
                 _ => error,
             })?;
         *room = room.checked_sub(string.len() + 1 + WORD).ok_or(TOO_LONG)?;
-        strings
-            .try_reserve(1)
-            .map_err(|_| error!(ENOMEM, "the LibOS heap is full"))?;
+        // The string may have been drawn from the reserve, and the next must not be.
+        ensure!(heap::check_room(0), ENOMEM, "the LibOS heap is full");
+        fs::reserve(&mut strings, 1)?;
         strings.push(string);
     }
     Ok(strings)
 }
 
-fn execute(task: &Task, path: &[u8], args: UserAddr, env: UserAddr) -> Result<()> {
+fn load(task: &Task, path: &[u8], args: UserAddr, env: UserAddr) -> Result<Program> {
     let process = &task.process;
     let stack_size = process.limits.stack_size(&process.config);
     let mut room = MAX_TOTAL_SIZE.min(stack_size / 4);
@@ -82,8 +84,13 @@ fn execute(task: &Task, path: &[u8], args: UserAddr, env: UserAddr) -> Result<()
     if command.args.is_empty() {
         command.args.push(Vec::new());
     }
-    let program = exec::load(task.files(), &process.config, command)?;
+    Ok(exec::load(task.files(), &process.config, command)?)
+}
 
+fn execute(task: &Task, path: &[u8], args: UserAddr, env: UserAddr) -> Result<()> {
+    let process = &task.process;
+    // A child of `posix_spawn` comes here with no system call of its own to make again.
+    let program = oom::retrying(|| load(task, path, args, env))?;
     signal::kill_other_threads(task)?;
     let is_alone = || table::lock().entry(process.pid).threads.len() == 1;
     task.wait_killably(&process.changes, is_alone)
@@ -122,6 +129,7 @@ pub fn switch_program(task: &mut Task, program: Program) -> Context {
         memory: program.memory.clone(),
         files: task.files().clone(),
         layout: program.layout.clone(),
+        account: own_account(),
     });
     task.turn.give_up();
     task.turn = Turn::new(program.memory.clone());

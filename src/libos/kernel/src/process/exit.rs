@@ -5,6 +5,8 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering;
 
 use bellows_abi::call::Ending;
+use bellows_rt::heap;
+use bellows_rt::memory::LimitReached;
 
 use super::table::{self, Table};
 use super::wait::Change;
@@ -12,7 +14,7 @@ use super::{FIRST_PID, INIT_PID, Image, Process};
 use crate::mm::{Turn, UserAddr};
 use crate::signal::{self, Event, JobChange, Signal, Target, Wakeups};
 use crate::task::Task;
-use crate::{ending, fs, futex, host_io, serve};
+use crate::{ending, fs, futex, host_io, net, serve};
 
 /// Releases the futexes of a thread that is done with its address space.
 pub(super) fn leave_memory(task: &Task) {
@@ -32,6 +34,7 @@ pub fn exit_thread(task: Task, ending: Ending) {
     leave_memory(&task);
     // The image is then the last holder of the memory and files.
     drop(task);
+    heap::set_payer(None);
     let usage = thread.usage();
 
     let mut wakeups = Wakeups::default();
@@ -65,10 +68,11 @@ pub fn exit_thread(task: Task, ending: Ending) {
         end_run(&image, ending);
     }
     if serve::is_serving() && image.memory.is_out_of_memory() {
-        serve::tell_owner(process.pid, format_args!("{}", serve::OutOfMemory));
+        serve::tell_owner(process.pid, format_args!("{LimitReached}"));
     }
     image.files.release_locks(process.pid);
     drop(image);
+    net::close_unreachable();
     process.departure.announce();
     become_zombie(&process, ending);
 }

@@ -11,6 +11,7 @@ mod describe;
 mod execve;
 mod exit;
 mod groups;
+mod holders;
 mod hosted;
 mod ids;
 mod limits;
@@ -26,6 +27,7 @@ use core::sync::atomic::{AtomicBool, Ordering};
 use core::time::Duration;
 
 use bellows_abi::config::Config;
+use bellows_rt::heap::{self, Account};
 use bellows_rt::{Mutex, clock};
 
 pub use self::calls::dispatch;
@@ -33,6 +35,7 @@ pub use self::describe::{Description, current_ids, describe, exit_watch, pids};
 pub use self::execve::switch_program;
 pub use self::exit::{exit_thread, finish, tell_parent};
 pub use self::groups::{Recipients, is_orphaned, recipients};
+pub use self::holders::{Holder, holders};
 pub use self::hosted::{is_hosted, living, start_hosted, targets};
 pub use self::ids::Credentials;
 use self::limits::Limits;
@@ -77,6 +80,8 @@ struct Image {
     memory: Arc<AddressSpace>,
     files: Arc<Files>,
     layout: Arc<Layout>,
+    /// It pays for what the process's threads allocate.
+    account: Arc<Account>,
 }
 
 /// An exit that can be waited for.
@@ -121,7 +126,11 @@ impl Process {
     }
 }
 
-/// A process that inherits nothing, and its thread.
+fn own_account() -> Arc<Account> {
+    heap::payer().expect("a thread has a payer before it loads a program")
+}
+
+/// A process that inherits nothing but the calling thread's account, and its thread.
 fn assemble(
     pid: u32,
     config: Arc<Config>,
@@ -132,6 +141,7 @@ fn assemble(
         memory: program.memory.clone(),
         files: files.clone(),
         layout: program.layout.clone(),
+        account: own_account(),
     };
     let (limits, signals) = (Limits::new(&config), ProcessSignals::new());
     let process = Process::new(pid, config, limits, signals, image);

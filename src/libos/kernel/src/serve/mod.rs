@@ -17,9 +17,9 @@ use bellows_abi::call::{Ending, HostCall};
 use bellows_abi::config::Config;
 use bellows_abi::entry::FORWARDED_SIGNALS;
 use bellows_abi::serve_call::{Ask, REQUEST_LEN, Request, ServeCall, Target};
-use bellows_rt::{Mutex, gauges, host, overdraft, violation};
+use bellows_rt::{Mutex, gauges, host, violation};
 
-pub use self::tell::{OutOfMemory, refuse, tell_owner};
+pub use self::tell::{refuse, tell_owner};
 use crate::errno::{Result, ensure};
 use crate::fs::Files;
 use crate::signal::{self, Signal};
@@ -72,7 +72,6 @@ pub fn serve(config: Config, files: Arc<Files>) -> ! {
     let config = Arc::new(config);
     let template = Template { config, files };
     loop {
-        overdraft::replenish();
         gauges::publish();
         let Request { ticket, ask } = next_request();
         let answer = match ask {
@@ -137,7 +136,6 @@ fn close() {
 
 /// To be called when a process has become a zombie, with its ending if the host created it.
 pub fn note_end(pid: u32, hosted: Option<Ending>) {
-    overdraft::replenish();
     gauges::publish();
     if let Some(ending) = hosted {
         host_io::send_queued();

@@ -1,28 +1,13 @@
 //! What the enclave tells the host. It needs no heap, and a host that does not listen only keeps
 //! its own users waiting.
 
-use core::fmt::{self, Arguments, Display, Formatter};
+use core::fmt::Arguments;
 
 use bellows_abi::call::HostCall;
 use bellows_abi::serve_call::{ServeCall, Ticket};
-use bellows_rt::{host, logging, memory};
+use bellows_rt::{host, logging};
 
 use crate::process::{self, FIRST_PID};
-
-/// The line for a program that there is no memory for.
-pub struct OutOfMemory;
-
-impl Display for OutOfMemory {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        match memory::manager().usage().limit {
-            Some(_) => memory::LimitReached.fmt(f),
-            None => f.write_str(
-                "out of enclave memory: raise resource_limits.kernel_space_heap_max_size in \
-                 Occlum.json and run `occlum build`",
-            ),
-        }
-    }
-}
 
 pub(super) fn notice(call: ServeCall) {
     _ = host::call(HostCall::Serve(call), &[]);

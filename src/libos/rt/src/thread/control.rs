@@ -34,6 +34,8 @@ pub(crate) struct Control {
     /// How to end a `PARKED_ELSEWHERE` sleep.
     wake: Mutex<fn()>,
     pub(super) tcs: usize,
+    /// Set to end an idle thread before its time.
+    pub(super) is_dismissed: AtomicBool,
     pub(super) job: Mutex<Option<Job>>,
 }
 
@@ -57,6 +59,7 @@ impl Handle {
             sleep: AtomicU32::new(AWAKE),
             wake: Mutex::new(|| ()),
             tcs,
+            is_dismissed: AtomicBool::new(false),
             job: Mutex::new(None),
         }))
     }

@@ -7,5 +7,6 @@ mod tcs;
 
 pub(crate) use self::control::{Control, adopt_initial_thread};
 pub use self::control::{Handle, current, park, park_with};
-pub use self::pool::{NoThread, spawn};
+pub use self::pool::{NoThread, end_idle, spawn};
 pub(crate) use self::pool::{reap, serve};
+pub use self::tcs::size;

@@ -14,6 +14,7 @@ use bellows_abi::page::PAGE_SIZE;
 
 use super::control::Control;
 use crate::cpu::VectorState;
+use crate::heap::{Account, reserve};
 use crate::user::{Context, Exception};
 
 /// Which entry a thread expects next. The page starts as zeros.
@@ -62,9 +63,9 @@ pub(crate) struct Thread {
     /// Whether a stall is being timed, and the ticks of it spent in EDMM leaves and host calls.
     pub stalling: Cell<bool>,
     pub machine_ticks: Cell<u64>,
-    /// Whether it has drawn on the heap's overdraft, and whether it may not.
-    pub is_overdrawn: Cell<bool>,
-    pub declines_overdraft: Cell<bool>,
+    /// Who pays for its allocations: null, or a count of an `Arc`.
+    pub payer: Cell<*const Account>,
+    pub reserve: reserve::ThreadState,
     /// The vector state during a host call.
     pub vectors: UnsafeCell<VectorState>,
 }

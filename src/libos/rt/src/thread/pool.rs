@@ -4,6 +4,7 @@
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
+use core::sync::atomic::Ordering::SeqCst;
 use core::time::Duration;
 
 use bellows_abi::call::HostCall;
@@ -16,11 +17,14 @@ use crate::{Mutex, clock, fatal, heap, host};
 
 /// How long an idle thread is kept. Making one takes about a millisecond.
 const IDLE_TIME: Duration = Duration::from_millis(250);
+/// How often [`end_idle`] looks whether the threads have gone.
+const POLL: Duration = Duration::from_millis(1);
 
 static POOL: Mutex<Pool> = Mutex::new(Pool {
     slots: BTreeMap::new(),
     idle: Vec::new(),
     ended: Vec::new(),
+    leaving: 0,
 });
 /// Says that `Pool::ended` has grown.
 static DOORBELL: Lazy<Channel<()>> = Lazy::new(|| Channel::new(1));
@@ -31,6 +35,8 @@ struct Pool {
     /// Newest last, so that the oldest run out of time.
     idle: Vec<Handle>,
     ended: Vec<Slot>,
+    /// The threads that will take no more jobs, and still have their pages.
+    leaving: usize,
 }
 
 /// There is no memory for another thread, or the host will not start one.
@@ -46,15 +52,7 @@ pub fn spawn(job: impl FnOnce() + Send + 'static) -> Result<(), NoThread> {
         handle.unpark();
         return Ok(());
     }
-    let slot = Slot::make()
-        .or_else(|error| {
-            if heap::relieve() {
-                Slot::make()
-            } else {
-                Err(error)
-            }
-        })
-        .map_err(|_| NoThread)?;
+    let slot = heap::with_relief(Slot::make).ok_or(NoThread)?;
     let handle = slot.handle.clone();
     let tcs = handle.0.tcs;
     POOL.lock().slots.insert(tcs, slot);
@@ -81,6 +79,10 @@ pub(crate) fn serve() -> ! {
             idle_since = Some(clock::uptime());
             continue;
         }
+        if handle.0.is_dismissed.load(SeqCst) {
+            POOL.lock().end(&handle);
+            break;
+        }
         match idle_since.map(|since| IDLE_TIME.saturating_sub(clock::uptime().abs_diff(since))) {
             Some(Duration::ZERO) if retire(&handle) => break,
             // It was taken from the idle list at the last moment, so a job is coming.
@@ -100,9 +102,32 @@ fn retire(handle: &Handle) -> bool {
         return false;
     };
     pool.idle.remove(index);
-    let slot = pool.slots.remove(&handle.0.tcs);
-    pool.ended.extend(slot);
+    pool.leaving += 1;
+    pool.end(handle);
     true
+}
+
+impl Pool {
+    fn end(&mut self, handle: &Handle) {
+        let slot = self.slots.remove(&handle.0.tcs);
+        self.ended.extend(slot);
+    }
+}
+
+/// Ends the idle threads now, and waits up to `timeout` until their pages are free.
+pub fn end_idle(timeout: Duration) {
+    let mut pool = POOL.lock();
+    let idle = core::mem::take(&mut pool.idle);
+    pool.leaving += idle.len();
+    drop(pool);
+    for handle in idle {
+        handle.0.is_dismissed.store(true, SeqCst);
+        handle.unpark();
+    }
+    let start = clock::uptime();
+    while POOL.lock().leaving > 0 && clock::uptime().abs_diff(start) < timeout {
+        park(Some(POLL));
+    }
 }
 
 /// The task that frees the pages of ended threads.
@@ -115,6 +140,7 @@ pub(crate) async fn reap() {
                 tcs: slot.handle.0.tcs,
             });
             slot.destroy();
+            POOL.lock().leaving -= 1;
             futures_lite::future::yield_now().await;
         }
     }

@@ -13,6 +13,7 @@ use bellows_vm::{Error, Kind, Placement, Request};
 use super::control::Handle;
 use super::page::Thread;
 use crate::enclu::Change;
+use crate::heap::{refusable, reserve};
 use crate::{edmm, gauges, host, memory, stall};
 
 /// The start of a TCS. The rest of its page is zero.
@@ -52,34 +53,49 @@ fn reserve(len: usize, placement: Placement, perms: Perms, kind: Kind) -> Result
     )
 }
 
+/// The bytes that a thread takes.
+#[must_use]
+pub fn size() -> usize {
+    layout_at(0).data.end()
+}
+
+fn layout_at(start: usize) -> ThreadLayout {
+    ThreadLayout::new(start, memory::kernel_stack_size())
+}
+
+/// Reserves a thread's pages, with a guard below each stack.
+fn reserve_pages() -> Result<PageRange, Error> {
+    let range = reserve(size(), Placement::Anywhere, Perms::empty(), Kind::Held)?;
+    let layout = layout_at(range.start());
+    let upper = PageRange::new(layout.handler_stack.start(), range.end());
+    let guards = [(range.start(), layout.stack), (layout.stack.end(), upper)];
+    let furnished = guards.into_iter().try_for_each(|(guard, part)| {
+        reserve(
+            part.start() - guard,
+            Placement::Replace(guard),
+            Perms::empty(),
+            Kind::Stack,
+        )?;
+        reserve(
+            part.len(),
+            Placement::Replace(part.start()),
+            Perms::RW,
+            Kind::Stack,
+        )
+        .map(drop)
+    });
+    furnished.inspect_err(|_| _ = memory::system().release(range))?;
+    Ok(range)
+}
+
 impl Slot {
-    pub fn make() -> Result<Self, Error> {
+    pub fn make() -> Option<Self> {
         stall::measure(|| {
-            let stack_size = memory::kernel_stack_size();
-            let len = ThreadLayout::new(0, stack_size).data.end();
-            let range = reserve(len, Placement::Anywhere, Perms::empty(), Kind::Held)?;
-            let layout = ThreadLayout::new(range.start(), stack_size);
-            let upper = PageRange::new(layout.handler_stack.start(), range.end());
-            let guards = [(range.start(), layout.stack), (layout.stack.end(), upper)];
-            let furnished = guards.into_iter().try_for_each(|(guard, part)| {
-                reserve(
-                    part.start() - guard,
-                    Placement::Replace(guard),
-                    Perms::empty(),
-                    Kind::Stack,
-                )?;
-                reserve(
-                    part.len(),
-                    Placement::Replace(part.start()),
-                    Perms::RW,
-                    Kind::Stack,
-                )
-                .map(drop)
-            });
-            furnished.inspect_err(|_| _ = memory::system().release(range))?;
+            let range = refusable(|| reserve::grow(size(), reserve_pages))?;
+            let layout = layout_at(range.start());
             let handle = Handle::new(layout.tcs.start());
             activate(&layout, &handle);
-            Ok(Self { range, handle })
+            Some(Self { range, handle })
         })
     }
 
@@ -87,7 +103,7 @@ impl Slot {
     /// the thread away, and only then can its stack be used again.
     pub fn destroy(self) {
         memory::system().remove(PageRange::page_of(self.handle.0.tcs));
-        _ = memory::system().release(self.range);
+        reserve::shrink(self.range);
         gauges::publish();
     }
 }

@@ -33,6 +33,8 @@ pub struct Budget {
     limit: Option<usize>,
     held: AtomicUsize,
     peak: AtomicUsize,
+    /// What the runtime keeps from programs, beyond [`SYSTEM_RESERVE`].
+    kept: AtomicUsize,
     /// The fields of a [`Tally`] over all chunks.
     totals: [AtomicUsize; 6],
 }
@@ -54,6 +56,7 @@ impl Budget {
             limit,
             held: AtomicUsize::new(fixed_pages),
             peak: AtomicUsize::new(fixed_pages),
+            kept: AtomicUsize::new(0),
             totals: [const { AtomicUsize::new(0) }; _],
         }
     }
@@ -73,14 +76,17 @@ impl Budget {
 
     /// The most that may be held after a request by `owner`.
     pub fn ceiling(&self, owner: Owner) -> usize {
-        let reserve = FAULT_RESERVE
-            + if owner == Owner::Program {
-                SYSTEM_RESERVE
-            } else {
-                0
+        self.limit.map_or(usize::MAX, |limit| {
+            let reserve = match owner {
+                Owner::Program => SYSTEM_RESERVE + self.kept.load(Relaxed),
+                Owner::System => 0,
             };
-        self.limit
-            .map_or(usize::MAX, |limit| limit.saturating_sub(reserve))
+            limit.saturating_sub(FAULT_RESERVE + reserve)
+        })
+    }
+
+    pub fn keep_from_programs(&self, count: usize) {
+        self.kept.store(count, Relaxed);
     }
 
     /// How many pages must go before `owner` can have `count` more.

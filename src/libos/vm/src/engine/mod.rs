@@ -85,6 +85,19 @@ impl Manager {
         Some(self.budget.room(Owner::Program))
     }
 
+    /// Whether `owner` can have `count` more pages. Unlike [`Self::room`] this is no estimate: if
+    /// the answer depends on pages that were committed on a guess, it trims them.
+    #[must_use]
+    pub fn has_room(&self, count: usize, owner: Owner) -> bool {
+        self.budget.shortfall(count, owner) <= self.budget.totals().unused
+            || self.make_room(count, owner, PageRange::default()).is_ok()
+    }
+
+    /// Stops programs `count` pages further from `commit_limit`. What they have already stays.
+    pub fn keep_from_programs(&self, count: usize) {
+        self.budget.keep_from_programs(count);
+    }
+
     pub(crate) fn now(&self) -> core::time::Duration {
         self.machine.now()
     }

@@ -4,19 +4,27 @@ use alloc::collections::BTreeMap;
 use alloc::collections::btree_map::Entry;
 use core::ops::Range;
 
-use super::space::{PAGE, PAGE_LEN, Page};
+use super::space::{Lifetime, PAGE, PAGE_LEN, Page};
 use crate::errno::{Result, ensure};
 use crate::fs::at_most;
 use crate::fs::inode::{Extent, MAX_FILE_SIZE};
 
-#[derive(Default)]
 pub struct Data {
+    lifetime: Lifetime,
     size: u64,
     /// By index. Their bytes past `size` are zero.
     pages: BTreeMap<u64, Page>,
 }
 
 impl Data {
+    pub fn new(lifetime: Lifetime) -> Self {
+        Self {
+            lifetime,
+            size: 0,
+            pages: BTreeMap::new(),
+        }
+    }
+
     pub fn size(&self) -> u64 {
         self.size
     }
@@ -69,7 +77,7 @@ impl Data {
     fn page(&mut self, index: u64) -> Result<&mut Page> {
         Ok(match self.pages.entry(index) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(Page::zeroed()?),
+            Entry::Vacant(entry) => entry.insert(Page::zeroed(self.lifetime)?),
         })
     }
 
@@ -92,7 +100,7 @@ impl Data {
     pub fn allocate(&mut self, range: Range<u64>) -> Result<()> {
         let mut added = BTreeMap::new();
         for index in page_indices(&range).filter(|index| !self.pages.contains_key(index)) {
-            added.insert(index, Page::zeroed()?);
+            added.insert(index, Page::zeroed(self.lifetime)?);
         }
         self.pages.extend(added);
         Ok(())

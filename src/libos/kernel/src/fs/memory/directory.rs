@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 
 use bellows_abi::file_call::{NewKind, Removal, RenameMode};
 
-use super::{Body, MemoryNode, new_inode, space};
+use super::{Body, MemoryNode, new_inode};
 use crate::errno::Result;
 use crate::fs::attributes::{self, Maker, now};
 use crate::fs::devices::Device;
@@ -64,11 +64,11 @@ impl MemoryNode {
     /// Makes `name` stand for `child`, or for nothing. The caller counts the children's links.
     fn set_entry(&self, name: &[u8], child: Option<&Arc<Self>>) -> Result<()> {
         let old = self.with_entries(|names| match child {
-            Some(child) => {
+            Some(child) => self.volume.lifetime.charge(|| {
                 // Lookups take no `names` lock, and must not find a directory without its parent.
                 self.adopt(name, child);
                 names.insert(name.to_vec(), child.clone())
-            }
+            }),
             None => names.remove(name),
         })?;
         if old.is_some_and(|old| old.is_directory()) {
@@ -93,7 +93,8 @@ impl MemoryNode {
     fn new_child(&self, permissions: u32, maker: Maker, body: Body) -> Arc<Self> {
         let parent = self.record.lock().attributes;
         let attributes = attributes::inherited(&parent, body.format() | permissions, maker, now());
-        Self::new(self.volume.clone(), new_inode(), attributes, body)
+        let volume = &self.volume;
+        (volume.lifetime).charge(|| Self::new(volume.clone(), new_inode(), attributes, body))
     }
 
     fn add(&self, name: &[u8], permissions: u32, maker: Maker, body: Body) -> Result<Node> {
@@ -118,7 +119,7 @@ impl Named for MemoryNode {
 
     fn check_can_grow(&self) -> Result<()> {
         check_not_removed(self.record.lock().attributes.links)?;
-        space::check_room()
+        self.volume.lifetime.check_room()
     }
 }
 
@@ -143,19 +144,20 @@ impl Directory for MemoryNode {
     }
 
     fn create(self: Arc<Self>, name: &[u8], new: New<'_>) -> Result<Node> {
-        let body = match new.kind {
+        let lifetime = self.volume.lifetime;
+        let body = lifetime.charge(|| match new.kind {
             NewKind::Directory => Body::directory(),
             NewKind::Symlink => Body::Symlink(new.target.to_vec()),
-            NewKind::File => Body::file(),
-            NewKind::Unnamed | NewKind::Unnameable => {
-                space::check_room()?;
-                let child = self.new_child(new.mode, new.maker, Body::file());
-                self.adopt(format!("#{}", child.inode).as_bytes(), &child);
-                child.lose_name();
-                child.record.lock().awaits_name = new.kind == NewKind::Unnamed;
-                return Ok(child);
-            }
-        };
+            NewKind::File | NewKind::Unnamed | NewKind::Unnameable => Body::file(lifetime),
+        });
+        if matches!(new.kind, NewKind::Unnamed | NewKind::Unnameable) {
+            lifetime.check_room()?;
+            let child = self.new_child(new.mode, new.maker, body);
+            self.adopt(format!("#{}", child.inode).as_bytes(), &child);
+            child.lose_name();
+            child.record.lock().awaits_name = new.kind == NewKind::Unnamed;
+            return Ok(child);
+        }
         self.add(name, new.mode, new.maker, body)
     }
 
@@ -167,7 +169,7 @@ impl Directory for MemoryNode {
         special: Special,
     ) -> Result<()> {
         let body = match special {
-            Special::Fifo => Body::Fifo(Fifo::default()),
+            Special::Fifo => Body::Fifo(self.volume.lifetime.charge(Fifo::default)),
             Special::Socket(socket) => Body::Socket(socket),
         };
         self.add(name, permissions, maker, body).map(drop)

@@ -7,8 +7,8 @@ use bellows_abi::file_call::Allocation;
 use bellows_abi::patch::PatchTable;
 use bellows_rt::Mutex;
 
+use super::MemoryNode;
 use super::data::Data;
-use super::{MemoryNode, space};
 use crate::errno::{Result, ensure, error};
 use crate::fs::inode::{Extent, Node, Regular};
 use crate::mm::{Content, Views};
@@ -29,7 +29,7 @@ impl MemoryFile {
     }
 
     fn modify<T>(&self, action: impl FnOnce(&mut Data) -> Result<T>) -> Result<T> {
-        let result = action(&mut self.data.lock());
+        let result = (self.node.volume.lifetime).charge(|| action(&mut self.data.lock()));
         result.inspect(|_| self.node.note_modified())
     }
 }
@@ -87,7 +87,7 @@ impl Regular for MemoryFile {
             }
             let Range { start, end } = range;
             ensure!(
-                end - start <= space::capacity(),
+                end - start <= self.node.volume.lifetime.capacity(),
                 ENOSPC,
                 "more than the heap holds"
             );

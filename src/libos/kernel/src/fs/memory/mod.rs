@@ -22,9 +22,8 @@ use linux_raw_sys::general::{S_IFCHR, S_IFDIR, S_IFIFO, S_IFLNK, S_IFREG, S_IFSO
 use self::data::Data;
 use self::directory::Entries;
 use self::file::MemoryFile;
-use self::space::PAGE;
-pub use self::space::set_capacity;
-pub use self::unnamed::{anonymous_file, memory_file};
+use self::space::{Lifetime, PAGE};
+pub use self::unnamed::{anonymous_file, memory_file, segment_file};
 use super::attributes::{self, Attributes, new_device, now};
 use super::devices::Device;
 use super::inode::{
@@ -37,14 +36,19 @@ const ROOT_INODE: u64 = 1;
 
 struct Volume {
     device: u64,
+    lifetime: Lifetime,
     /// Held through every change of a name.
     names: Mutex<()>,
 }
 
 impl Volume {
-    fn new(device: u64) -> Arc<Self> {
+    fn new(device: u64, lifetime: Lifetime) -> Arc<Self> {
         let names = Mutex::new(());
-        Arc::new(Self { device, names })
+        Arc::new(Self {
+            device,
+            lifetime,
+            names,
+        })
     }
 }
 
@@ -93,9 +97,9 @@ impl Body {
         }
     }
 
-    fn file() -> Self {
+    fn file(lifetime: Lifetime) -> Self {
         Self::File {
-            data: Arc::default(),
+            data: Arc::new(Mutex::new(Data::new(lifetime))),
             open: Mutex::new(Weak::new()),
         }
     }
@@ -117,7 +121,7 @@ impl MemoryNode {
     pub fn empty_root(permissions: u32) -> Arc<Self> {
         let attributes = attributes::initial(S_IFDIR | permissions, now());
         Self::new(
-            Volume::new(new_device()),
+            Volume::new(new_device(), Lifetime::Enclave),
             ROOT_INODE,
             attributes,
             Body::directory(),
@@ -182,8 +186,8 @@ impl Inode for MemoryNode {
     }
 
     fn usage(&self) -> Result<Usage> {
-        let blocks = space::capacity() / PAGE;
-        let free = blocks.saturating_sub(space::pages_in_use());
+        let blocks = self.volume.lifetime.capacity() / PAGE;
+        let free = self.volume.lifetime.room() / PAGE;
         Ok(Usage {
             magic: TMPFS_MAGIC.into(),
             block_size: PAGE,

@@ -1,85 +1,86 @@
 //! Heap memory for files.
 //!
-//! Files may fill the heap, but most of the LibOS cannot survive a failed allocation. So files
-//! grow only while a spare block is held, and give it up when the heap runs out.
+//! Killing a process frees no file that has a name, and no System V segment. So together those may
+//! take only half of what the heap can hold, and the next program always has the rest. Other files
+//! are charged to the process that fills them.
 
 use alloc::boxed::Box;
-use alloc::vec::Vec;
 use core::hint::black_box;
 use core::ops::{Deref, DerefMut};
-use core::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use bellows_rt::logging::tell_user;
-use bellows_rt::memory::LimitReached;
-use bellows_rt::{Mutex, heap, overdraft};
+use bellows_rt::heap;
 
-use crate::errno::{Error, Result, error};
+use crate::errno::{Error, Result, ensure, error};
 use crate::fs::zeroed;
 
 pub const PAGE_LEN: usize = 4096;
 pub const PAGE: u64 = PAGE_LEN as u64;
 
-/// Enough for a program to report the error and remove files.
-const SPARE_LEN: usize = 256 << 10;
-/// More than one new file or page takes in records.
+/// More than one new file or name takes in records.
 const RECORDS_LEN: usize = 8 << 10;
+/// What files leave free, so that a program can report the error and remove them.
+const SPARE_LEN: usize = 384 << 10;
+const FULL: Error = error!(ENOSPC, "the LibOS heap is full");
 
-static SPARE: Mutex<Vec<u8>> = Mutex::new(Vec::new());
-static CAPACITY: AtomicU64 = AtomicU64::new(0);
-static PAGES_IN_USE: AtomicU64 = AtomicU64::new(0);
+/// What keeps a file alive.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lifetime {
+    /// It goes with the last process that has it open or mapped.
+    Process,
+    /// It stays until it is removed.
+    Enclave,
+}
 
-/// Fails unless the heap has room for the records of one more file, name or page.
-pub fn check_room() -> Result<()> {
-    let mut probe = Vec::<u8>::new();
-    let has_room = overdraft::declined(|| {
-        let has_spare = SPARE.lock().try_reserve_exact(SPARE_LEN).is_ok();
-        has_spare && probe.try_reserve_exact(RECORDS_LEN).is_ok()
-    });
-    if !has_room {
-        return Err(exhausted());
+impl Lifetime {
+    /// Runs `work`, which allocates for such a file.
+    pub fn charge<T>(self, work: impl FnOnce() -> T) -> T {
+        match self {
+            Self::Process => work(),
+            Self::Enclave => heap::charging(Some(heap::lasting()), work),
+        }
     }
-    // The compiler may otherwise drop an allocation that nothing uses.
-    black_box(&mut probe);
-    Ok(())
-}
 
-fn exhausted() -> Error {
-    static TOLD: AtomicBool = AtomicBool::new(false);
-    *SPARE.lock() = Vec::new();
-    if heap::is_at_limit() && !TOLD.swap(true, Ordering::Relaxed) {
-        tell_user(format_args!("{LimitReached}"));
+    /// The most bytes that such files may take.
+    pub fn capacity(self) -> u64 {
+        let capacity = heap::capacity() as u64;
+        match self {
+            Self::Process => capacity,
+            Self::Enclave => capacity / 2,
+        }
     }
-    error!(ENOSPC, "files have filled the LibOS heap")
-}
 
-/// Notes the most bytes that the heap can hold.
-pub fn set_capacity(bytes: u64) {
-    CAPACITY.store(bytes, Ordering::Relaxed);
-}
+    /// How many more they may take.
+    pub fn room(self) -> u64 {
+        let taken = match self {
+            Self::Process => heap::in_use(),
+            Self::Enclave => heap::lasting().bytes(),
+        };
+        self.capacity().saturating_sub(taken as u64)
+    }
 
-pub fn capacity() -> u64 {
-    CAPACITY.load(Ordering::Relaxed)
-}
+    fn allocate(self, len: usize) -> Result<Box<[u8]>> {
+        ensure!(
+            self == Self::Process || self.room() >= len as u64,
+            ENOSPC,
+            "files have filled their half of the LibOS heap"
+        );
+        heap::check_room(SPARE_LEN).then_some(()).ok_or(FULL)?;
+        Ok(zeroed(len).map_err(|_| FULL)?.into_boxed_slice())
+    }
 
-pub fn pages_in_use() -> u64 {
-    PAGES_IN_USE.load(Ordering::Relaxed)
+    /// Fails unless there is room for the records of one more file or name.
+    pub fn check_room(self) -> Result<()> {
+        // The compiler may otherwise drop an allocation that nothing uses.
+        black_box(self.charge(|| self.allocate(RECORDS_LEN))).map(drop)
+    }
 }
 
 /// One page of a file.
 pub struct Page(Box<[u8]>);
 
 impl Page {
-    pub fn zeroed() -> Result<Self> {
-        let bytes = zeroed(PAGE_LEN).map_err(|_| exhausted())?;
-        check_room()?;
-        PAGES_IN_USE.fetch_add(1, Ordering::Relaxed);
-        Ok(Self(bytes.into_boxed_slice()))
-    }
-}
-
-impl Drop for Page {
-    fn drop(&mut self) {
-        PAGES_IN_USE.fetch_sub(1, Ordering::Relaxed);
+    pub fn zeroed(lifetime: Lifetime) -> Result<Self> {
+        lifetime.allocate(PAGE_LEN).map(Self)
     }
 }
 

@@ -5,7 +5,8 @@ use alloc::sync::Arc;
 use bellows_abi::file_call::Access;
 use linux_raw_sys::general::{O_LARGEFILE, O_RDWR, S_IFREG};
 
-use super::{Body, MemoryNode, Volume, new_inode, space};
+use super::space::Lifetime;
+use super::{Body, MemoryNode, Volume, new_inode};
 use crate::errno::{Result, ensure, error};
 use crate::fs::attributes::{self, UNNAMED_DEVICE, now};
 use crate::fs::inode::{Inode, MAX_FILE_SIZE, Object};
@@ -14,8 +15,17 @@ use crate::mm::Content;
 
 /// The file behind shared anonymous memory.
 pub fn anonymous_file(size: u64) -> Result<Arc<dyn Content>> {
+    zeros(size, Lifetime::Process)
+}
+
+/// The file behind a System V segment.
+pub fn segment_file(size: u64) -> Result<Arc<dyn Content>> {
+    Lifetime::Enclave.charge(|| zeros(size, Lifetime::Enclave))
+}
+
+fn zeros(size: u64, lifetime: Lifetime) -> Result<Arc<dyn Content>> {
     ensure!(size <= MAX_FILE_SIZE, ENOMEM, "larger than any file");
-    let Object::Regular(file) = unnamed(b"dev/zero")?.open(Access::Both)? else {
+    let Object::Regular(file) = unnamed(b"dev/zero", lifetime)?.open(Access::Both)? else {
         unreachable!("a file opens as one");
     };
     file.resize(size)?;
@@ -24,21 +34,23 @@ pub fn anonymous_file(size: u64) -> Result<Arc<dyn Content>> {
 
 /// What `memfd_create` gives.
 pub fn memory_file(name: &[u8]) -> Result<Arc<OpenFile>> {
-    let node = unnamed(&[b"memfd:", name].concat())?;
+    let node = unnamed(&[b"memfd:", name].concat(), Lifetime::Process)?;
     let object = node.clone().open(Access::Both)?;
     Ok(OpenFile::new(node, object, O_RDWR | O_LARGEFILE))
 }
 
 /// An empty file that `/proc` calls `label`. Its volume is its own, so nothing can link to it.
-fn unnamed(label: &[u8]) -> Result<Arc<MemoryNode>> {
-    space::check_room().map_err(|_| error!(ENOMEM, "the LibOS heap is full"))?;
+fn unnamed(label: &[u8], lifetime: Lifetime) -> Result<Arc<MemoryNode>> {
+    lifetime
+        .check_room()
+        .map_err(|_| error!(ENOMEM, "the LibOS heap is full"))?;
     let mut attributes = attributes::initial(S_IFREG | 0o777, now());
     attributes.links = 0;
     let node = MemoryNode::new(
-        Volume::new(UNNAMED_DEVICE),
+        Volume::new(UNNAMED_DEVICE, lifetime),
         new_inode(),
         attributes,
-        Body::file(),
+        Body::file(lifetime),
     );
     node.record.lock().name = label.to_vec();
     Ok(node)

@@ -49,6 +49,18 @@ impl Editor<'_> {
         !self.contested(range).0.is_empty()
     }
 
+    /// Frees the pages of `range` that no space has in place, as after a swap that stopped there.
+    pub(super) fn free_vacant(&self, range: PageRange) {
+        let (in_place, _) = self.contested(range);
+        for part in self
+            .absent
+            .within(range)
+            .flat_map(|part| in_place.gaps(part))
+        {
+            _ = hold(part.len(), Placement::Replace(part.start()));
+        }
+    }
+
     /// Claims free addresses for a mapping that is to follow.
     pub fn claim_free(&mut self, len: usize, placement: Placement) -> Result<PageRange> {
         hold(len, placement).inspect(|&range| self.claimed.add(range))

@@ -5,14 +5,20 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::SeqCst;
 
+use bellows_abi::page::{PAGE_SIZE, PageRange};
+use bellows_rt::heap::{self, Shortage};
 use bellows_rt::{clock, memory, stall, thread};
 
 use super::{Editor, Turn, gate, swap};
-use crate::errno::Result;
+use crate::errno::{Error, Result, ensure, error};
 use crate::mm::AddressSpace;
-use crate::mm::area::{OnFork, Sharing};
+use crate::mm::area::{Area, OnFork, Sharing};
+use crate::mm::describe::used_pages;
 use crate::mm::host_areas::HostAreas;
-use crate::mm::maps::Saved;
+
+/// More heap than the copies of one area's records take.
+const AREA_COST: usize = 512;
+const DOOMED: Error = error!(ENOMEM, "the process is being killed");
 
 /// A new child's address space, with a turn kept for its first thread.
 pub struct Forked(Arc<AddressSpace>);
@@ -37,6 +43,9 @@ impl Turn {
         // The copy must be of one moment, so the other threads stop first.
         loop {
             let mut editor = self.space().edit();
+            if member.is_doomed() {
+                return Err(DOOMED);
+            }
             if editor.absent.is_empty()
                 && !core::mem::replace(&mut editor.standing(member).is_forking, true)
             {
@@ -72,17 +81,37 @@ impl Turn {
 }
 
 impl Editor<'_> {
+    /// Saves the used pages of the private ones among `areas`, or else none.
+    fn save_private(&mut self, areas: &[(PageRange, Area)]) -> Result<()> {
+        let private = areas.iter().filter(|(_, area)| area.may_differ());
+        let parts = private
+            .flat_map(|(range, area)| (self.absent.gaps(*range)).map(move |part| (part, area)));
+        let parts: Vec<_> = parts.collect();
+        let mut saves = parts.iter();
+        let result = saves.try_for_each(|&(part, area)| swap::save(part, area, &mut self.saved));
+        if result.is_err() {
+            let mut pages = 0;
+            for (part, _) in parts {
+                self.forget_saved(part);
+                pages += used_pages(part);
+            }
+            heap::note_refusal(Shortage::Heap(pages * PAGE_SIZE));
+        }
+        result
+    }
+
     fn fork(&mut self) -> Result<Forked> {
         let start = clock::uptime();
+        if self.member.is_doomed() {
+            return Err(DOOMED);
+        }
+        let has_room = heap::check_room(self.areas.len() * AREA_COST);
+        ensure!(has_room, ENOMEM, "no room to copy the mappings");
         let areas = self
             .within(memory::user_span())
             .filter(|(_, area)| area.on_fork != OnFork::Skip);
         let areas: Vec<_> = areas.map(|(range, area)| (range, area.clone())).collect();
-        let mut saved = Saved::new();
-        let private = areas.iter().filter(|(_, area)| area.may_differ());
-        for (range, area) in private.flat_map(|(range, _)| self.in_place(*range)) {
-            swap::save(range, area, &mut saved)?;
-        }
+        self.save_private(&areas)?;
 
         let child = self.stage.add();
         let mut maps = child.maps.write();
@@ -93,7 +122,6 @@ impl Editor<'_> {
         maps.stubs = self.stubs.clone();
         maps.rivals = self.rivals.clone();
         maps.rivals.insert(self.member.number);
-        self.saved.append(&mut saved);
         for (range, mut area) in areas {
             if area.may_differ() {
                 self.absent.add(range);

@@ -51,7 +51,7 @@ pub struct Stage {
 pub struct Member {
     pub number: u64,
     pub maps: RwLock<Maps>,
-    pub is_out_of_memory: AtomicBool,
+    is_doomed: AtomicBool,
     gate: Gate,
 }
 
@@ -61,10 +61,15 @@ impl Member {
         STAGE.lock().add()
     }
 
-    /// Dooms the process, which has lost data or cannot be given a page.
+    pub fn is_doomed(&self) -> bool {
+        self.is_doomed.load(Ordering::Relaxed)
+    }
+
+    /// Dooms the process. From now on its threads get a turn with no swap, in which to end.
     pub fn give_up(&self) {
         report_limit();
-        self.is_out_of_memory.store(true, Ordering::Relaxed);
+        self.is_doomed.store(true, Ordering::Relaxed);
+        gate::wake_waiters();
     }
 }
 
@@ -78,7 +83,7 @@ impl Stage {
         let member = Arc::new(Member {
             number: self.next_number(),
             maps: RwLock::default(),
-            is_out_of_memory: AtomicBool::new(false),
+            is_doomed: AtomicBool::new(false),
             gate: Gate::default(),
         });
         self.members

@@ -6,11 +6,13 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::time::Duration;
 
+use bellows_rt::heap::{self, Shortage};
 use bellows_rt::{clock, stall, thread};
 
 use super::gate::{self, Seat};
 use super::{Editor, Member};
 use crate::mm::AddressSpace;
+use crate::oom;
 
 /// The least that a space runs before a rival may push it out.
 const SLICE: Duration = Duration::from_millis(10);
@@ -25,6 +27,13 @@ pub struct Standing {
     slice_end: Duration,
     /// Whether a thread of it waits for the others to stop, in order to fork.
     pub is_forking: bool,
+}
+
+/// Why a thread has no turn yet.
+enum Delay {
+    /// It must wait for a change, and at most so long.
+    Queued(Option<Duration>),
+    NoRoom(Shortage),
 }
 
 /// One thread's right to run in an address space, and to copy to and from it.
@@ -53,14 +62,25 @@ impl Turn {
 
     #[cold]
     fn wait(&self) {
+        // That of the system call, if any, which the swap's must not be taken for.
+        let refusal = heap::take_refusal();
+        let mut attempts = oom::Attempts::default();
         loop {
             gate::watch();
             let admitted = self.space.edit().admit();
             match admitted {
                 Ok(()) => break,
-                Err(timeout) => thread::park(timeout),
+                Err(Delay::Queued(timeout)) => thread::park(timeout),
+                Err(Delay::NoRoom(shortage)) => {
+                    gate::wake_waiters();
+                    if !attempts.make_room(shortage) {
+                        self.space.give_up();
+                    }
+                }
             }
         }
+        heap::take_refusal();
+        refusal.into_iter().for_each(heap::note_refusal);
         gate::unwatch();
         gate::wake_waiters();
     }
@@ -111,10 +131,15 @@ impl Editor<'_> {
         };
     }
 
-    /// Lets the calling thread through the gate, or says how long at most to wait for a change.
-    fn admit(&mut self) -> Result<(), Option<Duration>> {
+    /// Lets the calling thread through the gate.
+    fn admit(&mut self) -> Result<(), Delay> {
         let me = self.member;
         if me.gate.try_enter() {
+            return Ok(());
+        }
+        if me.is_doomed() {
+            self.standing(me).ticket = None;
+            me.gate.join_holder();
             return Ok(());
         }
         let fresh = self.stage.next_number();
@@ -123,7 +148,7 @@ impl Editor<'_> {
         let is_ahead = |standing: &Standing| standing.ticket.is_some_and(|other| other < ticket);
         if self.standing(me).is_forking || rivals.iter().any(|rival| is_ahead(self.standing(rival)))
         {
-            return Err(None);
+            return Err(Delay::Queued(None));
         }
 
         let now = clock::uptime();
@@ -136,7 +161,7 @@ impl Editor<'_> {
             .map(|blocker| self.standing(blocker).slice_end.saturating_sub(now))
             .max();
         if slice_left.is_some_and(|left| !left.is_zero()) {
-            return Err(slice_left);
+            return Err(Delay::Queued(slice_left));
         }
         if blockers
             .iter()
@@ -144,9 +169,13 @@ impl Editor<'_> {
             .sum::<u32>()
             > 0
         {
-            return Err(None);
+            return Err(Delay::Queued(None));
         }
-        stall::measure(|| self.swap_in(&rivals));
+        if let Err(shortage) = stall::measure(|| heap::charging(None, || self.swap_in(&rivals))) {
+            // Its rivals must not queue behind it while it waits for memory.
+            self.standing(me).ticket = None;
+            return Err(Delay::NoRoom(shortage));
+        }
         self.start_slice(me, now);
         me.gate.open_and_enter();
         Ok(())

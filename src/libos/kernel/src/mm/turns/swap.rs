@@ -2,21 +2,26 @@
 //!
 //! There is no dirty bit, so every used page is compared. Most are equal, as after a fork, and
 //! then only the saved copy changes hands.
+//!
+//! For each area, whatever needs memory comes before anything is lost. So a swap that runs out of
+//! memory stops between two areas, and can go on later.
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
+use bellows_rt::heap::{self, Shortage};
 use bellows_rt::{copy, memory};
 use bellows_vm::Placement;
 
 use super::{Editor, Member};
-use crate::errno::{Result, ensure};
+use crate::errno::Result;
+use crate::fs;
 use crate::mm::access::copy_committed;
 use crate::mm::area::Area;
 use crate::mm::maps::{Maps, Ranges, Saved};
-use crate::mm::{refusal, shared, with_room};
+use crate::mm::{note_refusal, refusal, shared, with_room};
 
 /// An area that is in place and whose threads are stopped, made writable on demand.
 struct Pages<'a> {
@@ -61,49 +66,66 @@ impl<'a> Pages<'a> {
     }
 
     fn copy_of(&mut self, page: usize) -> Result<Box<[u8]>> {
-        let mut bytes = Vec::new();
-        ensure!(
-            bytes.try_reserve_exact(PAGE_SIZE).is_ok(),
-            ENOMEM,
-            "no room to save a page"
-        );
-        bytes.resize(PAGE_SIZE, 0);
+        let mut bytes = fs::zeroed(PAGE_SIZE)?;
         self.read(page, &mut bytes)?;
         Ok(bytes.into_boxed_slice())
     }
 
-    /// Commits and fills pages that are not in use.
-    fn restore(&mut self, saved: Saved) -> Result<()> {
-        let mut wanted = Ranges::default();
-        saved
-            .keys()
-            .for_each(|&page| wanted.add(PageRange::page_of(page)));
-        for run in wanted.iter() {
+    /// Commits the pages that `incoming` has and are not among the `used`, or else none.
+    fn commit_missing(&mut self, incoming: &Saved, used: &Ranges) -> Result<()> {
+        let mut missing = Ranges::default();
+        for gap in used.gaps(self.range) {
+            let pages = incoming.range(gap.start()..gap.end());
+            pages.for_each(|(&page, _)| missing.add(PageRange::page_of(page)));
+        }
+        let len = missing.iter().map(PageRange::len).sum();
+        let result = missing.iter().try_for_each(|run| {
             self.unlock(Perms::WRITE)?;
             self.area
                 .with_source(run, |source| {
                     with_room(|| memory::user().commit(run, source))
                 })
-                .map_err(refusal)?;
-        }
+                .inspect_err(|&error| note_refusal(error, len))
+                .map_err(refusal)
+        });
+        result.inspect_err(|_| missing.iter().for_each(|run| _ = self.area.discard(run)))
+    }
+
+    /// Moves the area's pages from `incoming` to where [`Self::commit_missing`] has made room.
+    fn fill(&mut self, incoming: &mut Saved) -> Result<()> {
         // A page past the end of a file that has shrunk meanwhile is not there to be written.
         let in_file = self.area.pages_in_file(self.range);
-        let mut kept = saved
-            .into_iter()
-            .filter(|(page, _)| in_file.contains(*page));
+        let pages = incoming.extract_if(self.range.start()..self.range.end(), |_, _| true);
+        let mut kept = pages.filter(|(page, _)| in_file.contains(*page));
         kept.try_for_each(|(page, bytes)| self.write(page, &bytes))
     }
 
-    /// Gives the area the `incoming` pages, and `outgoing`, if any, those that it had.
-    fn exchange(&mut self, mut incoming: Saved, mut outgoing: Option<&mut Saved>) -> Result<()> {
-        let mut surplus = Ranges::default();
+    /// The part of an exchange that needs memory. It puts in `outgoing` the pages for which none
+    /// comes in or, if there is no `outgoing`, discards them.
+    fn prepare(&mut self, incoming: &Saved, outgoing: Option<&mut Saved>) -> Result<Exchange> {
+        let (used, mut surplus) = (self.used(), Ranges::default());
+        let pages = used.iter().flat_map(PageRange::pages);
+        (pages.filter(|page| !incoming.contains_key(page)))
+            .for_each(|page| surplus.add(PageRange::page_of(page)));
+        if let Some(outgoing) = outgoing {
+            self.save(&surplus, outgoing)?;
+        } else {
+            self.discard(&core::mem::take(&mut surplus))?;
+        }
+        self.commit_missing(incoming, &used)?;
+        Ok(Exchange { used, surplus })
+    }
+
+    /// Gives the area its pages from `incoming`, and `outgoing`, if any, those that it had.
+    fn exchange(
+        &mut self,
+        Exchange { used, surplus }: &Exchange,
+        incoming: &mut Saved,
+        mut outgoing: Option<&mut Saved>,
+    ) -> Result<()> {
         let mut present = [0; PAGE_SIZE];
-        for page in self.used().iter().flat_map(PageRange::pages) {
+        for page in used.iter().flat_map(PageRange::pages) {
             let Some(mut bytes) = incoming.remove(&page) else {
-                if let Some(outgoing) = &mut outgoing {
-                    outgoing.insert(page, self.copy_of(page)?);
-                }
-                surplus.add(PageRange::page_of(page));
                 continue;
             };
             self.read(page, &mut present)?;
@@ -115,9 +137,28 @@ impl<'a> Pages<'a> {
                 outgoing.insert(page, bytes);
             }
         }
-        surplus.iter().try_for_each(|run| self.area.discard(run))?;
-        self.restore(incoming)
+        self.discard(surplus)?;
+        self.fill(incoming)
     }
+
+    fn discard(&self, runs: &Ranges) -> Result<()> {
+        runs.iter().try_for_each(|run| self.area.discard(run))
+    }
+
+    fn save(&mut self, runs: &Ranges, saved: &mut Saved) -> Result<()> {
+        heap::charging(None, || {
+            for page in runs.iter().flat_map(PageRange::pages) {
+                saved.insert(page, self.copy_of(page)?);
+            }
+            Ok(())
+        })
+    }
+}
+
+/// The pages that an area had in use, and those of them that are saved and must go.
+struct Exchange {
+    used: Ranges,
+    surplus: Ranges,
 }
 
 impl Drop for Pages<'_> {
@@ -131,20 +172,27 @@ impl Drop for Pages<'_> {
 /// Adds to `saved` a copy of each used page of `range`, which is in place.
 pub fn save(range: PageRange, area: &Area, saved: &mut Saved) -> Result<()> {
     let mut pages = Pages::new(range, area);
-    for page in pages.used().iter().flat_map(PageRange::pages) {
-        saved.insert(page, pages.copy_of(page)?);
-    }
-    Ok(())
+    pages.save(&pages.used(), saved)
 }
 
-/// Takes `range` of a stopped space out of place, keeping what only its pages hold.
+/// Keeps what only the pages of `range` hold, so that a stopped space can do without them.
 fn evict(maps: &mut Maps, range: PageRange, area: &Area) -> Result<()> {
-    maps.absent.add(range);
     match area.shared_file() {
         Some(file) => shared::write_back(range, area, file),
-        None if area.may_differ() => save(range, area, &mut maps.saved),
+        None if area.may_differ() => {
+            save(range, area, &mut maps.saved).inspect_err(|_| maps.forget_saved(range))
+        }
         None => Ok(()),
     }
+}
+
+/// Runs a step that loses nothing if it fails. The outer error says that it may succeed with more
+/// memory, and the inner one that it cannot.
+fn attempt<T>(step: impl FnOnce() -> Result<T>) -> core::result::Result<Result<T>, Shortage> {
+    heap::take_refusal();
+    let result = step();
+    let shortage = heap::take_refusal().filter(|_| result.is_err());
+    shortage.map_or(Ok(result), Err)
 }
 
 impl Maps {
@@ -172,73 +220,91 @@ impl Editor<'_> {
         })
     }
 
-    /// Puts every absent area in place. The rivals in the way are stopped. Running out of memory
-    /// dooms the spaces whose data is lost.
-    pub(super) fn swap_in(&mut self, rivals: &[Arc<Member>]) {
-        let wanted: Vec<_> = self
-            .absent_areas()
-            .map(|(range, area)| (range, area.clone()))
-            .collect();
-        for (range, area) in wanted {
-            let mut to_load = Ranges::of(range);
-            for rival in rivals {
-                let mut theirs = rival.maps.write();
-                for (part, other) in theirs.copy_in_place(range) {
-                    if area.can_share(&other) {
-                        to_load.remove(part);
-                    } else if area.is_twin_of(&other) {
-                        to_load.remove(part);
-                        theirs.absent.add(part);
-                        let incoming = self.take_saved(part);
-                        if Pages::new(part, &area)
-                            .exchange(incoming, Some(&mut theirs.saved))
-                            .is_err()
-                        {
-                            self.member.give_up();
-                            rival.give_up();
-                        }
-                    } else if evict(&mut theirs, part, &other).is_err() {
-                        rival.give_up();
-                    }
-                }
-            }
-            for part in to_load.iter() {
-                let reserved = area.reserve(part.len(), Placement::Replace(part.start()));
-                let saved = self.take_saved(part);
-                if reserved
-                    .and_then(|_| Pages::new(part, &area).restore(saved))
-                    .is_err()
-                {
-                    self.member.give_up();
-                    // What is not mapped in the manager must not be mapped here.
-                    self.forget(part);
-                }
-            }
+    /// Puts every absent area in place, or as many as there is room for. The rivals in the way are
+    /// stopped. Any other failure dooms the spaces whose data is lost.
+    pub(super) fn swap_in(&mut self, rivals: &[Arc<Member>]) -> core::result::Result<(), Shortage> {
+        let mut rest = memory::user_span();
+        while let Some((range, area)) = self.take_first_absent(&mut rest) {
+            let mut rivals = rivals.iter();
+            rivals
+                .try_for_each(|rival| self.take_over(range, &area, rival))
+                .and_then(|()| self.load(range, &area))
+                .inspect_err(|_| self.free_vacant(range))?;
         }
         self.absent = Ranges::default();
+        Ok(())
+    }
+
+    /// Puts `area` in place as far as the pages of `rival` can serve it, and evicts the others.
+    fn take_over(
+        &mut self,
+        range: PageRange,
+        area: &Area,
+        rival: &Member,
+    ) -> core::result::Result<(), Shortage> {
+        let theirs = &mut *rival.maps.write();
+        for (part, other) in theirs.copy_in_place(range) {
+            if area.can_share(&other) {
+                self.absent.remove(part);
+                continue;
+            }
+            if area.is_twin_of(&other) {
+                let mut pages = Pages::new(part, area);
+                let exchanged = attempt(|| pages.prepare(&self.saved, Some(&mut theirs.saved)))
+                    .inspect_err(|_| theirs.forget_saved(part))?
+                    .and_then(|it| pages.exchange(&it, &mut self.saved, Some(&mut theirs.saved)));
+                if exchanged.is_err() {
+                    self.member.give_up();
+                    rival.give_up();
+                }
+                self.absent.remove(part);
+            } else if attempt(|| evict(theirs, part, &other))?.is_err() {
+                rival.give_up();
+            }
+            theirs.absent.add(part);
+        }
+        Ok(())
+    }
+
+    /// Maps and fills what is still absent of `range`, where no rival has pages.
+    fn load(&mut self, range: PageRange, area: &Area) -> core::result::Result<(), Shortage> {
+        let parts: Vec<_> = self.absent.within(range).collect();
+        for part in parts {
+            let mut pages = Pages::new(part, area);
+            let committed = attempt(|| {
+                area.reserve(part.len(), Placement::Replace(part.start()))?;
+                pages.commit_missing(&self.saved, &Ranges::default())
+            })?;
+            self.absent.remove(part);
+            if committed
+                .and_then(|()| pages.fill(&mut self.saved))
+                .is_err()
+            {
+                self.member.give_up();
+                // What is not mapped in the manager must not be mapped here.
+                self.forget(part);
+            }
+        }
+        Ok(())
     }
 
     /// Hands the private pages of this space, which is ending, to a rival that has the same areas
     /// saved. That is much cheaper than freeing the pages and making them again.
     pub(super) fn bequeath(&mut self) {
         for rival in self.rivals() {
-            let mut theirs = rival.maps.write();
-            let wanted: Vec<_> = theirs
-                .absent_areas()
-                .map(|(range, area)| (range, area.clone()))
-                .collect();
-            for (range, area) in wanted {
-                for (part, _) in self
-                    .copy_in_place(range)
-                    .into_iter()
-                    .filter(|(_, own)| area.is_twin_of(own))
-                {
+            let theirs = &mut *rival.maps.write();
+            let mut rest = memory::user_span();
+            while let Some((range, area)) = theirs.take_first_absent(&mut rest) {
+                let own = self.copy_in_place(range).into_iter();
+                for (part, _) in own.filter(|(_, own)| area.is_twin_of(own)) {
+                    let mut pages = Pages::new(part, &area);
+                    // With no room now, the rival gets its pages at its next turn.
+                    let Ok(exchange) = pages.prepare(&theirs.saved, None) else {
+                        continue;
+                    };
                     self.forget(part);
                     theirs.absent.remove(part);
-                    if Pages::new(part, &area)
-                        .exchange(theirs.take_saved(part), None)
-                        .is_err()
-                    {
+                    if pages.exchange(&exchange, &mut theirs.saved, None).is_err() {
                         rival.give_up();
                     }
                 }

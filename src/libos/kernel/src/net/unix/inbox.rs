@@ -1,10 +1,12 @@
 //! The messages that a Unix socket has yet to receive.
 
 use alloc::collections::VecDeque;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use super::name::Name;
 use super::rights::Rights;
+use crate::fs::OpenFile;
 use crate::net::Received;
 
 /// What a message costs beyond its bytes, so that small ones are bounded too.
@@ -49,6 +51,11 @@ impl Inbox {
     /// What counts against a sender's buffer.
     pub fn load(&self) -> usize {
         self.unread + self.messages.len() * OVERHEAD
+    }
+
+    /// The files that the messages carry.
+    pub fn files(&self) -> impl Iterator<Item = &Arc<OpenFile>> {
+        self.messages.iter().flat_map(|it| it.rights.files())
     }
 
     pub fn push(&mut self, message: Message) {
@@ -115,7 +122,7 @@ impl Message {
                 self.from.address()
             },
             files: match taking {
-                Taking::Peek => self.rights.files().to_vec(),
+                Taking::Peek => self.rights.peek(),
                 Taking::Consume => self.rights.take(),
             },
             sender: Some(self.sender),

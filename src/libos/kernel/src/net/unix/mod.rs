@@ -4,6 +4,7 @@
 //! system's locks or one socket's `state`, never two; the count of files in flight.
 
 mod connection;
+mod cycles;
 mod inbox;
 mod name;
 mod options;
@@ -20,6 +21,7 @@ use linux_raw_sys::general::{POLLERR, POLLHUP, POLLRDHUP, POLLWRBAND};
 use linux_raw_sys::ioctl::{FIONREAD, TIOCOUTQ};
 use linux_raw_sys::net::{AF_UNIX, SOCK_DGRAM, SOCK_RAW, SOCK_SEQPACKET, SOCK_STREAM};
 
+pub use self::cycles::close_unreachable;
 use self::inbox::Inbox;
 use self::name::Name;
 use self::options::Options;

@@ -1,0 +1,206 @@
+//! Who holds the heap.
+//!
+//! An allocation is charged to its thread's payer until it is freed, by whichever thread. Accounts
+//! form a tree, and what is left in one that is dropped passes to its parent.
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use core::alloc::Layout;
+use core::mem::ManuallyDrop;
+use core::ptr::{self, NonNull};
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicUsize};
+
+use bellows_abi::page::PAGE_SIZE;
+use spin::Lazy;
+
+use super::{ARENAS, Arenas, Counter, IN_USE};
+use crate::thread::page::Thread;
+
+/// The most accounts on a path from a root. One that would lie deeper becomes its parent's sibling.
+const MAX_DEPTH: usize = 16;
+
+/// The bytes in processes' records, which are their objects of less than a page. Buffers are
+/// larger. A call that works on all of a process's mappings, say, needs about as much again.
+pub(super) static RECORDS: Counter = Counter::new();
+
+/// The part of an account that allocations refer to. It lives until it is closed and empty.
+pub(super) struct Ledger {
+    /// It includes those of the closed ledgers below, so an heir outlives them.
+    bytes: Counter,
+    is_closed: AtomicBool,
+    heir: *const Self,
+    pub is_lasting: bool,
+    pub excess_pages: AtomicUsize,
+}
+
+impl Ledger {
+    /// How much of the reserve an allocation calls for.
+    fn reserve_for(&self, size: usize) -> usize {
+        if size < PAGE_SIZE && !self.is_lasting {
+            size
+        } else {
+            0
+        }
+    }
+}
+
+impl Arenas {
+    pub(super) fn charge(&mut self, ledger: Option<&Ledger>, size: usize) {
+        IN_USE.add(size, self);
+        if let Some(ledger) = ledger {
+            let reserve = ledger.reserve_for(size);
+            RECORDS.add(reserve, self);
+            ledger.bytes.add(size + reserve, self);
+        }
+    }
+
+    /// # Safety
+    /// `ledger` must be what was charged with this size, or null if none was.
+    pub(super) unsafe fn refund(&mut self, ledger: *const Ledger, size: usize) {
+        IN_USE.subtract(size, self);
+        // SAFETY: the charge has kept the ledger alive.
+        unsafe {
+            if let Some(reserve) = ledger.as_ref().map(|it| it.reserve_for(size)) {
+                RECORDS.subtract(reserve, self);
+                self.settle(ledger, size + reserve);
+            }
+        }
+    }
+
+    /// Takes `bytes` off a ledger and off its heirs, as far as they have inherited them.
+    ///
+    /// # Safety
+    /// The ledger must be alive, and hold that much.
+    unsafe fn settle(&mut self, mut at: *const Ledger, bytes: usize) {
+        // SAFETY: a closed ledger that holds anything keeps its heir alive.
+        while let Some(ledger) = unsafe { at.as_ref() } {
+            ledger.bytes.subtract(bytes, self);
+            if !ledger.is_closed.load(Relaxed) {
+                return;
+            }
+            let heir = ledger.heir;
+            if ledger.bytes.get() == 0 {
+                // SAFETY: nothing refers to it any more.
+                unsafe { self.free_ledger(at) };
+            }
+            at = heir;
+        }
+    }
+
+    /// # Safety
+    /// The ledger must be closed and empty, and not be used again.
+    unsafe fn free_ledger(&mut self, ledger: *const Ledger) {
+        // SAFETY: it is a small box, which was charged to nobody.
+        unsafe { self.free(ledger.cast_mut().cast(), Layout::new::<Ledger>()) }
+    }
+}
+
+/// The heap that one party holds.
+pub struct Account {
+    ledger: NonNull<Ledger>,
+    parent: Option<Arc<Self>>,
+}
+
+// SAFETY: a ledger's changing fields are atomic, and it is freed only under the arenas' lock.
+unsafe impl Send for Account {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Account {}
+
+impl Account {
+    /// An empty account.
+    #[must_use]
+    pub fn new(parent: Option<&Arc<Self>>) -> Arc<Self> {
+        let has_room_below = |it: &&Arc<Self>| it.lineage().count() < MAX_DEPTH;
+        let parent = parent.and_then(|parent| parent.lineage().find(has_room_below));
+        Self::open(parent.cloned(), false)
+    }
+
+    fn open(parent: Option<Arc<Self>>, is_lasting: bool) -> Arc<Self> {
+        charging(None, || {
+            let ledger = Box::new(Ledger {
+                bytes: Counter::new(),
+                is_closed: AtomicBool::new(false),
+                heir: parent.as_ref().map_or(ptr::null(), |it| it.ledger.as_ptr()),
+                is_lasting,
+                excess_pages: AtomicUsize::new(0),
+            });
+            let ledger = NonNull::from(Box::leak(ledger));
+            Arc::new(Self { ledger, parent })
+        })
+    }
+
+    fn ledger(&self) -> &Ledger {
+        // SAFETY: it is not closed while the account lives.
+        unsafe { self.ledger.as_ref() }
+    }
+
+    /// Its allocations, with their share of the reserve, and what dropped accounts have left it.
+    #[must_use]
+    pub fn bytes(&self) -> usize {
+        self.ledger().bytes.get()
+    }
+
+    /// The pages of records that the manager has made for it, beyond the manager's share.
+    #[must_use]
+    pub fn excess_pages(&self) -> usize {
+        self.ledger().excess_pages.load(Relaxed)
+    }
+
+    /// The account, and then its ancestors.
+    pub fn lineage(self: &Arc<Self>) -> impl Iterator<Item = &Arc<Self>> {
+        core::iter::successors(Some(self), |account| account.parent.as_ref())
+    }
+}
+
+impl Drop for Account {
+    fn drop(&mut self) {
+        let arenas = &mut *ARENAS.lock();
+        let left = self.bytes();
+        self.ledger().is_closed.store(true, Relaxed);
+        if let Some(parent) = &self.parent {
+            parent.ledger().bytes.add(left, arenas);
+        }
+        if left == 0 {
+            // SAFETY: it is closed and empty, and this was its account.
+            unsafe { arenas.free_ledger(self.ledger.as_ptr()) };
+        }
+    }
+}
+
+/// The account of what outlives every process.
+#[must_use]
+pub fn lasting() -> &'static Arc<Account> {
+    static LASTING: Lazy<Arc<Account>> = Lazy::new(|| Account::open(None, true));
+    &LASTING
+}
+
+/// Has the calling thread's allocations charged to `account`, and returns the one before.
+pub fn set_payer(account: Option<Arc<Account>>) -> Option<Arc<Account>> {
+    let new = account.map_or(ptr::null(), Arc::into_raw);
+    let old = Thread::current().payer.replace(new);
+    // SAFETY: the field is null or owns a count of its `Arc`.
+    (!old.is_null()).then(|| unsafe { Arc::from_raw(old) })
+}
+
+/// The account that the calling thread's allocations are charged to.
+#[must_use]
+pub fn payer() -> Option<Arc<Account>> {
+    let payer = Thread::current().payer.get();
+    // SAFETY: the field is null or owns a count, which it keeps.
+    (!payer.is_null()).then(|| Arc::clone(&ManuallyDrop::new(unsafe { Arc::from_raw(payer) })))
+}
+
+/// Runs `work` with another payer, or with none.
+pub fn charging<T>(account: Option<&Arc<Account>>, work: impl FnOnce() -> T) -> T {
+    let before = set_payer(account.cloned());
+    let value = work();
+    set_payer(before);
+    value
+}
+
+/// Gives an allocation, which does not change the payer, the ledger to charge.
+pub(super) fn with_ledger<T>(allocate: impl FnOnce(Option<&Ledger>) -> T) -> T {
+    // SAFETY: the field is null or owns a count of the account.
+    allocate(unsafe { Thread::current().payer.get().as_ref() }.map(Account::ledger))
+}

@@ -1,0 +1,227 @@
+//! The LibOS heap, which grows and shrinks through the manager.
+//!
+//! Its pages are committed before they are handed out, so the LibOS never faults on them. Each
+//! allocation is charged to an [`Account`], and those that cannot fail are backed by a reserve.
+//!
+//! Locks, outermost first: the arenas; growth; the manager's, which never allocates.
+
+#![allow(unsafe_code)]
+
+mod account;
+pub(crate) mod reserve;
+
+use core::alloc::{GlobalAlloc, Layout};
+use core::ptr::{self, NonNull};
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
+
+use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
+use bellows_vm::{Kind, Placement, Request, Reservation, Tag};
+use spin::Once;
+use talc::DefaultBinning;
+use talc::base::Talc;
+use talc::source::GlobalAllocSource;
+
+use self::account::Ledger;
+pub use self::account::{Account, charging, lasting, payer, set_payer};
+pub use self::reserve::{
+    Shortage, capacity, check_room, is_at_limit, note_refusal, refusable, take_overdraft,
+    take_refusal,
+};
+use crate::{Mutex, memory, stall};
+
+/// The steps in which the heap of small objects grows and shrinks.
+const BLOCK_SIZE: usize = 128 * 1024;
+/// Objects from this size up get pages of their own, which go back as soon as they are freed.
+const LARGE_SIZE: usize = 96 * 1024;
+
+static ARENAS: Mutex<Arenas> = Mutex::new(Arenas {
+    general: Talc::new(GlobalAllocSource::with_block_size(Pages, BLOCK_SIZE)),
+    lasting: Talc::new(GlobalAllocSource::with_block_size(Pages, BLOCK_SIZE)),
+});
+static IN_USE: Counter = Counter::new();
+
+/// The bytes in live allocations.
+#[must_use]
+pub fn in_use() -> usize {
+    IN_USE.get()
+}
+
+static RELIEF: Once<fn() -> usize> = Once::new();
+
+/// Sets what frees caches when the heap cannot grow, and returns how many bytes it freed. It runs
+/// inside any allocation, so it must neither allocate nor wait for a lock.
+pub fn set_relief(relief: fn() -> usize) {
+    RELIEF.call_once(|| relief);
+}
+
+/// Makes an attempt, and another if it failed and caches could be freed.
+pub(crate) fn with_relief<T>(attempt: impl Fn() -> Option<T>) -> Option<T> {
+    attempt().or_else(|| {
+        RELIEF
+            .get()
+            .filter(|relief| relief() > 0)
+            .and_then(|_| attempt())
+    })
+}
+
+/// A number that changes only under the arenas' lock, and so needs no atomic instruction.
+struct Counter(AtomicUsize);
+
+impl Counter {
+    const fn new() -> Self {
+        Self(AtomicUsize::new(0))
+    }
+
+    fn get(&self) -> usize {
+        self.0.load(Relaxed)
+    }
+
+    fn add(&self, amount: usize, _: &mut Arenas) {
+        self.0.store(self.get() + amount, Relaxed);
+    }
+
+    fn subtract(&self, amount: usize, _: &mut Arenas) {
+        self.0.store(self.get() - amount, Relaxed);
+    }
+}
+
+/// Whole pages from the manager.
+#[derive(Debug)]
+struct Pages;
+
+fn pages_of(start: *mut u8, layout: Layout) -> PageRange {
+    PageRange::sized(start.addr(), layout.size().next_multiple_of(PAGE_SIZE))
+}
+
+// SAFETY: the manager hands out each range once, committed and writable, and page-aligned; larger
+// alignments are refused.
+unsafe impl GlobalAlloc for Pages {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        if layout.align() > PAGE_SIZE {
+            return ptr::null_mut();
+        }
+        let request = Request {
+            len: layout.size().next_multiple_of(PAGE_SIZE),
+            placement: Placement::Anywhere,
+            perms: Perms::RW,
+            kind: Kind::Dense,
+        };
+        stall::measure(|| reserve::grow(request.len, || memory::system().reserve(request, None)))
+            .map_or(ptr::null_mut(), |range| range.start() as *mut u8)
+    }
+
+    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
+        stall::measure(|| reserve::shrink(pages_of(start, layout)));
+    }
+}
+
+type Arena = Talc<GlobalAllocSource<Pages>, DefaultBinning>;
+
+/// The small objects. Each is followed by the address of its ledger, or null.
+struct Arenas {
+    general: Arena,
+    /// What outlives processes lies apart, or else a little of it would pin the blocks they free.
+    lasting: Arena,
+}
+
+fn with_trailer(layout: Layout) -> Layout {
+    let size = layout.size() + size_of::<Option<&Ledger>>();
+    // SAFETY: the alignment is a layout's, and the size of a small object cannot overflow.
+    unsafe { Layout::from_size_align_unchecked(size, layout.align()) }
+}
+
+impl Arenas {
+    fn of(&mut self, ledger: Option<&Ledger>) -> &mut Arena {
+        match ledger {
+            Some(ledger) if ledger.is_lasting => &mut self.lasting,
+            _ => &mut self.general,
+        }
+    }
+
+    fn allocate(&mut self, layout: Layout, ledger: Option<&Ledger>) -> Option<NonNull<u8>> {
+        // SAFETY: the size is not zero, and has room for the trailer.
+        let start = unsafe {
+            let start = self.of(ledger).allocate(with_trailer(layout))?;
+            start
+                .add(layout.size())
+                .cast::<Option<&Ledger>>()
+                .write_unaligned(ledger);
+            start
+        };
+        self.charge(ledger, layout.size());
+        Some(start)
+    }
+
+    /// # Safety
+    /// `start` must come from [`Self::allocate`] with this layout, and not be used again.
+    unsafe fn free(&mut self, start: *mut u8, layout: Layout) {
+        // SAFETY: `allocate` wrote the trailer, whose ledger lives until it is refunded.
+        unsafe {
+            let ledger = start
+                .add(layout.size())
+                .cast::<*const Ledger>()
+                .read_unaligned();
+            self.of(ledger.as_ref())
+                .deallocate(start, with_trailer(layout));
+            self.refund(ledger, layout.size());
+        }
+    }
+}
+
+/// The manager keeps a large object's ledger, since a trailer would often cost a page.
+fn allocate_large(layout: Layout, ledger: Option<&Ledger>) -> Option<NonNull<u8>> {
+    // SAFETY: the size is not zero.
+    let start = NonNull::new(unsafe { Pages.alloc(layout) })?;
+    let is_tagged = |ledger: &&Ledger| {
+        let words = [ptr::from_ref(*ledger).expose_provenance(), 0];
+        let tagged = memory::system().describe(Reservation {
+            range: pages_of(start.as_ptr(), layout),
+            perms: Perms::RW,
+            kind: Kind::Dense,
+            tag: Tag { bits: 0, words },
+        });
+        tagged.is_ok()
+    };
+    let ledger = ledger.filter(is_tagged);
+    ARENAS.lock().charge(ledger, layout.size());
+    Some(start)
+}
+
+/// # Safety
+/// `start` must come from [`allocate_large`] with this layout, and not be used again.
+unsafe fn free_large(start: *mut u8, layout: Layout) {
+    let reservation = memory::system().first_in(pages_of(start, layout));
+    let ledger = ptr::with_exposed_provenance(reservation.map_or(0, |it| it.tag.words[0]));
+    // SAFETY: the tag is null or the ledger that was charged, which lives until it is refunded.
+    unsafe {
+        ARENAS.lock().refund(ledger, layout.size());
+        Pages.dealloc(start, layout);
+    }
+}
+
+/// The enclave's global allocator.
+pub struct Heap;
+
+// SAFETY: a layout always selects the same one of two sound allocators.
+unsafe impl GlobalAlloc for Heap {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        let start = account::with_ledger(|ledger| {
+            with_relief(|| match layout.size() {
+                LARGE_SIZE.. => allocate_large(layout, ledger),
+                _ => ARENAS.lock().allocate(layout, ledger),
+            })
+        });
+        start.map_or(ptr::null_mut(), NonNull::as_ptr)
+    }
+
+    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
+        // SAFETY: the caller's terms are passed on.
+        unsafe {
+            match layout.size() {
+                LARGE_SIZE.. => free_large(start, layout),
+                _ => ARENAS.lock().free(start, layout),
+            }
+        }
+    }
+}
