@@ -138,14 +138,15 @@ CASE(what_one_of_two_forked_processes_has_unmapped_faults_there_alone) {
     CHECK(child >= 0);
     char *dropped = child == 0 ? p : p + PAGE, *kept = child == 0 ? p + PAGE : p;
     CHECK(munmap(dropped, PAGE) == 0);
+    bool is_right = true;
     for (int round = 0; round < 3; round++) {
         put(child == 0 ? up.out : down.out, 0);
         CHECK(get(child == 0 ? down.in : up.in) == 0);
-        CHECK(unmapped(dropped) && holds(kept, PAGE, 1 + round));
+        is_right &= unmapped(dropped) && holds(kept, PAGE, 1 + round);
         memset(kept, 2 + round, PAGE);
     }
     if (child == 0) {
-        _exit(0);
+        _exit(!is_right);
     }
-    CHECK(reap(child) == 0 && unmapped(dropped));
+    CHECK(reap(child) == 0 && is_right && unmapped(dropped));
 }

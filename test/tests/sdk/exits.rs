@@ -41,8 +41,8 @@ fn a_heap_grows_with_at_most_a_few_exits_for_a_step() {
 
 #[test]
 fn scattered_touches_commit_only_their_pages() {
-    // And a record for each 2 MB, four to a page.
-    assert!(added(Host::Library, "scattered_touches", "/leaves/eaug") <= 1000 + 40);
+    // And a record for each 2 MB, three to a page.
+    assert!(added(Host::Library, "scattered_touches", "/leaves/eaug") <= 1000 + 52);
 }
 
 #[test]

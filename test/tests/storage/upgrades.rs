@@ -62,7 +62,7 @@ impl App {
 
 /// The paths that a run's messages name.
 fn named(outcome: &Outcome) -> Vec<&str> {
-    let words = outcome.stderr.split([' ', ',']);
+    let words = outcome.stderr.split([' ', ',', '\n']);
     let mut paths: Vec<_> = words.filter(|word| word.starts_with("/app")).collect();
     paths.sort_unstable();
     paths

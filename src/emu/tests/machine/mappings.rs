@@ -31,6 +31,31 @@ fn page_tables_are_checked_before_the_epcm() {
 }
 
 #[test]
+fn a_protection_key_keeps_out_the_threads_that_lack_it() {
+    on_both_routes(|enclave| {
+        let (thread, data, hole) = (enclave.thread(0), enclave.base + DATA, enclave.heap(0));
+        let set_key = |address, key| sys::pkey_mprotect(&enclave.device, address, PAGE, key);
+        assert_eq!(set_key(data, 15), Err(EINVAL), "it is not allocated");
+        let Some((held, lacked)) = sys::new_key(true).zip(sys::new_key(false)) else {
+            return assert_eq!(set_key(data, 1), Err(EINVAL));
+        };
+        set_key(data, held).unwrap();
+        assert_eq!(thread.load(data), Ok(0xda7a));
+
+        set_key(data, lacked).unwrap();
+        assert_eq!(thread.load(data), page_fault(0x25, data));
+        enclave.protect(data, RW).unwrap();
+        assert_eq!(thread.store(data, 1), page_fault(0x27, data));
+        set_key(hole, lacked).unwrap();
+        assert!(thread.load(hole).is_err());
+        assert_eq!(enclave.count("eaug"), 0);
+
+        set_key(data, 0).unwrap();
+        assert_eq!(thread.load(data), Ok(0xda7a));
+    });
+}
+
+#[test]
 fn a_mapping_cannot_exceed_the_ceiling_or_the_enclave() {
     let enclave = Enclave::open(Options::default());
     let map = |enclave: &Enclave, address, prot, flags| {

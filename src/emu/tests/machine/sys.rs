@@ -33,6 +33,19 @@ pub fn mprotect(device: &Device, address: usize, len: usize, prot: usize) -> Err
     errno(unsafe { device.mprotect(address, len, prot.try_into().unwrap()) })
 }
 
+pub fn pkey_mprotect(device: &Device, address: usize, len: usize, key: i32) -> Errno {
+    let prot = libc::PROT_READ | libc::PROT_WRITE;
+    // SAFETY: the test owns the range.
+    errno(unsafe { device.pkey_mprotect(address, len, prot, key) })
+}
+
+/// A new protection key, if the host has them. Only the calling thread may get its rights.
+pub fn new_key(has_rights: bool) -> Option<i32> {
+    // SAFETY: the call touches no memory.
+    let key = unsafe { libc::syscall(libc::SYS_pkey_alloc, 0, i32::from(!has_rights)) };
+    i32::try_from(key).ok().filter(|&key| key > 0)
+}
+
 pub fn munmap(device: &Device, address: usize, len: usize) -> Errno {
     // SAFETY: the test owns the range.
     errno(unsafe { device.munmap(address, len) })

@@ -61,6 +61,21 @@ fn assert_refused(edits: &[(&str, &str)], words: &[&str]) {
 }
 
 #[test]
+fn a_comment_or_a_trailing_comma_is_named_with_its_line() {
+    for (text, cause) in [
+        ("{\n// note\n}", "line 2 has a comment"),
+        ("{\n\n# note\n}", "line 3 has a comment"),
+        (
+            "{\n\"entry_points\": [\"/bin\",]\n}",
+            "line 2 has a trailing comma",
+        ),
+    ] {
+        let message = format!("{:#}", Settings::parse(text).map(drop).unwrap_err());
+        assert!(message.contains(cause), "{message}");
+    }
+}
+
+#[test]
 fn the_template_resolves() {
     let expected = Config {
         policy: Policy::Adaptive,
@@ -93,16 +108,26 @@ fn the_template_resolves() {
 }
 
 #[test]
-fn sizes_follow_occlum_and_round_up_to_pages() {
+fn sizes_are_taken_as_typed_and_round_up_to_pages() {
     let key = "resource_limits.user_space_size";
-    for (text, bytes) in [(" 3 MB ", 3 * MIB), ("1B", 4096), ("5KB", 8192), ("0GB", 0)] {
+    for (text, bytes) in [
+        (" 3 MB ", 3 * MIB),
+        ("1B", 4096),
+        ("5KB", 8192),
+        ("0GB", 0),
+        ("4mb", 4 * MIB),
+        ("4M", 4 * MIB),
+        ("2MiB", 2 * MIB),
+        ("0.25GB", 256 * MIB),
+        ("1.5 m", 3 * MIB / 2),
+    ] {
         assert_eq!(resolve(&[(key, &json!(text).to_string())]).user_size, bytes);
     }
     for text in [
         "4",
-        "4mb",
-        "4M",
-        "1.5GB",
+        "1,5GB",
+        "1.2.3MB",
+        "4Mbit",
         "-1MB",
         "MB",
         "",
@@ -142,7 +167,23 @@ fn a_bad_value_is_refused_with_its_key_and_what_is_allowed() {
         ),
         ("resource_limits.edmm.policy", r#""fast""#, "`batched`"),
         ("resource_limits.edmm.zeroing", "true", "`reuse`"),
-        ("resource_limits.edmm.polcy", "1", "`cache_decay_ms`"),
+        ("resource_limits.edmm.colour", "1", "`cache_decay_ms`"),
+        (
+            "resource_limits.edmm.polcy",
+            "1",
+            "did you mean resource_limits.edmm.policy?",
+        ),
+        (
+            "metadata.debugable",
+            "false",
+            "did you mean metadata.debuggable?",
+        ),
+        ("debuggable", "false", "did you mean metadata.debuggable?"),
+        (
+            "resource_limits.commit_limit",
+            r#""1GB""#,
+            "did you mean resource_limits.edmm.commit_limit?",
+        ),
         (
             "resource_limits.edmm.commit_limit",
             r#""none""#,
@@ -169,7 +210,7 @@ fn a_bad_value_is_refused_with_its_key_and_what_is_allowed() {
         ("entry_points", "[]", "/bin"),
         ("entry_points[1]", r#""bin""#, "absolute"),
         ("entry_points[0]", r#""/bin/..""#, "absolute"),
-        ("env.trusted", "[]", "`untrusted`"),
+        ("env.trusted", "[]", "did you mean env.untrusted?"),
         ("env.default[1]", r#""HOME""#, "NAME=value"),
         ("env.default[0]", r#""=x""#, "NAME=value"),
         ("env.untrusted[0]", r#""A=b""#, "name"),

@@ -8,7 +8,7 @@ use bellows_vm::{Kind, Placement};
 
 use super::area::{Area, FileMap, SharedAccess, Sharing};
 use super::shared;
-use super::{AddressSpace, Content, Editor, Maps, length, refusal, with_room};
+use super::{AddressSpace, Content, Editor, Maps, length, note_refusal, refusal, with_room};
 use crate::errno::{Result, ensure, error};
 
 /// A mapping to make.
@@ -255,6 +255,7 @@ impl Maps {
             area.with_source(part, |source| {
                 with_room(|| memory::user().commit(part, source))
             })
+            .inspect_err(|&error| note_refusal(error, range.len()))
             .map_err(refusal)
         })
     }

@@ -25,6 +25,9 @@ pub struct Maps {
     pub absent: Ranges,
     /// The used pages of the private ones among those.
     pub saved: Saved,
+    /// Addresses that this space has unmapped and a rival still claims. The rival's private pages
+    /// there are out of place during this space's turn, so that a stale access faults.
+    pub unmapped: Ranges,
     /// The spaces that have claimed some of the same addresses, by number.
     pub rivals: BTreeSet<u64>,
     pub program_break: Break,
@@ -133,6 +136,7 @@ impl Maps {
     }
 
     pub fn set(&mut self, range: PageRange, area: Area) {
+        self.unmapped.remove(range);
         self.areas.insert(range.start()..range.end(), area);
     }
 

@@ -17,7 +17,7 @@ use crate::mm::maps::Ranges;
 use crate::mm::{length, refusal};
 
 /// Has the manager keep `len` bytes of addresses, with no memory.
-fn hold(len: usize, placement: Placement) -> Result<PageRange> {
+pub(super) fn hold(len: usize, placement: Placement) -> Result<PageRange> {
     let request = Request {
         len,
         placement,
@@ -29,7 +29,7 @@ fn hold(len: usize, placement: Placement) -> Result<PageRange> {
 
 impl Editor<'_> {
     /// The parts of `range` that rivals have in place, and those that they have claimed.
-    fn contested(&self, range: PageRange) -> (Ranges, Ranges) {
+    pub(super) fn contested(&self, range: PageRange) -> (Ranges, Ranges) {
         let (mut in_place, mut claimed) = (Ranges::default(), Ranges::default());
         for rival in self.rivals() {
             let theirs = rival.maps.read();
@@ -161,8 +161,16 @@ impl Editor<'_> {
         for part in contested.0.gaps(range) {
             hold(part.len(), Placement::Replace(part.start()))?;
         }
+        self.note_unmapped(range, &contested.1);
         self.forget(range);
         Ok(())
+    }
+
+    /// Remembers the areas of `range` that are about to go from addresses that rivals have `claimed`.
+    fn note_unmapped(&mut self, range: PageRange, claimed: &Ranges) {
+        let areas = claimed.within(range).flat_map(|part| self.within(part));
+        let parts: Vec<_> = areas.map(|(part, _)| part).collect();
+        parts.into_iter().for_each(|part| self.unmapped.add(part));
     }
 
     /// Removes the areas of `range`, and gives up whatever this space has claimed of it.
@@ -178,6 +186,7 @@ impl Editor<'_> {
             claimed
                 .gaps(part)
                 .try_for_each(|free| memory::user().release(free).map_err(refusal))?;
+            self.note_unmapped(part, &claimed);
             self.forget(part);
             self.claimed.remove(part);
         }

@@ -118,10 +118,17 @@ impl Editor<'_> {
         maps.claimed = self.claimed.clone();
         // A thread that mapped over a rival just before it stopped may have left an area absent.
         maps.absent = self.absent.clone();
+        maps.unmapped = self.unmapped.clone();
         maps.program_break = self.program_break;
         maps.stubs = self.stubs.clone();
         maps.rivals = self.rivals.clone();
         maps.rivals.insert(self.member.number);
+        let skipped = self.within(memory::user_span());
+        for (range, area) in skipped.filter(|(_, area)| area.on_fork == OnFork::Skip) {
+            if area.may_differ() {
+                maps.unmapped.add(range);
+            }
+        }
         for (range, mut area) in areas {
             if area.may_differ() {
                 self.absent.add(range);
@@ -145,7 +152,7 @@ impl Editor<'_> {
         self.rivals.insert(child.number);
         self.start_slice(&child, start);
         child.gate.open_and_enter();
-        if !maps.absent.is_empty() {
+        if !maps.absent.is_empty() || maps.would_reach(self) {
             child.gate.close();
         }
         drop(maps);

@@ -15,6 +15,7 @@ use bellows_rt::heap::{self, Shortage};
 use bellows_rt::{copy, memory};
 use bellows_vm::Placement;
 
+use super::claims::hold;
 use super::{Editor, Member};
 use crate::errno::Result;
 use crate::fs;
@@ -201,6 +202,16 @@ impl Maps {
         self.absent.iter().flat_map(|range| self.within(range))
     }
 
+    /// The private pages that `rival` has in place where this space has unmapped its own.
+    fn reachable<'a>(&'a self, rival: &'a Self) -> impl Iterator<Item = (PageRange, &'a Area)> {
+        let areas = self.unmapped.iter().flat_map(|range| rival.in_place(range));
+        areas.filter(|(_, area)| area.may_differ() && !area.perms.is_empty())
+    }
+
+    pub(super) fn would_reach(&self, rival: &Self) -> bool {
+        self.reachable(rival).next().is_some()
+    }
+
     fn copy_in_place(&self, range: PageRange) -> Vec<(PageRange, Area)> {
         self.in_place(range)
             .map(|(part, area)| (part, area.clone()))
@@ -213,16 +224,39 @@ impl Editor<'_> {
     pub(super) fn is_blocked_by(&self, rival: &Member) -> bool {
         let theirs = rival.maps.read();
         let mut wanted = self.absent_areas();
-        wanted.any(|(range, area)| {
-            theirs
-                .in_place(range)
-                .any(|(_, other)| !area.can_share(other))
-        })
+        let is_in_the_way = wanted.any(|(range, area)| {
+            let mut others = theirs.in_place(range);
+            others.any(|(_, other)| !area.can_share(other))
+                || (area.may_differ() && theirs.unmapped.overlaps(range))
+        });
+        is_in_the_way || self.would_reach(&theirs)
+    }
+
+    /// Evicts the pages of `rival` that this space could reach by a stale pointer.
+    fn evict_reachable(&mut self, rival: &Member) -> core::result::Result<(), Shortage> {
+        let theirs = &mut *rival.maps.write();
+        let areas = self.reachable(theirs);
+        let areas: Vec<_> = areas.map(|(part, area)| (part, area.clone())).collect();
+        for (part, area) in areas {
+            if attempt(|| evict(theirs, part, &area))?.is_err() {
+                rival.give_up();
+            }
+            theirs.absent.add(part);
+            _ = hold(part.len(), Placement::Replace(part.start()));
+        }
+        Ok(())
     }
 
     /// Puts every absent area in place, or as many as there is room for. The rivals in the way are
     /// stopped. Any other failure dooms the spaces whose data is lost.
     pub(super) fn swap_in(&mut self, rivals: &[Arc<Member>]) -> core::result::Result<(), Shortage> {
+        for range in core::mem::take(&mut self.unmapped).iter() {
+            let (_, claimed) = self.contested(range);
+            claimed.iter().for_each(|part| self.unmapped.add(part));
+        }
+        for rival in rivals {
+            self.evict_reachable(rival)?;
+        }
         let mut rest = memory::user_span();
         while let Some((range, area)) = self.take_first_absent(&mut rest) {
             let mut rivals = rivals.iter();
