@@ -5,13 +5,17 @@ use std::fmt::Debug;
 use std::ops::RangeBounds;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Output;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use assert_cmd::Command;
 use serde_json::Value;
 
 /// A command that takes longer is killed.
-pub(crate) const TIMEOUT: Duration = Duration::from_secs(240);
+pub(crate) static TIMEOUT: LazyLock<Duration> = LazyLock::new(|| {
+    let seconds = std::env::var("BELLOWS_TEST_TIMEOUT").ok();
+    Duration::from_secs(seconds.map_or(240, |it| it.parse().expect("a number of seconds")))
+});
 
 /// The status and output of a command.
 #[derive(Debug, PartialEq, Eq)]
@@ -29,7 +33,10 @@ impl Outcome {
     /// timeout passes for the death of the program inside.
     pub fn of(command: &mut Command) -> Self {
         Self::try_of(command).unwrap_or_else(|outcome| {
-            panic!("{command:?} crashed or ran past {TIMEOUT:?}: {outcome:?}")
+            panic!(
+                "{command:?} crashed or ran past {:?}: {outcome:?}",
+                *TIMEOUT
+            )
         })
     }
 
@@ -67,7 +74,7 @@ impl Outcome {
 }
 
 fn finish(command: &mut Command) -> Output {
-    let output = command.timeout(TIMEOUT).output();
+    let output = command.timeout(*TIMEOUT).output();
     output.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"))
 }
 

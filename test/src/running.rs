@@ -58,7 +58,7 @@ impl Running {
     }
 
     fn next_line(&self) -> Option<String> {
-        let line = self.lines.recv_timeout(TIMEOUT);
+        let line = self.lines.recv_timeout(*TIMEOUT);
         assert_ne!(line, Err(RecvTimeoutError::Timeout), "the run hangs");
         line.ok()
     }

@@ -189,7 +189,7 @@ impl Device {
     }
 
     /// Returns how many pages the range has.
-    fn update_page_tables(&self, range: &Range<usize>, mapping: u16) -> u32 {
+    pub(super) fn update_page_tables(&self, range: &Range<usize>, mapping: u16) -> u32 {
         let Some(enclave) = self.enclave.get() else {
             return 0;
         };

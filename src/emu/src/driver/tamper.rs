@@ -70,4 +70,11 @@ impl Device {
         enclave.narrow(&page_range(page_of(address)), page.pte());
         Some(before.into())
     }
+
+    /// Undoes that: the entry agrees with its mapping again, which may have changed meanwhile.
+    pub fn repair_page_table_entry(&self, address: usize) {
+        let mappings = self.driver.lock(&mut Meter::for_driver(&self.machine));
+        let mapping = mappings.get(&address).copied().unwrap_or(0);
+        self.update_page_tables(&page_range(page_of(address)), mapping);
+    }
 }

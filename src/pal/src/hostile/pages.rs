@@ -16,8 +16,8 @@ const MAX_PAGES: usize = 64;
 /// What the host has done and may yet undo.
 #[derive(Default)]
 pub(super) struct Meddling {
-    /// Pages that fault, each with the protection that it had.
-    hidden: Vec<(usize, i32)>,
+    /// Pages that fault.
+    hidden: Vec<usize>,
     /// Addresses with two pages, of which the second is showing.
     doubled: Vec<usize>,
 }
@@ -102,8 +102,8 @@ impl Hostile {
             .into_iter()
             .filter(|page| !is_tcs(page))
         {
-            if let Some(before) = device(enclave).set_page_table_entry(page, kept) {
-                meddling.hidden.push((page, before));
+            if device(enclave).set_page_table_entry(page, kept).is_some() {
+                meddling.hidden.push(page);
             }
         }
     }
@@ -112,8 +112,8 @@ impl Hostile {
     /// meets a record of a fault that is gone, and half of the time swaps the first pages back.
     pub(super) fn relent(&self, enclave: &Enclave) {
         let mut meddling = self.meddling.lock();
-        while let Some((page, before)) = meddling.hidden.pop() {
-            device(enclave).set_page_table_entry(page, before);
+        while let Some(page) = meddling.hidden.pop() {
+            device(enclave).repair_page_table_entry(page);
         }
         if !meddling.doubled.is_empty() && self.rng.lock().bool() {
             for page in meddling.doubled.drain(..) {
