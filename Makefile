@@ -4,7 +4,8 @@ INSTALLED = $(patsubst ~/%,$(HOME)/%,$(PREFIX))
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 LIBOS := --manifest-path src/libos/Cargo.toml
 CIPHER := --manifest-path bench/cipher/Cargo.toml
-PLAIN_CRATES := --package bellows-vm --package bellows-store
+PLAIN_CRATES := $(addprefix --package bellows-,vm store mm fs fake)
+RACES := --package bellows-vm --package bellows-mm --features bellows-fake/shuttle --test races
 LINTERS := $(TARGET)/linters/bin
 sources = $(shell git ls-files --cached --others --exclude-standard $(1))
 
@@ -42,7 +43,7 @@ test-crates: export CARGO_TARGET_DIR := $(TARGET)/clippy
 test-crates:
 	@scripts/setup build
 	cargo test $(LIBOS) --locked --no-fail-fast $(PLAIN_CRATES)
-	cargo test $(LIBOS) --locked --package bellows-vm --features shuttle --test races
+	cargo test $(LIBOS) --locked $(RACES)
 
 conformance: all
 	@scripts/setup conformance
@@ -73,7 +74,7 @@ lint: linters
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy $(LIBOS) --locked --workspace -- -D warnings
 	cargo clippy $(LIBOS) --locked $(PLAIN_CRATES) --all-targets -- -D warnings
-	cargo clippy $(LIBOS) --locked --package bellows-vm --features shuttle --test races -- -D warnings
+	cargo clippy $(LIBOS) --locked $(RACES) -- -D warnings
 	shellcheck --external-sources $$(git grep --untracked -lE '^#!.*\b(ba)?sh\b' -- ':!*.rs' ':!*.md')
 	clang-format --dry-run --Werror $(call sources,'*.c' '*.h')
 	printf '%s\n' $(call sources,'*.c') | xargs -P "$$(nproc)" -n 4 sh -c \

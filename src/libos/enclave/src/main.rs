@@ -17,15 +17,16 @@ static HEAP: Heap = Heap;
 // SAFETY: nothing else has this name.
 #[unsafe(no_mangle)]
 extern "C" fn bellows_start(call_block: usize, shared: usize) {
-    bellows_rt::start(call_block, shared, bellows_kernel::main);
+    bellows_rt::start(call_block, shared, bellows_entry::main);
 }
 
 #[panic_handler]
 fn panic(info: &PanicInfo<'_>) -> ! {
     // On stable Rust, a failed allocation arrives as a panic.
     if heap::is_at_limit() {
-        bellows_kernel::out_of_memory();
+        bellows_entry::out_of_memory();
     }
+    bellows_entry::commit_after_panic();
     bellows_rt::bug(format_args!("{info}"))
 }
 

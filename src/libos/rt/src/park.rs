@@ -14,8 +14,10 @@ use crate::host;
 
 static ALONE: AtomicBool = AtomicBool::new(false);
 
-fn slot(word: &AtomicU32) -> usize {
-    let mixed = word.as_ptr().addr().wrapping_mul(0x9e37_79b9_7f4a_7c15);
+fn slot<T>(word: &T) -> usize {
+    let mixed = core::ptr::from_ref(word)
+        .addr()
+        .wrapping_mul(0x9e37_79b9_7f4a_7c15);
     EXECUTOR_SLOT + 1 + (mixed >> 32) % (PARKING_SLOTS - 1)
 }
 
@@ -61,7 +63,9 @@ pub(crate) fn set_cpus(cpus: u16) {
 pub(crate) fn start() {
     sync::set_parker(&Parker {
         spinning_helps,
-        wait: |word, expected| wait(word, expected, None),
-        wake,
+        wait: |word, expected| {
+            wait_in(slot(word), None, || word.load(Ordering::SeqCst) == expected)
+        },
+        wake: |word| wake_slot(slot(word)),
     });
 }

@@ -276,7 +276,7 @@ impl<H: Host> Store<H> {
     }
 
     /// Cuts the cache down to its least size, and returns the bytes freed.
-    pub fn give_way(&self) -> usize {
+    pub fn shrink_cache(&self) -> usize {
         let tree = &mut self.volume.lock().tree;
         // Pages that cannot be written stay, and the next commit reports why.
         _ = tree.flush();

@@ -10,7 +10,7 @@
 //! Locks, outermost first:
 //!
 //! ```text
-//! a space's regions           held across `Source::read`, which may use the system space
+//! a space's regions           never held across `Source::read`
 //!   the record pool
 //!     trimming                one trim at a time, as in the driver
 //!       a chunk               never two; its holder owns every page that is not trimming

@@ -1,59 +1,16 @@
 //! Threads against each other and against the background, under seeded schedules.
 
-pub mod fake;
-
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
 use bellows_abi::policy::{Policy, Tuning};
-use bellows_vm::sync::{self, Parker, RwLock};
+use bellows_vm::sync::{self, RwLock};
 use bellows_vm::{Error, Job, Kind, Placement, Request};
-use shuttle::scheduler::{PctScheduler, RandomScheduler};
-use shuttle::sync::atomic::{AtomicU32, Ordering};
-use shuttle::sync::{Condvar, Mutex};
-use shuttle::{Config, FailurePersistence, Runner, thread};
 
-use self::fake::{Access, Closing, FLOOR, File, RESERVE_PAGES, Rig, Worker, pages, plain, switch};
-
-const SCHEDULES: usize = 400;
-
-shuttle::lazy_static! {
-    /// The wake-ups of each word, so that one meant for another lock cannot hide a lost one.
-    static ref WAKES: (Mutex<HashMap<usize, u32>>, Condvar) = Default::default();
-}
-
-fn wait(word: &AtomicU32, value: u32) {
-    let key = std::ptr::from_ref(word).addr();
-    let mut wakes = WAKES.0.lock().unwrap();
-    let seen = wakes.get(&key).copied();
-    if word.load(Ordering::SeqCst) == value {
-        while wakes.get(&key).copied() == seen {
-            wakes = WAKES.1.wait(wakes).unwrap();
-        }
-    }
-}
-
-fn wake(word: &AtomicU32) {
-    let key = std::ptr::from_ref(word).addr();
-    *WAKES.0.lock().unwrap().entry(key).or_default() += 1;
-    WAKES.1.notify_all();
-}
-
-fn explore(scenario: fn()) {
-    sync::set_parker(&Parker {
-        spinning_helps: || false,
-        wait,
-        wake,
-    });
-    let mut config = Config::new();
-    config.stack_size = 1 << 20;
-    config.failure_persistence = FailurePersistence::None;
-    config.silence_warnings = true;
-    Runner::new(RandomScheduler::new_from_seed(1, SCHEDULES), config.clone()).run(scenario);
-    Runner::new(PctScheduler::new_from_seed(2, 3, SCHEDULES), config).run(scenario);
-}
+use bellows_fake::{
+    Access, Closing, FLOOR, File, RESERVE_PAGES, Rig, Worker, explore, pages, plain, switch, thread,
+};
 
 type Task<T> = fn(&T);
 
@@ -319,7 +276,7 @@ fn two_threads_that_pass_the_limit_lose_nothing() {
 
 #[test]
 fn discarded_system_pages_stay_committed_against_background_trim() {
-    const HEAP: PageRange = pages(fake::SYSTEM_SPAN.start(), 4);
+    const HEAP: PageRange = pages(bellows_fake::SYSTEM_SPAN.start(), 4);
     explore(|| {
         let rig = rig(hasty());
         rig.system

@@ -44,7 +44,7 @@ fn killed_runs_build_on_each_other_with_no_sync() {
         assert_eq!(disk.state().writes, writes);
         // These must leave the checkpoint's blocks alone.
         change_some(&store, &mut files.clone(), rng);
-        store.give_way();
+        store.shrink_cache();
     }
     assert_eq!(disk.state().syncs, 0);
 

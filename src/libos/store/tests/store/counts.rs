@@ -60,7 +60,7 @@ fn sequential_calls_of_any_size_become_long_transfers() {
         for at in offsets {
             assert_eq!(store.read(id, at, &mut piece), Ok(piece_len));
         }
-        assert!(store.give_way() < 2 << 20, "reading filled the cache");
+        assert!(store.shrink_cache() < 2 << 20, "reading filled the cache");
         let state = disk.state();
         assert!(state.writes < most_calls, "{piece_len}: {}", state.writes);
         assert!(state.reads < most_calls, "{piece_len}: {}", state.reads);

@@ -184,7 +184,7 @@ fn random_changes_agree_with_byte_arrays() {
                 match rng.u8(..200) {
                     0 => store.commit().unwrap(),
                     1 => _ = store.drop_clean(),
-                    2 => _ = store.give_way(),
+                    2 => _ = store.shrink_cache(),
                     3..6 => store.checkpoint().unwrap(),
                     _ => {}
                 }

@@ -97,9 +97,9 @@ fn the_cache_keeps_to_its_size_and_gives_way() {
         }
     };
     write();
-    assert_eq!(store.give_way(), SIZE - MIN_CACHE_SIZE);
+    assert_eq!(store.shrink_cache(), SIZE - MIN_CACHE_SIZE);
     disk.state().lacks_memory = true;
     write();
-    assert_eq!(store.give_way(), 0);
+    assert_eq!(store.shrink_cache(), 0);
     assert!(content(&store, id).unwrap() == bytes);
 }

@@ -1,6 +1,7 @@
 //! What becomes of held pages when the mapping over them changes.
 //!
-//! The caller has the space's regions locked for writing, so no fault is under way.
+//! The caller has the space's regions locked for writing, or else has a mapping with a source to
+//! itself, so no fault is under way.
 
 use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
 use bellows_abi::policy::Zeroing;

@@ -119,7 +119,7 @@ impl Space {
     /// Reserves addresses that hold no mapping. Cached pages there become its own, as zeros.
     pub fn occupy(&self, new: Reservation) -> Result<(), Error> {
         self.describe(new)?;
-        self.call(|| self.furnish(&mut self.regions.write(), new.range, new.mapping(), None))?;
+        self.call(|| self.furnish(&mut self.regions.write(), new.range, new.mapping()))?;
         Ok(())
     }
 

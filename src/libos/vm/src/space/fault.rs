@@ -4,7 +4,6 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
 
-use super::regions::Region;
 use super::streams::Stream;
 use super::{Kind, Space};
 use crate::engine::Fill;
@@ -36,10 +35,9 @@ impl Space {
         }
         let page = PageRange::page_of(address);
         self.call(|| {
-            let regions = self.regions.read();
-            let region = regions.at(address).expect("regions tile the space");
-            let result = self.resolve(region, page, access, source);
+            let result = self.resolve(page, access, source);
             if result.is_err() {
+                let _regions = self.regions.read();
                 self.manager.note_stray(page);
             }
             result
@@ -58,12 +56,12 @@ impl Space {
 
     fn resolve(
         &self,
-        region: &Region,
         page: PageRange,
         access: Perms,
         source: Option<&dyn Source>,
     ) -> Result<(), Error> {
-        let manager = self.manager;
+        let (manager, regions) = (self.manager, self.regions.read());
+        let region = regions.at(page.start()).expect("regions tile the space");
         let mapping = region
             .mapping()
             .filter(|mapping| mapping.perms.contains(access));
@@ -88,7 +86,9 @@ impl Space {
         // The guesses come first, so that the worker has them to add while this thread accepts.
         // Their failure is none of the program's.
         let whole_fault = manager.tuning.whole_mapping_fault;
-        if whole_fault != 0 && region.count_fault() == whole_fault {
+        let commits_all = whole_fault != 0 && region.count_fault() == whole_fault;
+        let _regions = (!mapping.has_source).then_some(regions);
+        if commits_all {
             manager.commit(page, fill.needed())?;
             _ = manager.commit(bounds, fill);
         } else if manager.tuning.fault_around_max > PAGE_SIZE {

@@ -7,6 +7,7 @@ mod regions;
 mod reserve;
 mod streams;
 
+use core::ops::Deref;
 use core::sync::atomic::AtomicUsize;
 
 use bellows_abi::layout::Area;
@@ -64,7 +65,9 @@ pub struct Request {
 /// A span of addresses, and what each part of it is reserved for.
 ///
 /// A mapping that was reserved with a [`Source`] must be given one again by every call that takes
-/// it, and such a call must keep to that mapping.
+/// it, and such a call must keep to that mapping. The source is read with the regions unlocked, so
+/// that a slow file holds up nobody else. So the caller must not let that mapping change meanwhile,
+/// or fault while it is being reserved or discarded.
 pub struct Space {
     manager: &'static Manager,
     span: PageRange,
@@ -177,38 +180,61 @@ impl Space {
     /// Makes `range` read as it did when it was reserved, and lets its pages go.
     pub fn discard(&self, range: PageRange, source: Option<&dyn Source>) -> Result<(), Error> {
         self.call(|| {
-            let regions = self.regions.write();
-            regions.check_mapped(range)?;
-            let mut rest = range;
-            while let Some((part, mapping)) = regions.take_first(&mut rest) {
-                self.manager.vacate(part);
-                if !self.commits_at_once(mapping) {
-                    self.manager.trim_overflow(part);
-                }
-                let fill = self.fill(mapping, source);
-                self.manager.adopt(part, fill);
-                if self.owner == Owner::System && self.commits_at_once(mapping) {
-                    // A trim may have taken pages while they were vacant, and these must not fault.
-                    _ = self.manager.commit(part, fill);
-                }
-            }
-            Ok(())
+            self.each_mapping(
+                range,
+                || self.regions.write(),
+                |part, mapping| {
+                    self.manager.vacate(part);
+                    if !self.commits_at_once(mapping) {
+                        self.manager.trim_overflow(part);
+                    }
+                    let fill = self.fill(mapping, source);
+                    self.manager.adopt(part, fill);
+                    if self.owner == Owner::System && self.commits_at_once(mapping) {
+                        // A trim may have taken pages while they were vacant, and these must not fault.
+                        _ = self.manager.commit(part, fill);
+                    }
+                    Ok(())
+                },
+            )
         })
+    }
+
+    /// Calls `visit` on each mapping of `range`, under `lock` unless the mapping has a source.
+    fn each_mapping<Guard: Deref<Target = Regions>>(
+        &self,
+        mut range: PageRange,
+        lock: impl Fn() -> Guard,
+        mut visit: impl FnMut(PageRange, Mapping) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let mut regions = lock();
+        regions.check_mapped(range)?;
+        while let Some((part, mapping)) = regions.take_first(&mut range) {
+            if mapping.has_source {
+                drop(regions);
+                visit(part, mapping)?;
+                regions = lock();
+            } else {
+                visit(part, mapping)?;
+            }
+        }
+        Ok(())
     }
 
     /// Commits the accessible pages of `range` now. On an error, some may be committed.
     pub fn commit(&self, range: PageRange, source: Option<&dyn Source>) -> Result<(), Error> {
         self.call(|| {
-            let regions = self.regions.read();
-            regions.check_mapped(range)?;
-            let mut rest = range;
-            while let Some((part, mapping)) = regions.take_first(&mut rest) {
-                if !mapping.perms.is_empty() {
+            self.each_mapping(
+                range,
+                || self.regions.read(),
+                |part, mapping| {
+                    if mapping.perms.is_empty() {
+                        return Ok(());
+                    }
                     self.manager
-                        .commit(part, self.fill(mapping, source).needed())?;
-                }
-            }
-            Ok(())
+                        .commit(part, self.fill(mapping, source).needed())
+                },
+            )
         })
     }
 

@@ -51,7 +51,19 @@ impl Space {
         self.call(|| {
             let mut regions = self.regions.write();
             let (range, mapping) = self.take_range(&mut regions, request, source.is_some())?;
-            self.furnish(&mut regions, range, mapping, source)
+            if source.is_none() {
+                return self.furnish(&mut regions, range, mapping);
+            }
+            self.manager.open(range);
+            drop(regions);
+            self.first_pages(range, mapping, source).inspect_err(|_| {
+                let regions = &mut self.regions.write();
+                self.manager.vacate(range);
+                if regions.prepare_gap(range).is_ok() {
+                    self.unreserve(regions, range);
+                }
+            })?;
+            Ok(range)
         })
     }
 
@@ -90,40 +102,49 @@ impl Space {
         Ok((range, mapping))
     }
 
-    /// Gives a new reservation the pages that the policy says it starts with.
+    /// Gives a new reservation with no source the pages that the policy says it starts with.
     pub(super) fn furnish(
         &self,
         regions: &mut Regions,
         range: PageRange,
         mapping: Mapping,
-        source: Option<&dyn Source>,
     ) -> Result<PageRange, Error> {
         let manager = self.manager;
         if mapping.kind == Kind::Held {
             manager.shelve(range, self.owner);
             return Ok(range);
         }
-        let fill = self.fill(mapping, source);
         manager.open(range);
-        manager.adopt(range, fill);
-        if self.commits_at_once(mapping) {
-            match manager.commit(range, fill) {
-                // A page that cannot be read is the concern of whoever touches it.
-                Ok(()) | Err(Error::Unreadable) => {}
-                Err(error) => {
-                    manager.vacate(range);
-                    self.unreserve(regions, range);
-                    return Err(error);
-                }
-            }
-        }
-        if fill.is_plain()
+        self.first_pages(range, mapping, None).inspect_err(|_| {
+            manager.vacate(range);
+            self.unreserve(regions, range);
+        })?;
+        if self.fill(mapping, None).is_plain()
             && mapping.kind == Kind::Dense
             && range.page_count() <= manager.long_stride()
         {
             self.commit_ahead(regions, range);
         }
         Ok(range)
+    }
+
+    /// Fits the cached pages of `range` to a new mapping, and commits the rest if the policy says so.
+    fn first_pages(
+        &self,
+        range: PageRange,
+        mapping: Mapping,
+        source: Option<&dyn Source>,
+    ) -> Result<(), Error> {
+        let fill = self.fill(mapping, source);
+        self.manager.adopt(range, fill);
+        if !self.commits_at_once(mapping) {
+            return Ok(());
+        }
+        match self.manager.commit(range, fill) {
+            // A page that cannot be read is the concern of whoever touches it.
+            Err(Error::Unreadable) => Ok(()),
+            result => result,
+        }
     }
 
     pub(super) fn commits_at_once(&self, mapping: Mapping) -> bool {

@@ -7,7 +7,7 @@ use proptest::prelude::{Just, Strategy, any};
 use proptest::sample::select;
 use proptest::{collection, option, prop_oneof};
 
-use crate::fake::{Access, Closing, RESERVE_PAGES, Worker};
+use bellows_fake::{Access, Closing, RESERVE_PAGES, Worker};
 
 #[derive(Clone, Debug)]
 pub struct Case {

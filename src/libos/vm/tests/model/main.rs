@@ -1,9 +1,6 @@
 //! Random calls and accesses, judged by a map of what each page should be.
-#![cfg(not(feature = "shuttle"))]
 
 mod cases;
-#[path = "../fake/mod.rs"]
-pub mod fake;
 mod oracle;
 
 use bellows_abi::page::PAGE_SIZE;

@@ -8,7 +8,7 @@ use bellows_abi::policy::Tuning;
 use bellows_vm::{Error, Kind, Owner, Placement, Request, Source};
 
 use crate::cases::{Case, Content, Place, Spot, Step};
-use crate::fake::{
+use bellows_fake::{
     Access, FLOOR, File, Frame, PROGRAM_START, RESERVE_PAGES, Rig, SYSTEM_SPAN, pages, plain,
 };
 

@@ -1,0 +1,165 @@
+//! What waits to go to the host with the next batch.
+//!
+//! The host carries out batches in the order of their numbers, so whoever takes one must bring it
+//! to the host at once.
+
+use alloc::boxed::Box;
+use alloc::vec::Vec;
+use core::mem;
+use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::{AtomicBool, AtomicU64};
+use core::time::Duration;
+
+use bellows_abi::call::HostCall;
+use bellows_abi::file_call::Handle;
+use bellows_abi::socket_call::{Batch, Order, SocketCall};
+use zerocopy::IntoBytes;
+
+use super::HostIo;
+use crate::rt::executor::Channel;
+use crate::rt::{Mutex, clock, executor, host};
+
+const CAPACITY: usize = 256 << 10;
+/// The longest that a write waits for a thread to block or poll.
+const MAX_DELAY: Duration = Duration::from_micros(500);
+/// The looks at an unused outbox after which the flusher sleeps. Waking it costs an exit.
+const IDLE_LOOKS: u32 = 4;
+
+#[derive(Default)]
+pub struct Outbox {
+    queue: Mutex<Queue>,
+    /// Batches up to this one are known to have been carried out.
+    done: AtomicU64,
+    has_writes: AtomicBool,
+    was_used: AtomicBool,
+}
+
+#[derive(Default)]
+struct Queue {
+    orders: Vec<u8>,
+    /// The number of the batch before theirs.
+    shipped: u64,
+    first_write: Option<Duration>,
+    writes: u64,
+    doorbell: Option<&'static Channel<()>>,
+    is_flusher_awake: bool,
+}
+
+impl Queue {
+    fn push(&mut self, handle: Handle, bytes: &[u8]) -> Option<()> {
+        let size = size_of::<Order>() + bytes.len();
+        (self.orders.len() + size <= CAPACITY).then_some(())?;
+        self.orders.try_reserve(size).ok()?;
+        self.orders.extend_from_slice(
+            Order {
+                handle,
+                len: bytes.len(),
+            }
+            .as_bytes(),
+        );
+        self.orders.extend_from_slice(bytes);
+        Some(())
+    }
+}
+
+impl HostIo {
+    /// Lets the host read another chunk ahead, and says whether there was room to say so.
+    pub fn allow_reading_ahead(&self, handle: Handle) -> bool {
+        self.outbox.queue.lock().push(handle, &[]).is_some()
+    }
+
+    /// Queues bytes, of which there must be some, and returns their batch; `None` if they do not fit.
+    pub fn queue_write(&'static self, handle: Handle, bytes: &[u8]) -> Option<u64> {
+        let mut outbox = self.outbox.queue.lock();
+        outbox.push(handle, bytes)?;
+        outbox.writes += 1;
+        if outbox.first_write.is_none() {
+            outbox.first_write = Some(clock::uptime());
+            self.outbox.has_writes.store(true, SeqCst);
+            self.outbox.was_used.store(true, SeqCst);
+        }
+        if !mem::replace(&mut outbox.is_flusher_awake, true) {
+            let doorbell = outbox.doorbell.get_or_insert_with(|| {
+                let doorbell = &*Box::leak(Box::new(Channel::new(1)));
+                executor::spawn(self.flusher(doorbell)).detach();
+                doorbell
+            });
+            _ = doorbell.try_send(());
+        }
+        Some(outbox.shipped + 1)
+    }
+
+    /// Returns once the host has carried out a batch.
+    pub fn settle(&self, number: u64) {
+        if number > self.outbox.done.load(SeqCst) {
+            self.submit();
+        }
+    }
+
+    pub(super) fn was_used(&self) -> bool {
+        self.outbox.was_used.load(SeqCst)
+    }
+
+    /// Takes the batch, for `call` to bring to the host.
+    pub(super) fn ship<T>(&self, call: impl FnOnce(Batch, &[u8]) -> T) -> T {
+        let mut outbox = self.outbox.queue.lock();
+        outbox.shipped += 1;
+        let (mut orders, number) = (mem::take(&mut outbox.orders), outbox.shipped);
+        outbox.first_write = None;
+        self.outbox.has_writes.store(false, SeqCst);
+        drop(outbox);
+        let result = call(
+            Batch {
+                number,
+                len: orders.len(),
+            },
+            &orders,
+        );
+        self.outbox.done.fetch_max(number, SeqCst);
+        let mut outbox = self.outbox.queue.lock();
+        if outbox.orders.capacity() == 0 {
+            orders.clear();
+            outbox.orders = orders;
+        }
+        result
+    }
+
+    pub(super) fn submit(&self) {
+        // A host that fails it has dropped data, as the network might.
+        _ = self
+            .ship(|batch, orders| host::call(HostCall::Socket(SocketCall::Submit(batch)), orders));
+    }
+
+    pub(super) fn submit_writes(&self) {
+        if self.outbox.has_writes.load(SeqCst) {
+            self.submit();
+        }
+    }
+
+    /// Sends the writes that no thread has taken along in time.
+    async fn flusher(&self, doorbell: &Channel<()>) {
+        let (mut seen, mut idle_looks) = (0, IDLE_LOOKS);
+        loop {
+            if idle_looks == IDLE_LOOKS {
+                doorbell.receive().await;
+            }
+            let first_write = {
+                let mut outbox = self.outbox.queue.lock();
+                let is_idle = mem::replace(&mut seen, outbox.writes) == outbox.writes;
+                idle_looks = if is_idle && outbox.first_write.is_none() {
+                    idle_looks % IDLE_LOOKS + 1
+                } else {
+                    0
+                };
+                outbox.is_flusher_awake = idle_looks < IDLE_LOOKS;
+                outbox.first_write
+            };
+            let age = first_write.map_or(Duration::ZERO, |time| clock::uptime().abs_diff(time));
+            if age >= MAX_DELAY {
+                self.submit();
+            } else if idle_looks < IDLE_LOOKS {
+                executor::sleep(MAX_DELAY - age).await;
+            }
+        }
+    }
+}

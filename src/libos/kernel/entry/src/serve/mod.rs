@@ -1,0 +1,140 @@
+//! Starting programs on request, for as long as the host wants.
+//!
+//! The main thread takes the requests, and does only what is quick. Each program is loaded by the
+//! thread that will run it.
+//!
+//! The state's lock is a leaf.
+
+mod create;
+mod tell;
+
+use alloc::collections::BTreeSet;
+use core::mem;
+
+use bellows_abi::call::{Ending, HostCall};
+use bellows_abi::entry::FORWARDED_SIGNALS;
+use bellows_abi::serve_call::{Ask, REQUEST_LEN, Request, ServeCall, Target};
+use bellows_base::ensure;
+use bellows_base::errno::Result;
+use bellows_base::wait::WaitQueue;
+use bellows_rt::{Mutex, gauges, host, violation};
+use bellows_task::signal::Signal;
+use bellows_task::{Kernel, process, signal};
+
+pub use self::tell::refuse;
+
+#[derive(Default)]
+pub struct Server {
+    state: Mutex<State>,
+    /// Notified when a process leaves `State::held_back`.
+    resumed: WaitQueue,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Phase {
+    #[default]
+    Open,
+    Closing,
+    Closed,
+}
+
+#[derive(Default)]
+pub struct State {
+    phase: Phase,
+    /// The programs asked for whose refusal or end the host has yet to hear.
+    owed: usize,
+    /// The processes that wait to be resumed.
+    held_back: BTreeSet<u32>,
+    /// How often every process has been signalled.
+    sweeps: u64,
+}
+
+fn next_request() -> Request {
+    let encoded: [u8; REQUEST_LEN] = host::query(HostCall::Serve(ServeCall::Next));
+    postcard::from_bytes(&encoded)
+        .unwrap_or_else(|error| violation(format_args!("bad request: {error}")))
+}
+
+impl Server {
+    /// Takes requests until the enclave ends.
+    pub fn serve(&'static self, kernel: &'static Kernel) -> ! {
+        loop {
+            gauges::publish();
+            let Request { ticket, ask } = next_request();
+            let answer = match ask {
+                Ask::Create(len) => {
+                    self.create(kernel, ticket, len);
+                    continue;
+                }
+                Ask::Resume(pid) => self.resume(pid).map(|()| 0),
+                Ask::Kill(target, signal) => self.kill(kernel, target, signal.into()).map(|()| 0),
+                Ask::Count => Ok(u32::try_from(process::living(kernel)).unwrap_or(u32::MAX)),
+                Ask::ShutDown => {
+                    self.close();
+                    Ok(0)
+                }
+            };
+            match answer {
+                Ok(value) => tell::notice(ServeCall::Done { ticket, value }),
+                Err(error) => refuse(ticket, error.errno, format_args!("{}", error.reason)),
+            }
+            self.finish_if_due(kernel);
+        }
+    }
+
+    fn resume(&self, pid: u32) -> Result<()> {
+        let was_held = self.state.lock().held_back.remove(&pid);
+        ensure!(was_held, ESRCH, "no such process waits to be started");
+        self.resumed.notify_all();
+        Ok(())
+    }
+
+    fn kill(&self, kernel: &Kernel, target: Target, number: u32) -> Result<()> {
+        ensure!(
+            FORWARDED_SIGNALS.contains(&number) || number == Signal::KILL.number(),
+            EPERM,
+            "the host may send only SIGHUP, SIGINT, SIGQUIT, SIGTERM and SIGKILL"
+        );
+        if target == Target::All {
+            self.state.lock().sweeps += 1;
+        }
+        let processes = process::targets(kernel, target);
+        ensure!(
+            target == Target::All || !processes.is_empty(),
+            ESRCH,
+            "the host has created no such process, or it has ended"
+        );
+        signal::send_from_host(&processes, Signal::new(number)?);
+        Ok(())
+    }
+
+    fn close(&self) {
+        let mut state = self.state.lock();
+        if state.phase == Phase::Open {
+            state.phase = Phase::Closing;
+        }
+    }
+
+    /// To be called when a process has become a zombie, with its ending if the host created it.
+    pub fn note_end(&self, kernel: &Kernel, pid: u32, hosted: Option<Ending>) {
+        gauges::publish();
+        if let Some(ending) = hosted {
+            kernel.io.send_queued();
+            tell::notice(ServeCall::Ended { pid, ending });
+            self.state.lock().owed -= 1;
+        }
+        self.finish_if_due(kernel);
+    }
+
+    fn finish_if_due(&self, kernel: &Kernel) {
+        let is_settled = |state: &State| state.phase == Phase::Closing && state.owed == 0;
+        // Once settled, only a living process can make another.
+        let is_due = is_settled(&self.state.lock());
+        if is_due && process::living(kernel) == 0 {
+            let was = mem::replace(&mut self.state.lock().phase, Phase::Closed);
+            if was == Phase::Closing {
+                process::finish(kernel, Ending::Exited(0));
+            }
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Serving one system call: its registers, retries for memory, and restarts.
+
+use bellows_base::errno::{Error, Result};
+use bellows_base::user::low_half;
+use bellows_mm::memory::Attempts;
+use bellows_rt::heap;
+use bellows_rt::heap::Shortage;
+use bellows_rt::user::Context;
+use bellows_task::{Task, signal};
+use linux_raw_sys::errno::{EAGAIN, EINTR, ENOMEM, ENOSPC, ENOSYS};
+use linux_raw_sys::general as linux;
+
+use crate::args::Args;
+use crate::table::dispatch;
+
+/// Serves the call in a thread's registers, and leaves its result there.
+#[inline]
+pub fn serve(task: &Task, context: &mut Context) {
+    let saved = &context.registers;
+    let number = low_half(saved.rax);
+    let args = Args([
+        saved.rdi, saved.rsi, saved.rdx, saved.r10, saved.r8, saved.r9,
+    ]);
+    let result = match number {
+        // Apart from the table, so that they do not pay for its stack frame.
+        linux::__NR_getpid => Ok(task.pid().into()),
+        linux::__NR_gettid => Ok(task.tid.into()),
+        _ => serve_from_table(task, context, number, &args),
+    };
+    if log::max_level() >= log::Level::Warn {
+        log_call(number, &args, result);
+    }
+    context.registers.rax = result.unwrap_or_else(|error| u64::from(error.errno).wrapping_neg());
+}
+
+#[cold]
+fn log_call(number: u32, Args(args): &Args, result: Result<u64>) {
+    match result {
+        Ok(value) => log::trace!("call {number} {args:x?} = {value:#x}"),
+        Err(Error {
+            errno: ENOSYS,
+            reason,
+        }) => log::warn!("call {number}: {reason}"),
+        Err(Error { errno, reason }) => {
+            log::debug!("call {number} {args:x?} = errno {errno}: {reason}");
+        }
+    }
+}
+
+#[inline(never)]
+fn serve_from_table(task: &Task, context: &mut Context, number: u32, args: &Args) -> Result<u64> {
+    let mut attempts = Attempts::default();
+    let result = loop {
+        let result = dispatch(task, context, number, args);
+        let may_succeed = |shortage: Shortage| {
+            lacked_memory(number, args, result)
+                && task.kernel.memory.make_room(&mut attempts, shortage)
+        };
+        if !heap::take_refusal().is_some_and(may_succeed) {
+            break result;
+        }
+    };
+    match result {
+        Err(error) if error.errno == EINTR && signal::restarts(task, error) => {
+            // A patched site too has a real `syscall` just before where it resumes.
+            context.registers.rip -= 2;
+            Ok(number.into())
+        }
+        _ => result,
+    }
+}
+
+/// Whether a call that was refused some memory has failed for it, and so has had no effect.
+fn lacked_memory(number: u32, args: &Args, result: Result<u64>) -> bool {
+    match result {
+        Ok(end) => number == linux::__NR_brk && end < args.0[0],
+        Err(error) => matches!(error.errno, EAGAIN | ENOMEM | ENOSPC),
+    }
+}

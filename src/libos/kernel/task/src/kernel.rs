@@ -1,0 +1,84 @@
+//! What all processes share.
+
+use alloc::boxed::Box;
+use core::sync::atomic::AtomicU64;
+
+use bellows_abi::call::Ending;
+use bellows_abi::config::Config;
+use bellows_base::host_io::HostIo;
+use bellows_base::wait::WaitQueue;
+use bellows_fs::Vfs;
+use bellows_mm::Memory;
+use bellows_net::UnixSockets;
+use bellows_rt::Mutex;
+use bellows_rt::user::Context;
+
+use crate::ending::Counts;
+use crate::machine::MAX_CPUS;
+use crate::{Task, futex, process, sysv, timer};
+
+/// What the layer that starts the kernel does for it.
+pub trait Supervisor: Sync {
+    /// Runs a new thread until it ends.
+    fn run(&self, task: Task, context: Context);
+
+    /// Hears that a process has become a zombie, with its ending if the host created it.
+    fn note_end(&self, kernel: &Kernel, pid: u32, hosted: Option<Ending>);
+}
+
+pub struct Kernel {
+    pub config: Config,
+    /// How many processors there are.
+    pub cpus: usize,
+    pub memory: &'static Memory,
+    pub vfs: &'static Vfs,
+    pub io: &'static HostIo,
+    pub unix_sockets: UnixSockets,
+    pub processes: Mutex<process::table::Table>,
+    pub futexes: futex::buckets::Buckets,
+    pub segments: sysv::Segments,
+    /// Notified whenever a signal becomes pending anywhere.
+    pub signal_arrivals: WaitQueue,
+    pub counts: Counts,
+    /// When a wait last slept or asked the host, in microseconds on the monotonic clock.
+    pub last_host_poll: AtomicU64,
+    pub(crate) timers: Mutex<timer::Schedule>,
+    /// Held while a victim is chosen, so that one shortage kills one process.
+    pub(crate) oom_killer: Mutex<()>,
+    pub(crate) supervisor: &'static dyn Supervisor,
+}
+
+impl Kernel {
+    /// It lasts as long as the enclave. `cpus` is the host's word.
+    pub fn new(
+        config: Config,
+        cpus: u16,
+        vfs: &'static Vfs,
+        supervisor: &'static dyn Supervisor,
+    ) -> &'static Self {
+        let kernel = Box::leak(Box::new(Self {
+            config,
+            cpus: usize::from(cpus).clamp(1, MAX_CPUS),
+            memory: vfs.memory,
+            vfs,
+            io: vfs.io,
+            unix_sockets: UnixSockets::default(),
+            processes: Mutex::default(),
+            futexes: futex::buckets::Buckets::default(),
+            segments: sysv::Segments::default(),
+            signal_arrivals: WaitQueue::new(),
+            counts: Counts::default(),
+            last_host_poll: AtomicU64::new(0),
+            timers: Mutex::default(),
+            oom_killer: Mutex::new(()),
+            supervisor,
+        }));
+        vfs.memory.set_reclaim(kernel);
+        kernel
+    }
+
+    /// Whether the enclave outlives its processes.
+    pub fn is_serving(&self) -> bool {
+        self.memory.settings.is_long_lived
+    }
+}

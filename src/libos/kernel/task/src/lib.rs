@@ -1,0 +1,27 @@
+//! Processes, threads, signals, futexes, timers and the loading of programs.
+//!
+//! Lock order: the OOM killer's; a process's timers; the table of processes; a process's signals; the
+//! rest, which are leaves. Threads are woken, and memory and files dropped, with none held.
+
+#![no_std]
+#![allow(missing_docs, reason = "only the kernel uses it")]
+
+extern crate alloc;
+
+pub mod cpuid;
+pub mod ending;
+pub mod exec;
+pub mod futex;
+mod kernel;
+pub mod machine;
+pub mod oom;
+pub mod process;
+pub mod signal;
+pub mod sysv;
+pub mod task;
+pub mod time;
+pub mod timer;
+mod wait;
+
+pub use self::kernel::{Kernel, Supervisor};
+pub use self::task::Task;

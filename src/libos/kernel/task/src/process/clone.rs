@@ -1,0 +1,229 @@
+//! Making threads and processes.
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use core::sync::atomic::Ordering;
+
+use bellows_base::errno::Result;
+use bellows_base::user::UserAddr;
+use bellows_base::{ensure, error};
+use bellows_fs::Files;
+use bellows_mm::{AddressSpace, Forked, Turn};
+use bellows_rt::cpu::VectorState;
+use bellows_rt::heap::Account;
+use bellows_rt::user::Context;
+use bellows_rt::{cpu, heap, thread};
+use linux_raw_sys::general::{
+    CLONE_CHILD_CLEARTID, CLONE_CHILD_SETTID, CLONE_FILES, CLONE_PARENT_SETTID, CLONE_THREAD,
+    CLONE_VFORK, CLONE_VM, CSIGNAL,
+};
+
+use super::table::Entry;
+use super::{Image, Process, Thread, own_account};
+use crate::signal::{Inherited, Signal};
+use crate::{Task, signal};
+
+/// What a child does in place of returning from the call.
+pub type Prologue = Arc<dyn Fn(&Task) + Send + Sync>;
+
+/// The checked arguments of `clone`.
+pub struct Request {
+    pub flags: u32,
+    pub stack: u64,
+    pub parent_tid: UserAddr,
+    pub child_tid: UserAddr,
+    pub fs_base: usize,
+    pub prologue: Option<Prologue>,
+}
+
+impl Request {
+    fn has(&self, flag: u32) -> bool {
+        self.flags & flag != 0
+    }
+
+    /// As on Linux, a bad address is no error.
+    fn store_tid(&self, task: &Task, flag: u32, to: UserAddr, tid: u32) {
+        if self.has(flag) {
+            _ = task.memory().write_value(to, &tid);
+        }
+    }
+}
+
+enum Memory {
+    Shared(Arc<AddressSpace>),
+    Copied(Forked),
+}
+
+/// A thread that is in the table and has yet to run.
+struct Child {
+    tid: u32,
+    process: Arc<Process>,
+    thread: Arc<Thread>,
+    memory: Memory,
+    files: Arc<Files>,
+    account: Arc<Account>,
+    context: Context,
+    vectors: VectorState,
+    request: Arc<Request>,
+}
+
+impl Child {
+    fn run(mut self: Box<Self>) {
+        heap::set_payer(Some(self.account));
+        let turn = match self.memory {
+            Memory::Copied(forked) => Turn::adopt(forked),
+            Memory::Shared(space) => {
+                let turn = Turn::new(space);
+                turn.take();
+                turn
+            }
+        };
+        let task = Task::new(self.tid, self.process, self.thread, turn, self.files);
+        let request = self.request;
+        request.store_tid(&task, CLONE_CHILD_SETTID, request.child_tid, task.tid);
+        if request.has(CLONE_CHILD_CLEARTID) {
+            task.clear_tid.set(request.child_tid);
+        }
+        self.context.registers.rax = 0;
+        if request.stack != 0 {
+            self.context.registers.rsp = request.stack;
+        }
+        cpu::set_fs_base(request.fs_base);
+        self.vectors.install(&mut self.context);
+        if let Some(prologue) = &request.prologue {
+            prologue(&task);
+        }
+        drop(request);
+        task.kernel.supervisor.run(task, self.context);
+    }
+}
+
+/// Makes a thread or a process, and returns its id and its process.
+pub fn make(task: &Task, context: &Context, request: Request) -> Result<(u32, Arc<Process>)> {
+    let request = Arc::new(request);
+    let files = match request.has(CLONE_FILES) {
+        true => task.files().clone(),
+        false => task.files().duplicate()?,
+    };
+    let (tid, process) = if request.has(CLONE_VM) {
+        let memory = Memory::Shared(task.memory().clone());
+        start(task, context, &request, memory, files)?
+    } else {
+        let memory = Memory::Copied(task.turn.fork()?);
+        let started = start(task, context, &request, memory, files);
+        task.turn.take();
+        let (tid, process) = started?;
+        request.store_tid(task, CLONE_PARENT_SETTID, request.parent_tid, tid);
+        (tid, process)
+    };
+    if request.has(CLONE_VFORK) {
+        let departure = &process.departure;
+        // A parent that is killed never sees the result.
+        _ = task.wait_killably(&departure.queue, || departure.has_exited());
+    }
+    Ok((tid, process))
+}
+
+fn start(
+    task: &Task,
+    context: &Context,
+    request: &Arc<Request>,
+    memory: Memory,
+    files: Arc<Files>,
+) -> Result<(u32, Arc<Process>)> {
+    let attributes = task.thread.attributes.lock().clone();
+    let thread = Thread::new(attributes);
+    let space = match &memory {
+        Memory::Shared(space) => space,
+        Memory::Copied(forked) => forked.space(),
+    };
+    let account = match request.has(CLONE_THREAD) {
+        true => own_account(),
+        false => Account::new(Some(&own_account())),
+    };
+    let (tid, process) = register(task, request, &thread, space, &files, &account)?;
+    if request.has(CLONE_VM) {
+        request.store_tid(task, CLONE_PARENT_SETTID, request.parent_tid, tid);
+    }
+    let child = Box::new(Child {
+        tid,
+        process: process.clone(),
+        thread,
+        memory,
+        files,
+        account,
+        context: context.clone(),
+        vectors: VectorState::capture(context),
+        request: request.clone(),
+    });
+    if thread::spawn(move || child.run()).is_err() {
+        unregister(task, &process, tid);
+        return Err(error!(EAGAIN, "the enclave can have no more threads"));
+    }
+    Ok((tid, process))
+}
+
+fn register(
+    task: &Task,
+    request: &Request,
+    thread: &Arc<Thread>,
+    memory: &Arc<AddressSpace>,
+    files: &Arc<Files>,
+    account: &Arc<Account>,
+) -> Result<(u32, Arc<Process>)> {
+    let parent = &task.process;
+    let mut inherited = Inherited::from(task);
+    if request.has(CLONE_VM) && !request.has(CLONE_VFORK) {
+        inherited.drop_alt_stack();
+    }
+    let mut table = task.kernel.processes.lock();
+    ensure!(
+        thread.credentials().is_root() || (table.owners.len() as u64) < parent.limits.threads(),
+        EAGAIN,
+        "RLIMIT_NPROC is reached"
+    );
+    let tid = table.free_id()?;
+    let process = if request.has(CLONE_THREAD) {
+        parent.clone()
+    } else {
+        let layout = parent.image.lock().as_ref().map(|it| it.layout.clone());
+        let image = Image {
+            memory: memory.clone(),
+            files: files.clone(),
+            layout: layout.expect("a process has an image while a thread of it runs"),
+            account: account.clone(),
+        };
+        let (limits, signals) = (parent.limits.duplicate(), parent.signals.duplicate());
+        let process = Process::new(tid, parent.kernel, limits, signals, image);
+        let is_dumpable = parent.is_dumpable.load(Ordering::Relaxed);
+        process.is_dumpable.store(is_dumpable, Ordering::Relaxed);
+        let &mut Entry { group, session, .. } = table.entry(parent.pid);
+        let entry = Entry {
+            parent: parent.pid,
+            parent_thread: task.tid,
+            group,
+            session,
+            exit_signal: Signal::new(request.flags & CSIGNAL).ok(),
+            ..Entry::new(&process, thread)
+        };
+        table.insert(entry);
+        process
+    };
+    process.signals.add_thread(tid, thread, inherited);
+    table.add_thread(process.pid, tid, thread);
+    Ok((tid, process))
+}
+
+fn unregister(task: &Task, process: &Process, tid: u32) {
+    signal::remove_thread(process, tid);
+    let mut table = task.kernel.processes.lock();
+    table.remove_thread(process.pid, tid);
+    table.remove(tid);
+    drop(table);
+    if tid == process.pid {
+        let image = process.image.lock().take();
+        drop(image);
+        process.exit.announce();
+    }
+    task.process.changes.notify_all();
+}

@@ -1,0 +1,142 @@
+//! A thread, as others see it.
+
+use alloc::sync::Arc;
+use core::ops::Add;
+use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use core::time::Duration;
+
+use bellows_rt::thread::Handle;
+use bellows_rt::{Mutex, thread};
+
+use super::affinity::CpuSet;
+use super::ids::Credentials;
+
+pub const NAME_SIZE: usize = 16;
+pub const DEFAULT_TIMER_SLACK_NS: u64 = 50_000;
+
+/// It has cache lines of its own, since every system call reads `attention`.
+#[repr(align(64))]
+pub struct Thread {
+    /// Set whenever there may be a signal to act on. It changes under its process's signal lock.
+    attention: AtomicBool,
+    is_blocked: AtomicBool,
+    faults: AtomicU64,
+    /// The address of its list of robust futexes, or 0.
+    pub robust_list: AtomicUsize,
+    /// Its host thread, and the processor time which that had used before.
+    host: Mutex<Option<(Handle, Duration)>>,
+    pub attributes: Mutex<Attributes>,
+}
+
+/// What a new thread or process inherits from the thread that makes it.
+#[derive(Clone)]
+pub struct Attributes {
+    /// Ends with a NUL.
+    pub name: [u8; NAME_SIZE],
+    pub credentials: Credentials,
+    pub niceness: i32,
+    pub affinity: CpuSet,
+    pub timer_slack_ns: u64,
+    pub no_new_privileges: bool,
+}
+
+impl Attributes {
+    pub fn first(name: &[u8], cpus: usize) -> Self {
+        Self {
+            name: padded_name(name),
+            credentials: Credentials::default(),
+            niceness: 0,
+            affinity: CpuSet::all(cpus),
+            timer_slack_ns: DEFAULT_TIMER_SLACK_NS,
+            no_new_privileges: false,
+        }
+    }
+}
+
+pub fn padded_name(name: &[u8]) -> [u8; NAME_SIZE] {
+    let mut padded = [0; NAME_SIZE];
+    let len = name.len().min(NAME_SIZE - 1);
+    padded[..len].copy_from_slice(&name[..len]);
+    padded
+}
+
+/// What some threads have used.
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    pub time: Duration,
+    pub faults: u64,
+}
+
+impl Add for Usage {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            time: self.time.saturating_add(other.time),
+            faults: self.faults.saturating_add(other.faults),
+        }
+    }
+}
+
+impl Thread {
+    pub(super) fn new(attributes: Attributes) -> Arc<Self> {
+        Arc::new(Self {
+            attention: AtomicBool::new(false),
+            is_blocked: AtomicBool::new(false),
+            faults: AtomicU64::new(0),
+            robust_list: AtomicUsize::new(0),
+            host: Mutex::new(None),
+            attributes: Mutex::new(attributes),
+        })
+    }
+
+    /// Binds it to the calling host thread, which must check for signals afterwards.
+    pub fn attach(&self) {
+        let handle = thread::current();
+        let before = handle.cpu_time();
+        *self.host.lock() = Some((handle, before));
+    }
+
+    pub fn needs_attention(&self) -> bool {
+        self.attention.load(Ordering::Acquire)
+    }
+
+    pub fn set_attention(&self, is_needed: bool) {
+        self.attention.store(is_needed, Ordering::Release);
+    }
+
+    pub fn set_blocked(&self, is_blocked: bool) {
+        self.is_blocked.store(is_blocked, Ordering::Relaxed);
+    }
+
+    pub(super) fn is_blocked(&self) -> bool {
+        self.is_blocked.load(Ordering::Relaxed)
+    }
+
+    /// Brings it out of the program, or out of its sleep.
+    pub fn interrupt(&self) {
+        let host = self.host.lock().clone();
+        if let Some((handle, _)) = host.filter(|(handle, _)| *handle != thread::current()) {
+            handle.interrupt();
+        }
+    }
+
+    pub fn count_fault(&self) {
+        self.faults.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub fn credentials(&self) -> Credentials {
+        self.attributes.lock().credentials.clone()
+    }
+
+    /// It calls the host.
+    pub fn usage(&self) -> Usage {
+        let host = self.host.lock().clone();
+        Usage {
+            time: host.map_or(Duration::ZERO, |(handle, before)| {
+                handle.cpu_time().saturating_sub(before)
+            }),
+            faults: self.faults.load(Ordering::Relaxed),
+        }
+    }
+}

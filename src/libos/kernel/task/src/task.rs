@@ -1,0 +1,129 @@
+//! A thread of a program, as it sees itself.
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use core::cell::Cell;
+
+use bellows_base::FsCredentials;
+use bellows_base::errno::Result;
+use bellows_base::user::UserAddr;
+use bellows_fs::{Caller, Files};
+use bellows_mm::{AddressSpace, Turn};
+use bellows_rt::thread;
+use bellows_rt::thread::Handle;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::ending::LocalCount;
+use crate::exec::Program;
+use crate::process::{Process, Thread};
+use crate::{Kernel, signal};
+
+/// What only a thread itself touches. Its registers belong to the loop that runs it.
+pub struct Task {
+    pub tid: u32,
+    /// A copy, so that `getpid` reads nothing that is shared.
+    pid: u32,
+    pub process: Arc<Process>,
+    pub thread: Arc<Thread>,
+    pub kernel: &'static Kernel,
+    /// Held except within a wait.
+    pub turn: Turn,
+    files: Arc<Files>,
+    pub(crate) is_blocking: Cell<bool>,
+    pub(crate) waker: Arc<Handle>,
+    /// The word to clear, and the futex to wake, when it leaves its address space.
+    pub clear_tid: Cell<UserAddr>,
+    /// What `execve` has loaded, for the loop to switch to.
+    pub next_program: Cell<Option<Box<Program>>>,
+    /// Makes the loop look at `next_program` and at signals before the program resumes.
+    pub has_pending_work: Cell<bool>,
+    pub patched_calls: LocalCount,
+    pub trapped_calls: LocalCount,
+}
+
+impl Task {
+    /// Becomes `thread` on the calling host thread, which holds `turn`.
+    pub fn new(
+        tid: u32,
+        process: Arc<Process>,
+        thread: Arc<Thread>,
+        turn: Turn,
+        files: Arc<Files>,
+    ) -> Self {
+        thread.attach();
+        let kernel = process.kernel;
+        Self {
+            tid,
+            pid: process.pid,
+            process,
+            thread,
+            kernel,
+            turn,
+            files,
+            is_blocking: Cell::new(false),
+            waker: Arc::new(thread::current()),
+            clear_tid: Cell::new(UserAddr(0)),
+            next_program: Cell::new(None),
+            has_pending_work: Cell::new(false),
+            patched_calls: LocalCount::new(&kernel.counts.syscalls_patched),
+            trapped_calls: LocalCount::new(&kernel.counts.syscalls_trapped),
+        }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    pub fn memory(&self) -> &Arc<AddressSpace> {
+        self.turn.space()
+    }
+
+    pub fn files(&self) -> &Arc<Files> {
+        &self.files
+    }
+
+    /// Sends this thread a standard signal, which is delivered before the program resumes.
+    pub fn raise(&self, signal: u32) {
+        signal::raise(self, signal);
+    }
+
+    /// Reads an argument that may be left out.
+    pub fn read_optional<T>(&self, from: UserAddr) -> Result<Option<T>>
+    where
+        T: FromBytes + IntoBytes,
+    {
+        (!from.is_null())
+            .then(|| self.memory().read_value(from))
+            .transpose()
+    }
+
+    /// Writes a result that the caller may decline.
+    pub fn write_optional<T>(&self, to: UserAddr, value: &T) -> Result<()>
+    where
+        T: IntoBytes + Immutable,
+    {
+        if to.is_null() {
+            Ok(())
+        } else {
+            self.memory().write_value(to, value)
+        }
+    }
+}
+
+impl Caller for Task {
+    fn credentials(&self) -> FsCredentials {
+        self.thread
+            .attributes
+            .lock()
+            .credentials
+            .for_files(self.pid, self.tid)
+    }
+
+    fn files(&self) -> &Files {
+        &self.files
+    }
+
+    fn open_file_limit(&self) -> u64 {
+        self.process.limits.open_files().0
+    }
+}
