@@ -75,10 +75,14 @@ lint: linters
 	cargo clippy $(LIBOS) --locked --workspace -- -D warnings
 	cargo clippy $(LIBOS) --locked $(PLAIN_CRATES) --all-targets -- -D warnings
 	cargo clippy $(LIBOS) --locked $(RACES) -- -D warnings
+	for manifest in Cargo.toml src/libos/Cargo.toml bench/cipher/Cargo.toml; do \
+	  $(TARGET)/linters/deny/bin/cargo-deny --manifest-path $$manifest --locked --all-features \
+	    check --config deny.toml licenses sources || exit; \
+	done
 	shellcheck --external-sources $$(git grep --untracked -lE '^#!.*\b(ba)?sh\b' -- ':!*.rs' ':!*.md')
 	clang-format --dry-run --Werror $(call sources,'*.c' '*.h')
 	printf '%s\n' $(call sources,'*.c') | xargs -P "$$(nproc)" -n 4 sh -c \
-	  'clang-tidy --quiet "$$@" -- -Isrc/capi/include -Isrc/suvm-c/include $$(cat test/programs/compile_flags.txt)' -
+	  'clang-tidy --quiet "$$@" -- -Isrc/pal/capi/include -Isrc/lib/suvm-c/include $$(cat test/programs/compile_flags.txt)' -
 	$(LINTERS)/ruff check --no-cache $(call sources,'*.py')
 	$(LINTERS)/ruff format --no-cache --check $(call sources,'*.py')
 	$(LINTERS)/python -m mypy --strict --cache-dir $(TARGET)/mypy $(call sources,'*.py')

@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "../../src/capi/include/occlum_pal_api.h"
+#include "../../src/pal/capi/include/occlum_pal_api.h"
 
 #define CHECK(condition) ((condition) ? (void)0 : fail(__LINE__, #condition))
 #define FAILS(call, error) CHECK((call) == -1 && errno == (error))

@@ -200,11 +200,20 @@ impl Instance {
 
     /// Prepares `occlum run`.
     pub fn run(&self) -> Run<'_> {
-        Run::new(self)
+        Run::new(self, &occlum())
+    }
+
+    /// The same with the command that has the test modes, which is built beside the product's.
+    pub fn run_with_modes(&self) -> Run<'_> {
+        Run::new(self, &occlum().with_file_name("occlum-hostile"))
     }
 
     pub(crate) fn command(&self, subcommand: &str) -> Command {
-        let mut command = Command::new(occlum());
+        self.command_of(&occlum(), subcommand)
+    }
+
+    pub(crate) fn command_of(&self, occlum: &Path, subcommand: &str) -> Command {
+        let mut command = Command::new(occlum);
         command.current_dir(self.path("")).arg(subcommand);
         command.env("SGX_MODE", self.machine.sgx_mode());
         command.env_remove("OCCLUM_LOG_LEVEL").env_remove("EXAMPLE");

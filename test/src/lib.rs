@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `OCCLUM` | The command under test; by default `occlum` in cargo's release folder |
 //! | `SGX_MODE` | `SIM` by default. With `HW`, the emulator's counts and flags are left out |
+//! | `BELLOWS_TEST_TIMEOUT` | The seconds after which a command counts as hung |
 //! | `BELLOWS_TEST_LIBRARY` | With `1`, `HW` enclaves run under `libsgxemu.so` |
 //! | `BELLOWS_TEST_HOST_READ` | `returns`, the default, or `faults`: an emulated host read's outcome |
 //!

@@ -1,11 +1,12 @@
 //! One `occlum run`.
 
 use std::fs;
+use std::path::Path;
 
 use assert_cmd::Command;
 use tempfile::TempDir;
 
-use crate::artefacts::{Program, work_folder};
+use crate::artefacts::{Program, occlum, work_folder};
 use crate::instance::Instance;
 use crate::outcome::{Outcome, Stats, native};
 use crate::running::Running;
@@ -18,8 +19,8 @@ pub struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    pub(crate) fn new(instance: &'a Instance) -> Self {
-        let mut command = instance.command("run");
+    pub(crate) fn new(instance: &'a Instance, occlum: &Path) -> Self {
+        let mut command = instance.command_of(occlum, "run");
         instance.machine.select(&mut command);
         Self {
             instance,
@@ -40,6 +41,13 @@ impl<'a> Run<'a> {
     /// Sets a variable of the command's own environment.
     #[must_use]
     pub fn env(mut self, name: &str, value: &str) -> Self {
+        let is_mode = ["BELLOWS_HOSTILE", "BELLOWS_CRASH", "BELLOWS_WORKER"]
+            .iter()
+            .any(|prefix| name.starts_with(prefix));
+        assert!(
+            !is_mode || self.command.get_program() != occlum(),
+            "the product has no {name}; use `run_with_modes`"
+        );
         self.command.env(name, value);
         self
     }

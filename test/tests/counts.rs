@@ -322,7 +322,10 @@ fn adaptive_adds_through_the_worker_and_reuses_freed_pages() {
         expect(&stats, "app_exits", ..FRESH / 2);
         expect_pages_added_in_batches(&stats);
 
-        let run = adaptive.instance.run().env("BELLOWS_WORKER", "dead");
+        let run = adaptive
+            .instance
+            .run_with_modes()
+            .env("BELLOWS_WORKER", "dead");
         let (outcome, stats) = run.measure(&adaptive.program.path, &["churn"]);
         outcome.success();
         expect(&stats, "worker_pages", 0..=0);

@@ -136,7 +136,7 @@ impl Subject {
         if turn.is_some() {
             self.instance.forget_files();
         }
-        let mut run = self.instance.run().input(INPUT);
+        let mut run = self.instance.run_with_modes().input(INPUT);
         for (name, value) in plan.variables() {
             run = run.env(name, &value);
         }
@@ -162,7 +162,7 @@ impl Subject {
             self.settings,
             self.instance.path("").display(),
             String::from_iter(variables),
-            occlum().display(),
+            occlum().with_file_name("occlum-hostile").display(),
             self.program.path,
             plan.cases.join(" "),
         )
@@ -470,7 +470,10 @@ fn each_check_on_sockets_stops_some_lie() {
 #[test]
 fn the_mode_is_refused_on_hardware_and_with_a_bad_setting() {
     let refusal = |subject: &Subject, seed, names| {
-        let run = subject.instance.run().env("BELLOWS_HOSTILE_SEED", seed);
+        let run = subject
+            .instance
+            .run_with_modes()
+            .env("BELLOWS_HOSTILE_SEED", seed);
         let run = run.env("BELLOWS_HOSTILE_ONLY", names);
         let outcome = run.output(&subject.program.path, &[]);
         assert_eq!((outcome.status, outcome.stdout.as_str()), (1, ""));
@@ -502,4 +505,21 @@ fn an_area_that_is_misaligned_or_inside_the_enclave_is_a_violation() {
         runs.extend(run_all(&subjects, vec![plan(runs.len(), "WrongResult")]));
     }
     tally(&runs);
+}
+
+#[test]
+fn the_product_has_no_test_mode() {
+    let product = std::fs::read(occlum()).unwrap();
+    for name in [
+        "BELLOWS_HOSTILE_SEED",
+        "BELLOWS_CRASH_SEED",
+        "BELLOWS_WORKER",
+    ] {
+        assert!(
+            !product
+                .windows(name.len())
+                .any(|bytes| bytes == name.as_bytes()),
+            "{name}"
+        );
+    }
 }

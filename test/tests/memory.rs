@@ -20,7 +20,7 @@ fn check_all(
     machine: Machine,
     key: &str,
     value: impl Into<serde_json::Value>,
-    prepare: fn(Run) -> Run,
+    run: fn(&Instance) -> Run,
 ) {
     let programs = PROGRAMS.map(Program::compile);
     let instance = Instance::new(&programs).on(machine);
@@ -32,11 +32,11 @@ fn check_all(
     }
     instance.tune(key, value).build();
     for program in &programs {
-        prepare(instance.run()).check(program, "/tmp");
+        run(&instance).check(program, "/tmp");
     }
 
     let [.., file_map] = &programs;
-    prepare(instance.run()).check(file_map, "/host");
+    run(&instance).check(file_map, "/host");
     let written = fs::read_to_string(instance.path("shared_writes_are_left_for_exit/f"));
     assert_eq!(written.unwrap(), "kept");
 }
@@ -46,7 +46,7 @@ fn check_policy(policy: &str) {
 }
 
 fn check_on(machine: Machine, policy: &str) {
-    check_all(machine, "policy", policy, |run| run);
+    check_all(machine, "policy", policy, Instance::run);
 }
 
 #[test]
@@ -81,7 +81,7 @@ fn batched() {
 
 #[test]
 fn adaptive_with_strict_unmap() {
-    check_all(Machine::chosen(), "strict_unmap", true, |run| run);
+    check_all(Machine::chosen(), "strict_unmap", true, Instance::run);
 }
 
 #[test]
@@ -106,8 +106,8 @@ fn the_hardware_layer_when_host_reads_fault() {
 
 #[test]
 fn adaptive_with_a_dead_worker() {
-    check_all(Machine::chosen(), "policy", "adaptive", |run| {
-        run.env("BELLOWS_WORKER", "dead")
+    check_all(Machine::chosen(), "policy", "adaptive", |instance| {
+        instance.run_with_modes().env("BELLOWS_WORKER", "dead")
     });
 }
 
@@ -154,8 +154,8 @@ fn strict_unmap_leaves_nothing_to_the_hosts_page_tables() {
 
 #[test]
 fn adaptive_without_protection_keys() {
-    check_all(Machine::chosen(), "policy", "adaptive", |run| {
-        run.emulator_flags(&["--no-protection-keys"])
+    check_all(Machine::chosen(), "policy", "adaptive", |instance| {
+        instance.run().emulator_flags(&["--no-protection-keys"])
     });
 }
 

@@ -37,7 +37,7 @@ fn run(command: &mut Command) {
 /// Makes one object of a library, with only the ABI's names global, so that it cannot clash with a
 /// Rust enclave's own. Binutils come with Rust's linker.
 fn prelink(library: &Path) -> PathBuf {
-    const EXPORTS: &str = "../../src/libos/sgx-mm/exports.txt";
+    const EXPORTS: &str = "../../src/sdk/sgx-mm/exports.txt";
     let object = path_from("OUT_DIR").join("bellows_sgx_mm.o");
     let exports = fs::read_to_string(EXPORTS).expect("the list of exports");
     run(Command::new("ld")
@@ -87,12 +87,12 @@ fn build_trusted_crates() -> PathBuf {
         "enclave",
         "kernel",
         "rt",
-        "sgx-mm",
         "store/src",
         "store/Cargo.toml",
         "vm/src",
         "vm/Cargo.toml",
         "../abi/src",
+        "../sdk/sgx-mm",
     ] {
         println!("cargo::rerun-if-changed={}", libos.join(part).display());
     }

@@ -42,7 +42,7 @@ impl Word for AtomicU64 {
 pub enum Urgency {
     /// A thread is waiting for the pages.
     Now = 0,
-    /// The pages are a guess.
+    /// The pages are speculative.
     Ahead = 1,
 }
 

@@ -83,14 +83,14 @@ fn no_page_is_lost_or_reordered_within_its_lane() {
         now.post(&ring, request(1, 1)).unwrap();
 
         let read = host.join().unwrap().drained(&ring).into_iter();
-        let (urgent, guessed): (Vec<_>, Vec<_>) =
+        let (urgent, speculative): (Vec<_>, Vec<_>) =
             read.partition(|&page| page < request(2, 2).start());
         assert!(
             urgent
                 .into_iter()
                 .eq(request(0, 2).pages().chain(request(1, 1).pages()))
         );
-        assert!(guessed.into_iter().eq(request(2, 2).pages()));
+        assert!(speculative.into_iter().eq(request(2, 2).pages()));
         assert_eq!((now.served(&ring), ahead.served(&ring)), (3, 2));
     });
 }

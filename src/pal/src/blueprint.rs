@@ -21,17 +21,17 @@ pub(crate) const SSA_FRAME_SIZE: u32 = narrow(SSA_FRAME_PAGES);
 const MAX_ENCODED_LAYOUT: usize = size_of::<Layout>() / size_of::<usize>() * 10;
 
 /// Everything that decides an enclave's measurement.
-pub(crate) struct Blueprint {
+pub struct Blueprint {
     pub(crate) manifest: Manifest,
     pub(crate) libos: Libos,
 }
 
 /// Pages that are added alike.
-pub(crate) struct Part<'a> {
-    pub(crate) range: PageRange,
+pub struct Part<'a> {
+    pub range: PageRange,
     pub(crate) kind: Kind,
     /// The content, unless the pages are unmeasured.
-    pub(crate) measured: Option<Cow<'a, [Page]>>,
+    pub measured: Option<Cow<'a, [Page]>>,
 }
 
 /// What the EPCM says of a page.
@@ -90,7 +90,7 @@ pub(crate) fn lay_out(
 }
 
 /// The areas that grow and shrink, each with what the host's mapping of it allows.
-pub(crate) fn areas(layout: &Layout) -> [(Area, Perms); 3] {
+pub fn areas(layout: &Layout) -> [(Area, Perms); 3] {
     [
         (layout.user, Perms::all()),
         (layout.records, Perms::RW),
@@ -98,13 +98,13 @@ pub(crate) fn areas(layout: &Layout) -> [(Area, Perms); 3] {
     ]
 }
 
-pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
+pub fn encode(value: &impl Serialize) -> Vec<u8> {
     postcard::to_allocvec(value).expect("plain data has an encoding")
 }
 
 impl Blueprint {
     /// Every page that is added before start, in the order of adding.
-    pub(crate) fn parts(&self) -> Vec<Part<'_>> {
+    pub fn parts(&self) -> Vec<Part<'_>> {
         let mut parts = self.fixed_parts();
         let areas = areas(&self.manifest.layout);
         parts.extend(areas.map(|(area, perms)| Part::unmeasured(area.added, perms)));

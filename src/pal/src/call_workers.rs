@@ -9,7 +9,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::{Duration, Instant};
-use std::{env, hint, io, ptr, thread};
+use std::{hint, io, ptr, thread};
 
 use bellows_abi::call::HostCall;
 use bellows_abi::call_ring::{CALL_SLOTS, Slot};
@@ -20,12 +20,6 @@ use parking_lot::RwLock;
 
 use crate::calls::{Host, decode};
 use crate::error::Error;
-
-/// How long a worker looks for more work before it sleeps.
-const SPIN: Duration = Duration::from_micros(50);
-
-/// The same in the hostile mode, whose exits outlast that.
-const HOSTILE_SPIN: Duration = Duration::from_millis(5);
 
 static BLOCKS: RwLock<Option<HashSet<usize>>> = RwLock::new(None);
 
@@ -59,22 +53,16 @@ impl Host {
             .get(slot)
             .ok_or(io::ErrorKind::InvalidInput)?;
         let is_new = worker.wake(&self.common.shared.calls[slot]);
-        // Tests use the variable to show that the enclave needs no worker to finish.
-        if !is_new || env::var_os("BELLOWS_WORKER").is_some_and(|value| value == "dead") {
+        if !is_new || !self.hook.has_workers() {
             return Ok(());
         }
         self.spawn("call-worker", Role::Worker, move |host| {
             let serve = |block: &mut CallBlock| host.serve_posted(slot, block);
-            let spin = if host.hostile.is_some() {
-                HOSTILE_SPIN
-            } else {
-                SPIN
-            };
-            let is_awaited = || host.hostile.iter().any(|it| it.roll_call.answer(slot));
+
             Some(Err(host.call_workers.0[slot].work(
                 &host.common.shared.calls[slot],
-                spin,
-                is_awaited,
+                host.hook.spin(),
+                || host.hook.is_awaited(slot),
                 serve,
             )))
         })
@@ -87,10 +75,7 @@ impl Host {
             ));
         };
         self.recorder.count_exitless();
-        let end = match &self.hostile {
-            None => self.answer(call, block),
-            Some(hostile) => hostile.answer_posted(self, slot, call, block),
-        };
+        let end = self.hook.answer_posted(self, slot, call, block);
         end.transpose().map(drop)
     }
 }

@@ -8,8 +8,8 @@ use std::io::{self, Write};
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, mpsc};
+use std::thread;
 use std::time::Duration;
-use std::{env, thread};
 
 use bellows_abi::call::{HostCall, Report};
 use bellows_abi::entry::CallBlock;
@@ -24,44 +24,46 @@ use zerocopy::IntoBytes;
 use crate::areas::Areas;
 use crate::call_workers::CallWorkers;
 use crate::clock::Clock;
-use crate::doors::{Door, Doors};
 use crate::enclave::Enclave;
 use crate::error::Error;
 use crate::files::Files;
+use crate::hook::Hook;
 use crate::host_memory::Common;
-use crate::hostile::Hostile;
 use crate::loss::Loss;
 use crate::run::Outcome;
-use crate::server::Desk;
+use crate::server::RequestQueue;
 use crate::sockets::Sockets;
 use crate::stats::Recorder;
 use crate::stores::Stores;
+use crate::tcs_threads::TcsThreads;
 use crate::thread::Thread;
 
 /// Everything that the threads of one run share.
-pub(crate) struct Host {
-    pub(crate) enclave: Enclave,
-    pub(crate) common: Common,
+pub struct Host {
+    pub enclave: Enclave,
+    pub common: Common,
     pub(crate) areas: Areas,
     pub(crate) files: Files,
     pub(crate) stores: Stores,
-    pub(crate) doors: Doors,
-    pub(crate) worker: Worker,
-    pub(crate) sockets: Sockets,
+    pub tcs_threads: TcsThreads,
+    pub worker: Worker,
+    pub sockets: Sockets,
     pub(crate) call_workers: CallWorkers,
     /// Idle unless the enclave serves requests.
-    pub(crate) desk: Desk,
+    pub(crate) requests: RequestQueue,
     pub(crate) clock: Clock,
     pub(crate) recorder: Recorder,
     /// The encoded `Launch`, which fits a call block.
     pub(crate) launch: Vec<u8>,
     pub(crate) add_pages: AddPages,
     pub(crate) background_started: AtomicBool,
-    /// The test mode, if it is on.
-    pub(crate) hostile: Option<Hostile>,
+    pub(crate) hook: Arc<dyn Hook>,
     /// The first message ends the run.
-    pub(crate) end: mpsc::Sender<Result<Outcome, Error>>,
+    pub end: mpsc::Sender<Result<Outcome, Error>>,
 }
+
+/// The end of the run, if a call brings it.
+pub type End = Option<Result<Outcome, Error>>;
 
 /// What follows a host call.
 enum Reply {
@@ -81,28 +83,26 @@ impl Host {
             .map_err(Error::during("start a thread"))
     }
 
-    pub(crate) fn start_on(
+    pub fn start_on(
         self: &Arc<Self>,
         tcs: PageRange,
         name: &'static str,
         role: Role,
     ) -> io::Result<()> {
-        let door = self.doors.add(tcs);
-        let own = door.clone();
+        let tcs_thread = self.tcs_threads.add(tcs);
+        let own = tcs_thread.clone();
         let started = self.spawn(name, role, move |host| {
             own.arrive();
-            let mut end = host.serve_thread(&own);
-            if let Some(hostile) = &host.hostile {
-                end = hostile.depart(own.tcs(), end);
-            }
-            host.doors.remove(&own, &*host.enclave.driver);
+            let thread = Thread::new(&host.enclave, &host.common.shared, &own);
+            let end = thread.and_then(|mut thread| host.hook.serve_thread(host, &mut thread));
+            host.tcs_threads.remove(&own, &*host.enclave.driver);
             end.transpose()
         });
-        started.inspect_err(|_| self.doors.remove(&door, &*self.enclave.driver))
+        started.inspect_err(|_| self.tcs_threads.remove(&tcs_thread, &*self.enclave.driver))
     }
 
     /// Starts a thread. What it returns, if anything, is the end of the run.
-    pub(crate) fn spawn(
+    pub fn spawn(
         self: &Arc<Self>,
         name: &'static str,
         role: Role,
@@ -123,41 +123,24 @@ impl Host {
     }
 
     /// Serves a thread until it ends, or ends the run.
-    fn serve_thread(self: &Arc<Self>, door: &Door) -> Result<Option<Outcome>, Error> {
-        let mut thread = Thread::new(&self.enclave, &self.common.shared, door)?;
+    pub(crate) fn serve_thread(
+        self: &Arc<Self>,
+        thread: &mut Thread<'_>,
+    ) -> Result<Option<Outcome>, Error> {
         loop {
-            let block = match &self.hostile {
-                None => thread.next_call()?,
-                Some(hostile) => {
-                    thread.next_call_by(|thread, entry| hostile.enter(self, thread, entry))?
-                }
-            };
+            let block = thread.next_call()?;
             let call = decode(block)?;
             if call == HostCall::EndThread {
-                if let Some(hostile) = &self.hostile {
-                    hostile.end_thread(self, &mut thread, door.tcs())?;
-                }
                 return Ok(None);
             }
-            let end = match &self.hostile {
-                None => self.answer(call, block),
-                Some(hostile) => {
-                    let end = hostile.answer(self, call, block);
-                    end.map(|end| hostile.end(self, &mut thread, end))
-                }
-            };
-            if let Some(end) = end {
+            if let Some(end) = self.answer(call, block) {
                 return end.map(Some);
             }
         }
     }
 
     /// Puts a call's answer in its block, or else gives the end of the run.
-    pub(crate) fn answer(
-        self: &Arc<Self>,
-        call: HostCall,
-        block: &mut CallBlock,
-    ) -> Option<Result<Outcome, Error>> {
+    pub fn answer(self: &Arc<Self>, call: HostCall, block: &mut CallBlock) -> End {
         self.recorder.count(&call);
         block.result = match self.serve(call, &mut block.data) {
             Ok(Reply::Return(Ok(value))) => value.cast_signed(),
@@ -190,7 +173,9 @@ impl Host {
             }
             HostCall::CpuTime { tcs } => {
                 return Ok(Reply::Return(
-                    self.doors.get(tcs).and_then(|door| door.cpu_time()),
+                    self.tcs_threads
+                        .get(tcs)
+                        .and_then(|tcs_thread| tcs_thread.cpu_time()),
                 ));
             }
             HostCall::StartThread { tcs } => {
@@ -199,15 +184,15 @@ impl Host {
                 result = self.start_on(tcs, "program", Role::App);
             }
             HostCall::EndThread => unreachable!("the thread's own loop serves it"),
-            HostCall::JoinThread { tcs } => self.doors.join(tcs),
+            HostCall::JoinThread { tcs } => self.tcs_threads.join(tcs),
             HostCall::Interrupt { tcs } => {
                 result = self
-                    .doors
+                    .tcs_threads
                     .get(tcs)
-                    .and_then(|door| door.shut(&*enclave.driver));
+                    .and_then(|tcs_thread| tcs_thread.block(&*enclave.driver));
             }
             HostCall::MakeTcs(range) => result = enclave.make_tcs(enclave.dynamic(range)?),
-            HostCall::Serve(call) => result = self.serve_desk(call, data),
+            HostCall::Serve(call) => result = self.serve_request_call(call, data),
             HostCall::File(call) => {
                 if let FileCall::Close(handle) = call {
                     self.sockets.forget_stream(handle);
@@ -283,12 +268,10 @@ impl Host {
                 "the background thread is started twice".into(),
             ));
         }
-        // Tests use the variable to show that the enclave needs no worker to finish.
-        let dead = env::var_os("BELLOWS_WORKER").is_some_and(|value| value == "dead");
-        if self.add_pages == AddPages::Worker && !dead {
+        if self.add_pages == AddPages::Worker && self.hook.has_workers() {
             self.spawn("edmm-worker", Role::Worker, |host| {
                 let delay = || {
-                    host.hostile.iter().for_each(Hostile::delay_worker);
+                    host.hook.before_work();
                     Ok(())
                 };
                 let Err(error) = host.worker.work(&host.common.shared.ring, delay, |page| {
@@ -307,7 +290,7 @@ impl Host {
     }
 }
 
-pub(crate) fn decode(block: &CallBlock) -> Result<HostCall, Error> {
+pub fn decode(block: &CallBlock) -> Result<HostCall, Error> {
     postcard::from_bytes(&block.request).map_err(undecodable)
 }
 

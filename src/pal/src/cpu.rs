@@ -71,7 +71,7 @@ pub(crate) fn cpuid(leaf: u32, subleaf: u32) -> [u32; 4] {
 }
 
 /// SECS.XFRM: the features that the LibOS, the kernel and the processor's SGX all allow.
-pub(crate) fn xfrm() -> u64 {
+pub fn xfrm() -> u64 {
     XFRM_ALLOWED & xcr0() & SgxLeaves::read().map_or(u64::MAX, |sgx| sgx.xfrm)
 }
 

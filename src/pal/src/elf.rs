@@ -14,7 +14,7 @@ const MAX_SIZE: usize = 256 << 20;
 /// A page of host memory, aligned as the driver needs its sources.
 #[derive(Clone, FromBytes, Immutable, IntoBytes, KnownLayout)]
 #[repr(C, align(4096))]
-pub(crate) struct Page([u8; PAGE_SIZE]);
+pub struct Page([u8; PAGE_SIZE]);
 
 impl Page {
     /// `bytes`, padded with zeros to fill `count` pages.

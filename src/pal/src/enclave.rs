@@ -32,12 +32,12 @@ const MAX_STALLS: u32 = 100;
 const RETRY_PAUSE: Duration = Duration::from_micros(50);
 
 /// An initialised enclave.
-pub(crate) struct Enclave {
-    pub(crate) driver: Box<dyn Driver>,
+pub struct Enclave {
+    pub driver: Box<dyn Driver>,
     /// Each thread's `tcs` is the one that can be entered.
-    pub(crate) layout: Layout,
+    pub layout: Layout,
     /// Whether it has the AEXNOTIFY attribute.
-    pub(crate) notifies: bool,
+    pub notifies: bool,
     /// The driver takes one ioctl at a time.
     ioctl: Mutex<()>,
     /// The pages being removed. Each host read holds this lock shared.
@@ -53,7 +53,7 @@ struct Turn<'a> {
 
 /// A range that lies in one of the areas that grow and shrink.
 #[derive(Clone, Copy)]
-pub(crate) struct Dynamic {
+pub struct Dynamic {
     range: PageRange,
     /// What the host's mapping of that area allows.
     mapped: Perms,
@@ -61,14 +61,14 @@ pub(crate) struct Dynamic {
 
 /// One or more pages of programs' memory.
 #[derive(Clone, Copy)]
-pub(crate) struct UserPages(PageRange);
+pub struct UserPages(PageRange);
 
 /// What the loader chooses, and the signature does not fix or must catch.
-pub(crate) struct Contents<'a> {
-    pub(crate) base: usize,
-    pub(crate) parts: Vec<Part<'a>>,
+pub struct Contents<'a> {
+    pub base: usize,
+    pub parts: Vec<Part<'a>>,
     /// Every byte of the unmeasured pages.
-    pub(crate) filler: u8,
+    pub filler: u8,
 }
 
 impl Enclave {
@@ -83,7 +83,7 @@ impl Enclave {
     }
 
     /// The same, with the caller's choice of contents.
-    pub(crate) fn load_with(
+    pub fn load_with(
         driver: Box<dyn Driver>,
         signed: &SignedEnclave,
         contents: &Contents<'_>,
@@ -153,7 +153,7 @@ impl Enclave {
     }
 
     /// Checks a range that the enclave has named.
-    pub(crate) fn dynamic(&self, range: PageRange) -> Result<Dynamic, Error> {
+    pub fn dynamic(&self, range: PageRange) -> Result<Dynamic, Error> {
         let area = areas(&self.layout)
             .into_iter()
             .find(|(area, _)| !range.is_empty() && area.span.covers(range));
@@ -163,7 +163,7 @@ impl Enclave {
 
     /// Reads each page, so that the driver adds those that are absent. A read waits only for a
     /// removal of its own page.
-    pub(crate) fn populate(&self, pages: Dynamic) {
+    pub fn populate(&self, pages: Dynamic) {
         for page in pages.range.pages() {
             let mut removing = self.removing.read();
             while removing.contains(page) {
@@ -181,7 +181,7 @@ impl Enclave {
         self.dynamic(page).map(|page| self.populate(page))
     }
 
-    pub(crate) fn restrict(&self, pages: Dynamic, perms: Perms) -> io::Result<()> {
+    pub fn restrict(&self, pages: Dynamic, perms: Perms) -> io::Result<()> {
         self.turn()
             .change(pages.range, |rest| Request::restrict(rest, perms))
     }
@@ -191,7 +191,7 @@ impl Enclave {
             .change(pages.range, |rest| Request::retype(rest, PageType::Tcs))
     }
 
-    pub(crate) fn trim(&self, pages: Dynamic) -> io::Result<()> {
+    pub fn trim(&self, pages: Dynamic) -> io::Result<()> {
         self.turn()
             .change(pages.range, |rest| Request::retype(rest, PageType::Trim))?;
         self.open_for_trim(pages)
@@ -213,7 +213,7 @@ impl Enclave {
     }
 
     /// Checks a range of programs' memory that the enclave has named.
-    pub(crate) fn user(&self, range: PageRange) -> Result<UserPages, Error> {
+    pub fn user(&self, range: PageRange) -> Result<UserPages, Error> {
         let is_valid = !range.is_empty() && self.layout.user.span.covers(range);
         let pages = is_valid.then_some(UserPages(range));
         pages.ok_or_else(|| Error::BadRequest(format!("{range:?} is not in its user memory")))
@@ -228,7 +228,7 @@ impl Enclave {
         self.page_tables.close(&*self.driver, range)
     }
 
-    pub(crate) fn open(&self, UserPages(range): UserPages) -> io::Result<()> {
+    pub fn open(&self, UserPages(range): UserPages) -> io::Result<()> {
         self.page_tables.open(&*self.driver, range)
     }
 

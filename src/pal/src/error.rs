@@ -177,7 +177,7 @@ pub enum Error {
     Stopped,
     /// A test mode cannot run, or has found a guard that does not hold.
     #[error("{0}")]
-    Hostile(String),
+    Hook(String),
     /// A thread of the runtime panicked.
     #[error("the runtime's {0} thread panicked")]
     Panicked(&'static str),
@@ -185,7 +185,7 @@ pub enum Error {
 
 impl Error {
     /// For `map_err`: the failure of a step on the host.
-    pub(crate) fn during(step: &'static str) -> impl Fn(io::Error) -> Self {
+    pub fn during(step: &'static str) -> impl Fn(io::Error) -> Self {
         move |error| Self::Host { step, error }
     }
 }
@@ -210,7 +210,7 @@ pub struct Fault {
 
 impl Fault {
     /// Whether it is #GP, which is how EENTER says that no SSA frame is free.
-    pub(crate) fn is_general_protection(self) -> bool {
+    pub fn is_general_protection(self) -> bool {
         self.vector == 13
     }
 }

@@ -58,8 +58,8 @@ pub(crate) fn empty_shared() -> Shared {
 }
 
 /// What every thread of the enclave sees.
-pub(crate) struct Common {
-    pub(crate) shared: Shared,
+pub struct Common {
+    pub shared: Shared,
     _image: MmapRaw,
 }
 

@@ -3,23 +3,30 @@
 //!
 //! [`SignedEnclave::sign`] makes an enclave at build time and [`run`] runs it, or a [`Server`]
 //! keeps it for many programs. Only the `driver` module knows which [`Machine`] lies beneath.
+//!
+//! The hidden modules are public only for the test modes, which come in through `hook`.
 
 mod areas;
-mod blueprint;
+#[doc(hidden)]
+pub mod blueprint;
 mod call_workers;
-mod calls;
+#[doc(hidden)]
+pub mod calls;
 mod clock;
-mod cpu;
+#[doc(hidden)]
+pub mod cpu;
 mod doctor;
-mod doors;
-mod driver;
+#[doc(hidden)]
+pub mod driver;
 mod elf;
-mod enclave;
+#[doc(hidden)]
+pub mod enclave;
 mod error;
 mod fatal_signals;
 mod files;
+#[doc(hidden)]
+pub mod hook;
 mod host_memory;
-mod hostile;
 mod key;
 mod kss;
 mod loss;
@@ -31,10 +38,13 @@ mod signed;
 mod sigstruct;
 mod sockets;
 mod stats;
-mod stores;
+#[doc(hidden)]
+pub mod stores;
+mod tcs_threads;
 #[cfg(test)]
 mod testing;
-mod thread;
+#[doc(hidden)]
+pub mod thread;
 mod timeline;
 
 pub use bellows_abi::serve_call::Target;

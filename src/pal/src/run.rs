@@ -20,21 +20,20 @@ use crate::blueprint::encode;
 use crate::call_workers::CallWorkers;
 use crate::calls::Host;
 use crate::clock::Clock;
-use crate::doors::Doors;
 use crate::driver::Machine;
-use crate::enclave::Enclave;
 use crate::error::Error;
 use crate::fatal_signals::FatalSignals;
 use crate::files::Files;
+use crate::hook;
 use crate::host_memory::Common;
-use crate::hostile::Hostile;
 use crate::loss::Loss;
-use crate::server::Desk;
+use crate::server::RequestQueue;
 use crate::signals::{Forwarded, end_at_fatal, ignore_write_signals};
 use crate::signed::SignedEnclave;
 use crate::sockets::{OnListen, Sockets};
 use crate::stats::{Recorder, Stats};
-use crate::stores::{Crash, Stores};
+use crate::stores::Stores;
+use crate::tcs_threads::TcsThreads;
 
 /// The end of a run that the enclave completed.
 #[derive(Clone, Debug)]
@@ -121,7 +120,7 @@ pub fn run_watched(
     } else {
         ended.recv().expect("`host` holds a sender")
     };
-    host.stores.finish();
+    host.hook.finish();
     // Ending the process frees the enclave sooner than dropping it would.
     std::mem::forget(host);
     outcome
@@ -140,7 +139,7 @@ impl Host {
         launch: Launch,
         on_listen: Option<OnListen>,
     ) -> Result<(Arc<Self>, Ended), Error> {
-        let Manifest { config, layout, .. } = enclave.manifest();
+        let Manifest { config, .. } = enclave.manifest();
         let clock = Clock::start();
         let recorder = Recorder::new(config.policy, &machine);
         let cpus =
@@ -157,12 +156,9 @@ impl Host {
         }
         ignore_write_signals();
 
-        let hostile = Hostile::from_env(&machine, image_file)?;
-        let stores = Stores::new(instance, &config.stores, Crash::from_env(&machine)?)?;
-        let loaded = match &hostile {
-            None => Enclave::load(machine.open(layout.size)?, enclave)?,
-            Some(hostile) => hostile.load(machine, enclave)?,
-        };
+        let hook = hook::for_run(&machine, image_file)?;
+        let stores = Stores::new(instance, &config.stores, hook.clone())?;
+        let loaded = hook.load(machine, enclave)?;
         let common = Common::new(image_file).map_err(|error| Error::Image {
             path: image_file.into(),
             error,
@@ -176,19 +172,19 @@ impl Host {
             files,
             common,
             enclave: loaded,
-            doors: Doors::default(),
+            tcs_threads: TcsThreads::default(),
             worker: Worker::new(cpus),
             sockets: Sockets::new()
                 .map_err(Error::during("make an epoll"))?
                 .telling(on_listen),
             call_workers: CallWorkers::default(),
-            desk: Desk::default(),
+            requests: RequestQueue::default(),
             clock,
             recorder,
             launch,
             add_pages: config.tuning.add_pages,
             background_started: AtomicBool::new(false),
-            hostile,
+            hook,
             end,
         });
         Ok((host, ended))

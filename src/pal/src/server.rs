@@ -1,6 +1,6 @@
 //! An enclave that stays, and starts programs on request.
 
-mod desk;
+mod requests;
 
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -11,7 +11,7 @@ use bellows_abi::call::{Ending, Job, Launch, Program};
 use bellows_abi::layout::InitialThread;
 use bellows_abi::serve_call::{Ask, MAX_PROGRAM_LEN, Target};
 
-pub(crate) use self::desk::Desk;
+pub(crate) use self::requests::RequestQueue;
 use crate::blueprint::encode;
 use crate::calls::Host;
 use crate::driver::Machine;
@@ -51,13 +51,13 @@ impl Server {
         let job = Job::Serve;
         let launch = Launch { job, ..launch };
         let (host, ended) = Host::load(enclave, machine, instance, image_file, launch, None)?;
-        let booted = host.desk.expect_boot();
+        let booted = host.requests.expect_boot();
         let watched = host.clone();
         let watch = move || {
             let end = ended.recv().expect("the host holds a sender");
-            watched.stores.finish();
+            watched.hook.finish();
             watched.stores.release();
-            watched.desk.close(end);
+            watched.requests.close(end);
             // Other threads may still be inside.
             std::mem::forget(watched);
         };
@@ -67,7 +67,7 @@ impl Server {
         match booted.recv() {
             Ok(Ok(_)) => Ok(Self { host }),
             Ok(Err(refusal)) => Err(Error::NotServing(refusal)),
-            Err(_) => Err(host.desk.why_closed()),
+            Err(_) => Err(host.requests.why_closed()),
         }
     }
 
@@ -83,30 +83,30 @@ impl Server {
                 message: Error::LaunchTooLarge.to_string(),
             });
         }
-        let desk = &self.host.desk;
-        desk.ask_with(Ask::Create(encoded.len()), encoded, streams)
+        let requests = &self.host.requests;
+        requests.ask_with(Ask::Create(encoded.len()), encoded, streams)
     }
 
     /// Starts a process that was created. It fails with ESRCH if that was killed meanwhile.
     pub fn resume(&self, pid: u32) -> Result<(), Refusal> {
-        self.host.desk.ask(Ask::Resume(pid)).map(drop)
+        self.host.requests.ask(Ask::Resume(pid)).map(drop)
     }
 
     /// Waits for a process that was created to end, and then forgets it.
     pub fn wait(&self, pid: u32) -> Result<Ending, Error> {
-        self.host.desk.wait(pid)
+        self.host.requests.wait(pid)
     }
 
     /// Sends SIGHUP, SIGINT, SIGQUIT, SIGTERM or SIGKILL, and continues a stopped process. As on
     /// Linux, a child that is being forked can miss a signal for a group or for all.
     pub fn kill(&self, target: Target, signal: u8) -> Result<(), Refusal> {
-        self.host.desk.ask(Ask::Kill(target, signal)).map(drop)
+        self.host.requests.ask(Ask::Kill(target, signal)).map(drop)
     }
 
     /// How many processes are alive, orphans included.
     #[must_use]
     pub fn processes(&self) -> usize {
-        (self.host.desk.ask(Ask::Count)).map_or(0, |count| count as usize)
+        (self.host.requests.ask(Ask::Count)).map_or(0, |count| count as usize)
     }
 
     /// The enclave's memory now. Asking does not wake it.
@@ -119,13 +119,13 @@ impl Server {
     /// Other threads can still resume and kill meanwhile. The caller reports [`Outcome::loss`].
     pub fn shut_down(&self) -> Result<Outcome, Error> {
         // It fails only if the enclave has ended, which `join` reports.
-        _ = self.host.desk.ask(Ask::ShutDown);
+        _ = self.host.requests.ask(Ask::ShutDown);
         self.join()
     }
 
     /// Waits for the enclave to end, by [`Self::shut_down`] or by failing. After a failure its
     /// threads may spin, so the process should exit.
     pub fn join(&self) -> Result<Outcome, Error> {
-        self.host.desk.join()
+        self.host.requests.join()
     }
 }

@@ -27,7 +27,8 @@ const MIN_GROWTH: usize = 2 << 20;
 
 /// An enclave that is ready to load.
 pub struct SignedEnclave {
-    pub(crate) blueprint: Blueprint,
+    #[doc(hidden)]
+    pub blueprint: Blueprint,
     pub(crate) sigstruct: Box<Sigstruct>,
     /// The loader's choice, which is neither signed nor stored.
     pub(crate) configuration: Configuration,

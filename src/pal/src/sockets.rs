@@ -1,8 +1,8 @@
 //! The host's side of socket calls: non-blocking sockets in one edge-triggered epoll.
 //!
-//! Lock order: `batches` or `crowd`, then a socket's state, then `sockets`.
+//! Lock order: `batches` or `bursts`, then a socket's state, then `sockets`.
 
-mod crowd;
+mod bursts;
 mod socket;
 mod streams;
 mod system;
@@ -30,7 +30,7 @@ use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use zerocopy::{FromBytes, IntoBytes};
 
-use self::crowd::Crowd;
+use self::bursts::BurstDetector;
 use self::socket::Socket;
 use self::streams::Streams;
 pub(crate) use self::streams::write as write_stream;
@@ -40,7 +40,7 @@ const EVERY_EDGE: EventFlags = EventFlags::from_bits_retain(EVENT_BITS).union(Ev
 /// How long the end of the run waits for peers that do not read.
 const DRAIN_LIMIT: Duration = Duration::from_secs(10);
 
-/// While a crowd sends, an exchange naps until it has this many chunks, or has napped so often.
+/// During a burst, an exchange naps until it has this many chunks, or has napped so often.
 /// The kernel's timer slack adds 50 µs to each nap.
 const FULL_BATCH: usize = 16;
 const MAX_NAPS: u32 = 3;
@@ -61,7 +61,7 @@ struct Harvest {
 pub type OnListen = Box<dyn Fn() + Send + Sync>;
 
 /// The sockets that the host holds for an enclave.
-pub(crate) struct Sockets {
+pub struct Sockets {
     epoll: Arc<OwnedFd>,
     wake: OwnedFd,
     sockets: Mutex<HashMap<Handle, Arc<Socket>>>,
@@ -69,7 +69,7 @@ pub(crate) struct Sockets {
     /// How many have been carried out.
     batches: Watched,
     backlogs: Arc<Backlogs>,
-    crowd: Mutex<Crowd>,
+    bursts: Mutex<BurstDetector>,
     on_listen: Option<OnListen>,
 }
 
@@ -110,7 +110,7 @@ impl Sockets {
             streams: Streams::default(),
             batches: Watched::default(),
             backlogs: Arc::default(),
-            crowd: Mutex::default(),
+            bursts: Mutex::default(),
             on_listen: None,
         })
     }
@@ -139,7 +139,7 @@ impl Sockets {
     }
 
     /// Serves a call, whose input and output are at the start of `data`.
-    pub(crate) fn serve(&self, call: SocketCall, data: &mut [u8]) -> io::Result<u64> {
+    pub fn serve(&self, call: SocketCall, data: &mut [u8]) -> io::Result<u64> {
         Ok(self.attempt(call, data)? as u64)
     }
 
@@ -275,7 +275,7 @@ impl Sockets {
             let is_filling = (chunks_before + 1..FULL_BATCH).contains(&harvest.chunks);
             let has_room = harvest.room >= CHUNK_SIZE && harvest.events < MAX_EVENTS;
             let is_worthwhile = may_nap && is_filling && has_room && !harvest.is_woken;
-            if !is_worthwhile || !self.crowd.lock().is_present(Instant::now()) {
+            if !is_worthwhile || !self.bursts.lock().is_burst(Instant::now()) {
                 break;
             }
             chunks_before = harvest.chunks;
@@ -299,7 +299,7 @@ impl Sockets {
             Err(Errno::INTR) => return Ok(()),
             events => events?.0,
         };
-        let (now, mut crowd) = (Instant::now(), self.crowd.lock());
+        let (now, mut bursts) = (Instant::now(), self.bursts.lock());
         for &mut epoll::Event {
             flags, data: key, ..
         } in events
@@ -321,7 +321,7 @@ impl Sockets {
             }
             header.copy_from_slice(event.as_bytes());
             if event.len > 0 {
-                crowd.note(event.handle, now);
+                bursts.note(event.handle, now);
                 harvest.chunks += 1;
             }
             harvest.events += 1;

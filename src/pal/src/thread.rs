@@ -12,10 +12,10 @@ use std::{io, ptr};
 use bellows_abi::entry::{CallBlock, EXCEPTION, EXIT_HANDLED, EXIT_OK, RETURN, START, Shared};
 use sgx_isa::Enclu;
 
-use crate::doors::Door;
 use crate::enclave::Enclave;
 use crate::error::{Error, Fault};
 use crate::host_memory::Block;
+use crate::tcs_threads::TcsThread;
 
 /// How often in a row a notified handler is resumed after an exception of its own.
 const MAX_NESTED_FAULTS: u32 = 100;
@@ -23,7 +23,7 @@ const MAX_NESTED_FAULTS: u32 = 100;
 /// Linux's `struct sgx_enclave_run`.
 #[derive(Default)]
 #[repr(C)]
-pub(crate) struct Run {
+pub struct Run {
     tcs: usize,
     function: u32,
     vector: u16,
@@ -34,7 +34,7 @@ pub(crate) struct Run {
 }
 
 impl Run {
-    pub(crate) fn on(tcs: usize) -> Self {
+    pub fn on(tcs: usize) -> Self {
         Self {
             tcs,
             ..Self::default()
@@ -42,7 +42,7 @@ impl Run {
     }
 
     /// How the thread came out, given what the vDSO returned and RDI.
-    pub(crate) fn exit(&self, status: i32, verdict: u64) -> Result<Exit, Error> {
+    pub fn exit(&self, status: i32, verdict: u64) -> Result<Exit, Error> {
         if status < 0 {
             return Err(Error::during("enter the enclave")(
                 io::Error::from_raw_os_error(-status),
@@ -72,18 +72,18 @@ impl Run {
 
 /// All that the host chooses about one entry.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Entry {
+pub struct Entry {
     /// The vDSO's function.
-    pub(crate) function: *const c_void,
-    pub(crate) leaf: Enclu,
-    pub(crate) tcs: usize,
-    pub(crate) command: u64,
-    pub(crate) block: usize,
-    pub(crate) shared: usize,
+    pub function: *const c_void,
+    pub leaf: Enclu,
+    pub tcs: usize,
+    pub command: u64,
+    pub block: usize,
+    pub shared: usize,
 }
 
 /// How a thread came out.
-pub(crate) enum Exit {
+pub enum Exit {
     Ordinary,
     Handled,
     Refused,
@@ -91,25 +91,29 @@ pub(crate) enum Exit {
 }
 
 /// One thread of the enclave, from outside.
-pub(crate) struct Thread<'a> {
+pub struct Thread<'a> {
     enclave: &'a Enclave,
     shared: &'a Shared,
     block: Block,
-    door: &'a Door,
+    tcs_thread: &'a TcsThread,
     next: u64,
 }
 
 impl<'a> Thread<'a> {
+    pub fn tcs(&self) -> usize {
+        self.tcs_thread.tcs()
+    }
+
     pub(crate) fn new(
         enclave: &'a Enclave,
         shared: &'a Shared,
-        door: &'a Door,
+        tcs_thread: &'a TcsThread,
     ) -> Result<Self, Error> {
         Ok(Self {
             enclave,
             shared,
             block: Block::new().map_err(Error::during("map a call block"))?,
-            door,
+            tcs_thread,
             next: START,
         })
     }
@@ -120,14 +124,14 @@ impl<'a> Thread<'a> {
     }
 
     /// The same, with `enter` making each entry.
-    pub(crate) fn next_call_by(
+    pub fn next_call_by(
         &mut self,
         enter: impl Fn(&mut Self, Entry) -> Result<Exit, Error>,
     ) -> Result<&mut CallBlock, Error> {
         let start = Entry {
             function: self.enclave.driver.enter_function(),
             leaf: Enclu::EEnter,
-            tcs: self.door.tcs(),
+            tcs: self.tcs_thread.tcs(),
             command: std::mem::replace(&mut self.next, RETURN),
             block: self.block.as_ptr().expose_provenance(),
             shared: ptr::from_ref(self.shared).expose_provenance(),
@@ -140,9 +144,9 @@ impl<'a> Thread<'a> {
         let (mut first, mut second) = (None, None::<(Fault, bool)>);
         let mut nested_faults = 0;
         loop {
-            let (door, driver) = (self.door, &*self.enclave.driver);
+            let (tcs_thread, driver) = (self.tcs_thread, &*self.enclave.driver);
             let exit = match enter(self, next) {
-                Err(Error::Enter(fault)) if door.explains(fault, driver) => continue,
+                Err(Error::Enter(fault)) if tcs_thread.explains(fault, driver) => continue,
                 // Both frames are full, so the last exception was in a notified handler.
                 Err(Error::Enter(fault))
                     if fault.is_general_protection()
@@ -180,15 +184,15 @@ impl<'a> Thread<'a> {
                 }
                 // A notified handler starts and ends unseen, so only an entry tells where this was.
                 (Exit::Exception(fault), _) if self.enclave.notifies => {
-                    second = Some((fault, door.explains(fault, driver)));
+                    second = Some((fault, tcs_thread.explains(fault, driver)));
                     handle
                 }
                 (Exit::Exception(fault), None) => {
-                    door.explains(fault, driver);
+                    tcs_thread.explains(fault, driver);
                     first = Some(fault);
                     handle
                 }
-                (Exit::Exception(fault), Some(_)) if door.explains(fault, driver) => {
+                (Exit::Exception(fault), Some(_)) if tcs_thread.explains(fault, driver) => {
                     was_interrupted = true;
                     resume
                 }
@@ -199,7 +203,7 @@ impl<'a> Thread<'a> {
         }
     }
 
-    pub(crate) fn block(&mut self) -> &mut CallBlock {
+    pub fn block(&mut self) -> &mut CallBlock {
         self.block.get()
     }
 

@@ -15,7 +15,7 @@ use walkdir::WalkDir;
 const LINK: &str = "-nostdlib -nostartfiles -Wl,--no-undefined,-Bstatic,-Bsymbolic,-pie \
     -Wl,-eenclave_entry,--export-dynamic,--gc-sections,-z,relro,-z,now,-z,noexecstack";
 const STOCK: [&str; 5] = ["bit_array", "ema", "emalloc", "emm_private", "sgx_mm"];
-pub const EXPORTS: &str = include_str!("../../../src/libos/sgx-mm/exports.txt");
+pub const EXPORTS: &str = include_str!("../../../src/sdk/sgx-mm/exports.txt");
 
 fn sources() -> PathBuf {
     source("../sdk")

@@ -97,7 +97,7 @@ fn sqlite_survives(crash: Crash, journal_mode: &str) {
             assert_eq!(made.success().stdout.trim(), journal_mode);
             rounds = 0;
         }
-        let last = crash.run(seed, instance.run().input(&work), SQLITE, &ARGS);
+        let last = crash.run(seed, instance.run_with_modes().input(&work), SQLITE, &ARGS);
         let acknowledged = last.unwrap_or(rounds);
         let audit = query(AUDIT).success();
         rounds = numbers(&audit)[0];
@@ -116,7 +116,7 @@ fn renames_survive(crash: Crash) {
             storing.instance.forget_files();
             rounds = 0;
         }
-        let run = storing.instance.run().input(&endless);
+        let run = storing.instance.run_with_modes().input(&endless);
         let last = crash.run(seed, run, &storing.program.path, &ARGS);
         let acknowledged = last.unwrap_or(rounds);
         let audit = storing.attempt(&ARGS, &[0]).success();

@@ -99,7 +99,7 @@ fn a_power_failure_among_checkpoints_leaves_whole_files() {
     let first = instance.run().output("/bin/sh", &["-ec", REPLACE]);
     first.success();
     for seed in seeds(8) {
-        let run = instance.run().env("BELLOWS_CRASH_STEPS", "16");
+        let run = instance.run_with_modes().env("BELLOWS_CRASH_STEPS", "16");
         let run = run.env("BELLOWS_CRASH_SEED", &(5 + 17 * seed).to_string());
         let script = format!("while :; do {REPLACE}; sleep 0.06; done");
         assert_eq!(

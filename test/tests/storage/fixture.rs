@@ -138,7 +138,7 @@ fn a_power_failure_at_any_step_of_a_migration_loses_nothing() {
         fs::copy(fixture(1), tree.instance.store()).unwrap();
         let run = tree
             .instance
-            .run()
+            .run_with_modes()
             .env("BELLOWS_CRASH_SEED", &seed.to_string());
         let has_crashed = finds(run).status != 0;
         finds(tree.instance.run()).success();

@@ -166,7 +166,7 @@ fn a_large_heap_finds_its_next_step_ready() {
 }
 
 #[test]
-fn unused_guesses_are_not_read_through_again_and_again() {
+fn unused_speculative_pages_are_not_read_through_again_and_again() {
     let rig = rig(preset(Policy::Adaptive));
     rig.map(2000);
     for _ in 0..10 {

@@ -107,7 +107,7 @@ fn a_fault_against_background_trim() {
 }
 
 #[test]
-fn a_write_against_the_reclaim_of_a_spare_page() {
+fn a_write_against_the_reclaim_of_a_speculative_page() {
     explore(|| {
         let rig = mapped(Tuning {
             strict_unmap: true,

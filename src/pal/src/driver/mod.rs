@@ -30,7 +30,7 @@ pub enum Machine {
 }
 
 /// One enclave's device. A range or address outside the enclave is a bug, and panics.
-pub(crate) trait Driver: Send + Sync {
+pub trait Driver: Send + Sync {
     /// One ioctl, which may do part of its work or none.
     fn ioctl(&self, request: &mut Request<'_>) -> io::Result<()>;
     /// Maps the device over a range.
@@ -67,7 +67,7 @@ pub(crate) trait Driver: Send + Sync {
 
 impl Machine {
     /// Takes the addresses of an enclave of `size` bytes, and opens the device.
-    pub(crate) fn open(self, size: usize) -> Result<Box<dyn Driver>, Error> {
+    pub fn open(self, size: usize) -> Result<Box<dyn Driver>, Error> {
         Ok(match self {
             Self::Hardware => match hardware::open(size) {
                 (_, Some(hardware)) => Box::new(hardware),

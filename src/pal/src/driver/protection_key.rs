@@ -13,7 +13,7 @@ unsafe extern "C" {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct ProtectionKey(c_int);
+pub struct ProtectionKey(c_int);
 
 impl ProtectionKey {
     /// The key of every new mapping, which all threads hold.

@@ -33,7 +33,7 @@ pub(crate) enum BuildStep {
 }
 
 /// An ioctl's number and argument. Every pointer in the argument is valid for `'a`.
-pub(crate) struct Request<'a> {
+pub struct Request<'a> {
     number: u64,
     fields: [usize; 6],
     sources: PhantomData<&'a ()>,

@@ -23,7 +23,6 @@ use self::stopwatch::{Lap, Stopwatch};
 use crate::blueprint::{Blueprint, lay_out};
 use crate::clock::Clock;
 use crate::doctor::library_is_loaded;
-use crate::doors::Doors;
 use crate::driver::{BuildStep, Machine};
 use crate::enclave::Enclave;
 use crate::error::Error;
@@ -31,6 +30,7 @@ use crate::host_memory::empty_shared;
 use crate::key::SigningKey;
 use crate::signed::SignedEnclave;
 use crate::sigstruct::Identity;
+use crate::tcs_threads::TcsThreads;
 use crate::thread::Thread;
 
 /// The pages in one timing, over which the cost of the call around them is spread.
@@ -112,9 +112,10 @@ pub fn measure_costs(config: Config, identity: Identity) -> Result<CostReport, E
     }
 
     let shared = empty_shared();
-    let door = Doors::default().add(enclave.layout.threads[InitialThread::Main as usize].tcs);
+    let tcs_thread =
+        TcsThreads::default().add(enclave.layout.threads[InitialThread::Main as usize].tcs);
     let mut bench = Bench {
-        thread: Thread::new(&enclave, &shared, &door)?,
+        thread: Thread::new(&enclave, &shared, &tcs_thread)?,
         enclave: &enclave,
         pages: PageRange::sized(enclave.layout.user.added.end(), PAGES * PAGE_SIZE),
     };

@@ -24,7 +24,7 @@ enum Home {
     Nowhere(Errno),
 }
 
-pub(super) struct StoreFile {
+pub struct StoreFile {
     /// The folder's.
     path: PathBuf,
     home: Home,
@@ -62,7 +62,7 @@ impl StoreFile {
         })
     }
 
-    pub(super) fn is_kept(&self) -> bool {
+    pub fn is_kept(&self) -> bool {
         self.folder().is_some()
     }
 
@@ -73,7 +73,7 @@ impl StoreFile {
         }
     }
 
-    pub(super) fn get(&self) -> Result<&Arc<File>, Errno> {
+    pub fn get(&self) -> Result<&Arc<File>, Errno> {
         self.file.get().ok_or(Errno::BADF)
     }
 
@@ -85,7 +85,7 @@ impl StoreFile {
         }
     }
 
-    pub(super) fn create(&self, content: &[u8]) -> io::Result<()> {
+    pub fn create(&self, content: &[u8]) -> io::Result<()> {
         self.check_writable()?;
         if self.file.get().is_some() {
             return Err(Errno::EXIST.into());
@@ -128,7 +128,7 @@ impl StoreFile {
     }
 
     /// Fills `into`, unless the file ends first. Returns the count.
-    pub(super) fn read(&self, offset: u64, into: &mut [u8]) -> io::Result<usize> {
+    pub fn read(&self, offset: u64, into: &mut [u8]) -> io::Result<usize> {
         let (file, mut done) = (self.get()?, 0);
         while done < into.len() {
             match retry_on_intr(|| {
@@ -141,7 +141,7 @@ impl StoreFile {
         Ok(done)
     }
 
-    pub(super) fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+    pub fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         self.check_writable()?;
         self.get()?.write_all_at(bytes, offset)
     }

@@ -1,6 +1,5 @@
 //! The host's side of store calls. It sees only ciphertext, and knows nothing of the format.
 
-mod crash;
 mod file;
 mod folder;
 mod guard;
@@ -9,21 +8,21 @@ mod tests;
 
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
 use bellows_abi::config::StoreConfig;
 use bellows_abi::store_call::{BLOCK_LEN, Operation, StoreCall};
 use parking_lot::RwLock;
 use rustix::io::Errno;
 
-pub(crate) use self::crash::Crash;
-use self::file::StoreFile;
+pub use self::file::StoreFile;
 pub use self::folder::{StoreError, StoreFolder};
+use crate::hook::Hook;
 
 /// The files of an enclave's stores, in the order of its configuration.
 pub(crate) struct Stores {
     files: Vec<StoreFile>,
-    /// The test mode, if it is on.
-    crash: Option<Crash>,
+    hook: Arc<dyn Hook>,
     /// Held shared during each call, so that none outlasts the folders' locks.
     is_released: RwLock<bool>,
 }
@@ -33,12 +32,12 @@ impl Stores {
     pub(crate) fn new(
         instance: &Path,
         stores: &[StoreConfig],
-        crash: Option<Crash>,
+        hook: Arc<dyn Hook>,
     ) -> Result<Self, StoreError> {
         let files = stores.iter().map(|store| StoreFile::open(instance, store));
         Ok(Self {
             files: files.collect::<Result<_, _>>()?,
-            crash,
+            hook,
             is_released: RwLock::new(false),
         })
     }
@@ -57,11 +56,6 @@ impl Stores {
             })
     }
 
-    /// To be called at the end of the run.
-    pub(crate) fn finish(&self) {
-        self.crash.iter().for_each(Crash::finish);
-    }
-
     /// Lets other enclaves have the stores, though this process goes on. Later calls fail.
     pub(crate) fn release(&self) {
         *self.is_released.write() = true;
@@ -73,7 +67,6 @@ impl Stores {
 
     fn attempt(&self, call: StoreCall, data: &mut [u8]) -> io::Result<u64> {
         let file = self.files.get(call.store).ok_or(Errno::INVAL)?;
-        let crash = self.crash.as_ref().filter(|_| file.is_kept());
         match call.operation {
             Operation::Exists => return Ok(file.get().is_ok().into()),
             Operation::Room => return file.room(),
@@ -82,21 +75,11 @@ impl Stores {
                 return Ok(count as u64);
             }
             Operation::Reserve { blocks } => file.reserve(offset(blocks)),
-            Operation::Create { len } => {
-                crash.iter().for_each(|crash| crash.step());
-                file.create(part(data, len)?)
-            }
+            Operation::Create { len } => self.hook.create_store(file, part(data, len)?),
             Operation::Write { block, len } => {
-                let (offset, bytes) = (offset(block), part(data, len)?);
-                match crash {
-                    None => file.write(offset, bytes),
-                    Some(crash) => crash.write(file, offset, bytes),
-                }
+                self.hook.write_store(file, offset(block), part(data, len)?)
             }
-            Operation::Sync => match crash {
-                None => file.get()?.sync_data(),
-                Some(crash) => crash.sync(file),
-            },
+            Operation::Sync => self.hook.sync_store(file),
         }
         .map(|()| 0)
     }

@@ -1,5 +1,4 @@
-use std::collections::HashSet;
-use std::fs::{self, File};
+use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::sync::Arc;
@@ -7,13 +6,12 @@ use std::sync::Arc;
 use bellows_abi::config::{Mount, MountKind, StoreConfig};
 use bellows_abi::file_call::{Access, FileCall, NewKind, Removal, RenameMode};
 use bellows_abi::store_call::{Operation, StoreCall};
-use fastrand::Rng;
 use rustix::io::Errno;
 use tempfile::tempdir;
 
-use super::crash::{Unsynced, lose_power};
 use super::{StoreError, Stores};
 use crate::files::Files;
+use crate::hook::Honest;
 
 fn open(instance: &Path, temporary: bool) -> Result<Stores, StoreError> {
     let store = StoreConfig {
@@ -22,7 +20,7 @@ fn open(instance: &Path, temporary: bool) -> Result<Stores, StoreError> {
         cache_size: None,
         disk_size: None,
     };
-    Stores::new(instance, &[store], None)
+    Stores::new(instance, &[store], Arc::new(Honest))
 }
 
 fn serve(stores: &Stores, operation: Operation, data: &mut [u8]) -> u64 {
@@ -205,27 +203,4 @@ fn a_host_mount_can_read_a_store_and_not_harm_it() {
         open(instance.path(), false),
         Err(StoreError::InUse(_))
     ));
-}
-
-#[test]
-fn a_power_failure_keeps_loses_and_tears_writes() {
-    let folder = tempdir().unwrap();
-    let path = folder.path().join("file");
-    let mut outcomes = HashSet::new();
-    for seed in 0..40 {
-        fs::write(&path, [2; 8192]).unwrap();
-        let write = Unsynced {
-            file: Arc::new(File::options().write(true).open(&path).unwrap()),
-            offset: 0,
-            old: vec![1; 8192],
-            new: vec![2; 8192],
-        };
-        lose_power(&[write], &mut Rng::with_seed(seed)).unwrap();
-        let left = fs::read(&path).unwrap();
-        outcomes.insert([1, 2].map(|byte| left.contains(&byte)));
-    }
-    assert_eq!(
-        outcomes,
-        [[true, false], [false, true], [true, true]].into()
-    );
 }

@@ -55,6 +55,7 @@ pub fn start() -> Result<Server, Error> {
     let enclave = SignedEnclave::from_bytes(&std::fs::read(built.join("enclave.signed")).unwrap())?;
     let machine = Machine::Emulator(EmulatorOptions::default());
     let image = built.join("image");
+    bellows_hostile::install();
     Server::start(&enclave, machine, &folder, &image, Launch::default())
 }
 

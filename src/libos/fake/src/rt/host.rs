@@ -68,6 +68,17 @@ pub struct HostArea {
     size: usize,
 }
 
+impl Drop for HostArea {
+    fn drop(&mut self) {
+        _ = call(
+            HostCall::UnmapArea {
+                address: self.address,
+            },
+            &[],
+        );
+    }
+}
+
 impl HostArea {
     pub fn map(_: usize) -> Result<Self, HostError> {
         Err(HostError::of(ENOSYS))

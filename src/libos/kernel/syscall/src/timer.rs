@@ -53,7 +53,7 @@ fn with_interval_timer<T>(task: &Task, which: u32, work: impl FnOnce(&Timer) -> 
 
 /// Sets a timer to expire `value` after `origin`, or disarms it if that is zero. Settings are in
 /// the order of `struct itimerspec`, and the old one is returned.
-fn exchange(timer: &Timer, origin: Duration, [interval, value]: [Duration; 2]) -> [Duration; 2] {
+fn rearm(timer: &Timer, origin: Duration, [interval, value]: [Duration; 2]) -> [Duration; 2] {
     let old = setting(timer);
     if value.is_zero() {
         timer.set(None, Duration::ZERO);
@@ -70,7 +70,7 @@ fn setting(timer: &Timer) -> [Duration; 2] {
 
 fn set_interval_timer(task: &Task, which: u32, new: [Duration; 2]) -> Result<[Duration; 2]> {
     with_interval_timer(task, which, |timer| {
-        exchange(timer, timer.clock().now(task.kernel), new)
+        rearm(timer, timer.clock().now(task.kernel), new)
     })
 }
 
@@ -153,7 +153,7 @@ pub fn settime(task: &Task, args: &Args) -> Result<()> {
         _ => Duration::ZERO,
     };
     task.process.signals.reset_overrun(args.uint(0));
-    let old = exchange(timer, origin, new);
+    let old = rearm(timer, origin, new);
     drop(timers);
     task.write_optional(args.addr(3), &old.map(Timespec::from))
 }

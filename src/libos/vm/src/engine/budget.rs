@@ -94,7 +94,7 @@ impl Budget {
         (self.held.load(Relaxed) + count).saturating_sub(self.ceiling(owner))
     }
 
-    /// How many more pages `owner` can have, if those that are unused or a guess are given up.
+    /// How many more pages `owner` can have, if those that are unused or speculative are given up.
     pub fn room(&self, owner: Owner) -> usize {
         let totals = self.totals();
         let reclaimable = totals.unused + totals.speculative;

@@ -10,7 +10,7 @@ use crate::{Error, Owner, Page, Source};
 
 /// Pages accepted under one hold of a chunk's lock, and staged on the stack for a [`Source`].
 pub(super) const BATCH_PAGES: usize = 8;
-/// Guesses grow with the program, as this share of the memory in use.
+/// Speculation grows with the program, as this share of the memory in use.
 const SPECULATION_DIVISOR: usize = 4;
 /// However small the program, this share of `commit_ahead` may be committed at a time.
 const STRIDE_DIVISOR: usize = 4;
@@ -40,7 +40,7 @@ impl Fill<'_> {
 
     pub(super) fn state(&self) -> State {
         if self.is_plain() && !self.is_needed {
-            State::Spare
+            State::Speculative
         } else {
             State::InUse
         }
@@ -100,7 +100,7 @@ impl Manager {
         }
         let mut locked = self.lock(chunk, pages);
         if fill.is_needed {
-            locked.set(pages & locked.guessed(), State::InUse);
+            locked.set(pages & locked.accepted_speculative(), State::InUse);
         }
         Ok((pages - locked.with_any(LIVE)).is_empty())
     }
@@ -171,7 +171,7 @@ impl Manager {
         }
     }
 
-    /// The most pages to commit in the background on a weak guess. With one processor that is
+    /// The most pages to commit in the background on weak evidence. With one processor that is
     /// none, since the program would pay for them all the same, and for the switches too.
     pub(crate) fn stride(&self) -> usize {
         if self.machine.spinning_helps() {
@@ -181,7 +181,7 @@ impl Manager {
         }
     }
 
-    /// The same on a strong guess, which grows with the program up to `commit_ahead`.
+    /// The same on strong evidence, which grows with the program up to `commit_ahead`.
     pub(crate) fn long_stride(&self) -> usize {
         let stride = self.stride();
         (self.budget.totals().in_use / 2).clamp(stride, stride * STRIDE_DIVISOR)
@@ -193,12 +193,12 @@ impl Manager {
         2 * least + self.budget.totals().in_use / SPECULATION_DIVISOR
     }
 
-    /// How many more pages may be committed on a guess.
+    /// How many more pages may be committed speculatively.
     pub(crate) fn speculation_room(&self) -> usize {
         self.speculation_room_beside(0)
     }
 
-    /// The same, if `exempt` of the pages that are guesses now do not count.
+    /// The same, if `exempt` of the pages that are speculative now do not count.
     pub(crate) fn speculation_room_beside(&self, exempt: usize) -> usize {
         (self.speculation_limit() + exempt).saturating_sub(self.budget.totals().speculative)
     }
@@ -234,7 +234,7 @@ impl Manager {
         }
     }
 
-    /// Takes the spare pages of `range` as used.
+    /// Takes the speculative pages of `range` as used.
     pub(crate) fn confirm(&self, range: PageRange) {
         for (mut locked, pages) in self.lock_each(range) {
             locked.presume(pages);

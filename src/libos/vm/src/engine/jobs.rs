@@ -25,7 +25,7 @@ const AUDIT_REST: u32 = 10;
 /// Pages trimmed in a step while the program runs, and while it is idle.
 const BUSY_TRIM_PAGES: usize = 16;
 const IDLE_TRIM_PAGES: usize = 128;
-/// What a running thread loses to an interrupt. Each page trimmed takes one, and a spare page takes
+/// What a running thread loses to an interrupt. Each page trimmed takes one, and a speculative page takes
 /// another to be made read-only.
 const INTERRUPT_COST: Duration = Duration::from_micros(7);
 /// How often trimming looks at the program, and how long that must stay outside to count as idle.
@@ -38,7 +38,7 @@ pub enum Job {
     Accept,
     /// Zeroes cached pages.
     Zero,
-    /// Finds out which pages committed on a guess were used, which allows further guesses.
+    /// Finds out which pages committed speculatively were used, which allows further speculation.
     Audit,
     /// Gives back what has gone unused.
     Trim,
@@ -127,7 +127,7 @@ impl Manager {
         locked.accept(
             arrived & locked.with(State::Promised),
             Perms::RW,
-            State::Spare,
+            State::Speculative,
         );
         locked.accept(
             arrived & locked.with(State::Requested),
@@ -163,7 +163,7 @@ impl Manager {
             && self.budget.totals().speculative > self.speculation_limit() / 2
     }
 
-    /// Looks for used pages among the latest guesses.
+    /// Looks for used pages among the latest speculative pages.
     pub(super) fn audit(&self) {
         for chunk in self.newest::<AUDIT_CHUNKS>(List::Speculative) {
             Locked::new(self, chunk).sample();

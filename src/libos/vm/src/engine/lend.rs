@@ -33,7 +33,7 @@ impl Manager {
             let loan = locked.chunk.loan.get().expect("a loan is prepared");
             for (part, state) in [
                 (!locked.with_any(LIVE), Lent::Open),
-                (locked.with(State::Spare), Lent::Ahead),
+                (locked.with(State::Speculative), Lent::Ahead),
                 (locked.with(State::InUse), Lent::Taken),
             ] {
                 for page in locked.runs(pages & part).flat_map(PageRange::pages) {
@@ -59,7 +59,7 @@ impl Manager {
                 *set = *set | locked.chunk.part_of(PageRange::page_of(page));
             }
             loan.settle();
-            locked.note_accepted(ahead, Perms::RW, State::Spare);
+            locked.note_accepted(ahead, Perms::RW, State::Speculative);
             locked.note_accepted(taken, Perms::RW, State::InUse);
         }
     }

@@ -88,11 +88,11 @@ impl<'a> Locked<'a> {
         self.edit().set_perms(pages, perms);
     }
 
-    /// Takes the spare ones among `pages` as used, with no look at them.
+    /// Takes the speculative ones among `pages` as used, with no look at them.
     pub fn presume(&mut self, pages: PageSet) {
-        let spare = pages & self.with(State::Spare);
-        self.set(spare, State::InUse);
-        self.table.presumed = self.table.presumed | spare;
+        let speculative = pages & self.with(State::Speculative);
+        self.set(speculative, State::InUse);
+        self.table.presumed = self.table.presumed | speculative;
     }
 
     /// Records that the host has closed `pages`, or opened them.
@@ -172,10 +172,10 @@ impl<'a> Locked<'a> {
         self.set(dirty, State::Clean);
     }
 
-    /// Takes as used those spare `pages` that are no longer zero.
+    /// Takes as used those speculative `pages` that are no longer zero.
     pub fn audit(&mut self, pages: PageSet) {
-        let spare = pages & self.with(State::Spare);
-        let used = spare.filter(self.chunk.base, |page| !self.manager.machine.is_zero(page));
+        let speculative = pages & self.with(State::Speculative);
+        let used = speculative.filter(self.chunk.base, |page| !self.manager.machine.is_zero(page));
         self.set(used, State::InUse);
     }
 
@@ -183,19 +183,21 @@ impl<'a> Locked<'a> {
     /// which are the pages that are slow to check.
     pub fn sample(&mut self) {
         let (mut step, mut skip) = (1, 0);
-        let used = self.with(State::Spare).filter(self.chunk.base, |page| {
-            if skip > 0 {
-                skip -= 1;
-                return false;
-            }
-            let is_used = !self.manager.machine.is_zero(page);
-            (step, skip) = if is_used {
-                (1, 0)
-            } else {
-                (2 * step, step - 1)
-            };
-            is_used
-        });
+        let used = self
+            .with(State::Speculative)
+            .filter(self.chunk.base, |page| {
+                if skip > 0 {
+                    skip -= 1;
+                    return false;
+                }
+                let is_used = !self.manager.machine.is_zero(page);
+                (step, skip) = if is_used {
+                    (1, 0)
+                } else {
+                    (2 * step, step - 1)
+                };
+                is_used
+            });
         self.set(used, State::InUse);
     }
 }

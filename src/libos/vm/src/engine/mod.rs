@@ -80,13 +80,13 @@ impl Manager {
     #[must_use]
     pub fn room(&self) -> Option<usize> {
         self.tuning.commit_limit?;
-        // Otherwise a guess that has been used since would count as room.
+        // Otherwise a speculative page that has been used since would count as room.
         self.audit();
         Some(self.budget.room(Owner::Program))
     }
 
     /// Whether `owner` can have `count` more pages. Unlike [`Self::room`] this is no estimate: if
-    /// the answer depends on pages that were committed on a guess, it trims them.
+    /// the answer depends on pages that were committed speculatively, it trims them.
     #[must_use]
     pub fn has_room(&self, count: usize, owner: Owner) -> bool {
         self.budget.shortfall(count, owner) <= self.budget.totals().unused

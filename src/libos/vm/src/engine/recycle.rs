@@ -123,9 +123,9 @@ impl Manager {
     /// Changes the permissions of the pages of `range` that a mapping has.
     pub(crate) fn reprotect(&self, range: PageRange, perms: Perms) {
         for (mut locked, pages) in self.lock_each(range) {
-            // Only an RW page can be promised or spare.
+            // Only an RW page can be promised or speculative.
             locked.set(pages & locked.with(State::Promised), State::Pending);
-            locked.set(pages & locked.with(State::Spare), State::InUse);
+            locked.set(pages & locked.with(State::Speculative), State::InUse);
             locked.protect(pages & locked.with(State::InUse), perms);
         }
     }

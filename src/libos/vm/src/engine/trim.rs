@@ -79,16 +79,16 @@ impl Manager {
         pages: PageSet,
         announce: Announce<'_>,
     ) -> usize {
-        // A spare page can go only while it is zero, and a program may write it at any moment. So
+        // A speculative page can go only while it is zero, and a program may write it at any moment. So
         // look, forbid writes, and look again; a writer then faults and waits for the outcome.
         locked.audit(pages);
-        let spare = pages & locked.with(State::Spare);
-        for run in locked.runs(spare) {
+        let speculative = pages & locked.with(State::Speculative);
+        for run in locked.runs(speculative) {
             announce(run, Perms::RW, Perms::READ);
         }
-        locked.protect(spare, Perms::READ);
-        locked.audit(spare);
-        let written = spare & locked.with(State::InUse);
+        locked.protect(speculative, Perms::READ);
+        locked.audit(speculative);
+        let written = speculative & locked.with(State::InUse);
         for run in locked.runs(written) {
             announce(run, Perms::READ, Perms::RW);
         }
@@ -97,10 +97,10 @@ impl Manager {
         self.trim(trimming, locked, victims)
     }
 
-    /// Trims the pages of `range` that were accepted on a guess. False if any page is in use.
+    /// Trims the pages of `range` that were accepted speculatively. False if any page is in use.
     pub(crate) fn withdraw(&self, range: PageRange, announce: Announce<'_>) -> bool {
         for (mut locked, pages) in self.lock_each(range) {
-            locked.set(pages & locked.presumed, State::Spare);
+            locked.set(pages & locked.presumed, State::Speculative);
             locked.audit(pages);
             if !(pages & locked.with(State::InUse)).is_empty() {
                 return false;
@@ -114,7 +114,7 @@ impl Manager {
     }
 
     /// Trims until `owner` may have `count` more pages: the cache first, oldest first, and then
-    /// what was committed on a guess. Pages in `keep` stay. No chunk may be locked.
+    /// what was committed speculatively. Pages in `keep` stay. No chunk may be locked.
     pub(super) fn make_room(
         &self,
         count: usize,

@@ -16,7 +16,7 @@ pub enum Lent {
     No,
     /// Not accepted. Whoever changes this must accept it.
     Open,
-    /// Accepted on a guess.
+    /// Accepted speculatively.
     Ahead,
     /// Committed.
     Taken,

@@ -1,14 +1,14 @@
 //! The state machine of a page. This record is the truth; the host is never asked.
 //!
 //! ```text
-//!             .--> Requested ---accept---> Clean <--zero-- Dirty <--.
-//!             |       ^ |                    |               |      |
-//!             |  unmap| |map                 '------map------+      |unmap
-//!             |       | v                                    v      |
-//!   Absent ---+--> Promised ----accept---------------------> Spare -+
-//!      ^      |       |                                      |      |
-//!      |      |       v                                      v      |
-//!      |      '--> Pending -----accept, at a fault---------> InUse -'
+//!             .--> Requested ---accept---> Clean <--zero-- Dirty <-----.
+//!             |       ^ |                    |               |         |
+//!             |  unmap| |map                 '------map------+         |unmap
+//!             |       | v                                    v         |
+//!   Absent ---+--> Promised ----accept------------------> Speculative -+
+//!      ^      |       |                                      |         |
+//!      |      |       v                                      v         |
+//!      |      '--> Pending -----accept, at a fault---------> InUse ----'
 //!      |
 //!      '---- Trimming <---- any but InUse; accepted first if it was waiting
 //! ```
@@ -34,7 +34,7 @@ pub enum State {
     InUse,
     /// Accepted, mapped RW, and zero when last seen. EPC pages have no dirty bit, so only its
     /// content can tell whether the program has used it.
-    Spare,
+    Speculative,
     /// Accepted and free, with any content.
     Dirty,
     /// Accepted, free and zero.
@@ -49,11 +49,11 @@ const PERMS: [Perms; 3] = [Perms::READ, Perms::WRITE, Perms::EXEC];
 /// Counted as held, but not accepted: the only states from which a new page may be accepted.
 pub const WAITING: &[State] = &[State::Requested, State::Promised, State::Pending];
 /// A program's.
-pub const LIVE: &[State] = &[State::InUse, State::Spare];
+pub const LIVE: &[State] = &[State::InUse, State::Speculative];
 /// Ready for a new mapping.
 pub const CACHED: &[State] = &[State::Dirty, State::Clean];
 /// Those that have permissions.
-pub const ACCEPTED: &[State] = &[State::InUse, State::Spare, State::Dirty, State::Clean];
+pub const ACCEPTED: &[State] = &[State::InUse, State::Speculative, State::Dirty, State::Clean];
 
 /// The pages of one chunk.
 #[derive(Default)]
@@ -101,12 +101,12 @@ impl Table {
     }
 
     pub fn speculative(&self) -> PageSet {
-        self.with_any(&[State::Promised, State::Spare])
+        self.with_any(&[State::Promised, State::Speculative])
     }
 
-    /// The pages that were accepted on a guess, and that nothing has shown to be used.
-    pub fn guessed(&self) -> PageSet {
-        self.with(State::Spare) | self.presumed
+    /// The pages that were accepted speculatively, and that nothing has shown to be used.
+    pub fn accepted_speculative(&self) -> PageSet {
+        self.with(State::Speculative) | self.presumed
     }
 
     pub fn unused(&self) -> PageSet {

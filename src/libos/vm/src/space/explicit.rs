@@ -136,13 +136,13 @@ impl Space {
         self.manager.enrol(range, perms, State::InUse)
     }
 
-    /// Whether every page of `range` is accepted, be it only on a guess or in the cache.
+    /// Whether every page of `range` is accepted, be it only speculatively or in the cache.
     #[must_use]
     pub fn is_accepted(&self, range: PageRange) -> bool {
         self.manager.count(range, |table| table.with_any(ACCEPTED)) == range.page_count()
     }
 
-    /// Takes back the pages of a mapped range that were accepted on a guess and are still zero.
+    /// Takes back the pages of a mapped range that were accepted speculatively and are still zero.
     /// False if any page is committed or has been written.
     pub fn withdraw(&self, range: PageRange, announce: Announce<'_>) -> bool {
         self.manager.withdraw(range, announce)
@@ -162,15 +162,15 @@ impl Space {
         self.call(|| self.manager.commit(new.range, fill))
     }
 
-    /// Trims the pages of `range`, but for those at its start that leave no more than `spare_pages`
-    /// cached or guessed in the enclave. Returns that start, to be released or discarded.
-    pub fn shed(&self, range: PageRange, spare_pages: usize) -> PageRange {
+    /// Trims the pages of `range`, but for those at its start that leave no more than `kept_pages`
+    /// cached or speculative in the enclave. Returns that start, to be released or discarded.
+    pub fn shed(&self, range: PageRange, kept_pages: usize) -> PageRange {
         let manager = self.manager;
         manager.trim_within(range, usize::MAX, |table| table.with_any(WAITING));
         let totals = manager.budget.totals();
         let own = manager.count(range, |table| table.speculative());
         let others = (totals.cached + totals.speculative).saturating_sub(own);
-        let kept = range.first_pages(spare_pages.saturating_sub(others));
+        let kept = range.first_pages(kept_pages.saturating_sub(others));
         self.remove(PageRange::new(kept.end(), range.end()));
         kept
     }

@@ -83,7 +83,7 @@ impl Space {
         if !bounds.covers(page) {
             return Err(Error::Unreadable);
         }
-        // The guesses come first, so that the worker has them to add while this thread accepts.
+        // The speculative pages come first, so that the worker has them to add while this thread accepts.
         // Their failure is none of the program's.
         let whole_fault = manager.tuning.whole_mapping_fault;
         let commits_all = whole_fault != 0 && region.count_fault() == whole_fault;

@@ -15,7 +15,7 @@ use super::{Kind, Tag};
 use crate::{Error, Manager};
 
 /// One call splits at most the regions at its two ends, and a gap at the floor.
-const SPARE_NODES: usize = 3;
+const FREE_NODES: usize = 3;
 const KINDS: [Kind; 4] = [Kind::Dense, Kind::Sparse, Kind::Stack, Kind::Held];
 const KIND_SHIFT: u8 = 3;
 const HAS_SOURCE: u8 = 1 << 6;
@@ -52,7 +52,7 @@ impl Mapping {
 pub struct Region {
     by_address: RBTreeAtomicLink,
     by_size: RBTreeAtomicLink,
-    spare: SinglyLinkedListAtomicLink,
+    free_nodes: SinglyLinkedListAtomicLink,
     start: AtomicUsize,
     end: AtomicUsize,
     mapping: AtomicU8,
@@ -93,7 +93,7 @@ impl Region {
 
 intrusive_adapter!(ByAddress = &'static Region: Region { by_address => RBTreeAtomicLink });
 intrusive_adapter!(BySize = &'static Region: Region { by_size => RBTreeAtomicLink });
-intrusive_adapter!(Spare = &'static Region: Region { spare => SinglyLinkedListAtomicLink });
+intrusive_adapter!(FreeNodes = &'static Region: Region { free_nodes => SinglyLinkedListAtomicLink });
 
 impl KeyAdapter<'_> for ByAddress {
     type Key = usize;
@@ -117,7 +117,7 @@ pub struct Regions {
     all: RBTree<ByAddress>,
     /// The gaps above the floor.
     gaps: RBTree<BySize>,
-    spare: SinglyLinkedList<Spare>,
+    free_nodes: SinglyLinkedList<FreeNodes>,
 }
 
 impl Regions {
@@ -127,7 +127,7 @@ impl Regions {
             floor,
             all: RBTree::default(),
             gaps: RBTree::default(),
-            spare: SinglyLinkedList::default(),
+            free_nodes: SinglyLinkedList::default(),
         };
         regions.prepare()?;
         regions.insert(span, None);
@@ -137,8 +137,8 @@ impl Regions {
 
     /// Gets the nodes that changing one range can need, so that the change cannot fail halfway.
     pub fn prepare(&mut self) -> Result<(), Error> {
-        for _ in self.spare.iter().take(SPARE_NODES).count()..SPARE_NODES {
-            self.spare
+        for _ in self.free_nodes.iter().take(FREE_NODES).count()..FREE_NODES {
+            self.free_nodes
                 .push_front(self.manager.new_record(Region::default)?);
         }
         Ok(())
@@ -264,13 +264,13 @@ impl Regions {
             if region.by_size.is_linked() {
                 self.gaps.find_mut(&region.size_key()).remove();
             }
-            self.spare.push_front(region);
+            self.free_nodes.push_front(region);
         }
     }
 
     fn insert(&mut self, range: PageRange, mapping: Option<Mapping>) {
         let region = self
-            .spare
+            .free_nodes
             .pop_front()
             .expect("nodes are prepared before a change");
         region.start.store(range.start(), Relaxed);

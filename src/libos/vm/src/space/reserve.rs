@@ -171,7 +171,7 @@ impl Space {
             return;
         };
         // A range that grows into held addresses, as `brk` does, can only go on there. So the
-        // guess is a strong one, and a cache that lies elsewhere is of no use.
+        // evidence is strong, and a cache that lies elsewhere is of no use.
         let is_held = next.reservation().is_some();
         let most = if is_held {
             manager.long_stride()

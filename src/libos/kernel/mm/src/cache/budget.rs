@@ -19,6 +19,8 @@ pub struct CacheBudget {
     commit_limit: Option<usize>,
     /// The programs' pages that were added before start. Even when free, the heap cannot have them.
     user_pages: usize,
+    /// Not if files are loaded whole at `mmap`: a loader maps each twice, which is no sign of reuse.
+    pub(super) keeps_clean_pages: bool,
 }
 
 impl CacheBudget {
@@ -28,6 +30,7 @@ impl CacheBudget {
             heap_ceiling: usize::MAX,
             commit_limit,
             user_pages: 0,
+            keeps_clean_pages: true,
         }
     }
 
@@ -42,6 +45,7 @@ impl CacheBudget {
             heap_ceiling,
             commit_limit: config.tuning.commit_limit,
             user_pages: user_size / PAGE_SIZE,
+            keeps_clean_pages: !config.tuning.commit_at_map,
         }
     }
 

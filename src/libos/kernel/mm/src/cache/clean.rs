@@ -142,6 +142,9 @@ impl FilePages<'_> {
 
     fn copies(self) -> Option<Arc<FileCopies>> {
         let (digest, memory) = (self.content.digest()?, self.cache.memory);
+        if !memory.settings.cache_budget.keeps_clean_pages {
+            return None;
+        }
         let mut known = self.cache.copies.lock();
         let copies = known.upgrade().or_else(|| memory.copies_of(digest))?;
         *known = Arc::downgrade(&copies);

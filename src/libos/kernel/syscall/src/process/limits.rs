@@ -6,7 +6,7 @@ use bellows_task::Task;
 use bellows_task::process::table;
 
 pub fn getrlimit(task: &Task, resource: u32, to: UserAddr) -> Result<()> {
-    let limit = task.process.limits.exchange(task, resource, None)?;
+    let limit = task.process.limits.get_and_set(task, resource, None)?;
     task.memory().write_value(to, &limit)
 }
 
@@ -14,12 +14,12 @@ pub fn setrlimit(task: &Task, resource: u32, from: UserAddr) -> Result<()> {
     let new = task.memory().read_value(from)?;
     task.process
         .limits
-        .exchange(task, resource, Some(new))
+        .get_and_set(task, resource, Some(new))
         .map(drop)
 }
 
 pub fn prlimit(task: &Task, pid: u32, resource: u32, new: UserAddr, old: UserAddr) -> Result<()> {
     let new = task.read_optional(new)?;
     let process = table::find(task.kernel, table::id_or_own(task, pid))?;
-    task.write_optional(old, &process.limits.exchange(task, resource, new)?)
+    task.write_optional(old, &process.limits.get_and_set(task, resource, new)?)
 }

@@ -167,7 +167,7 @@ impl Source {
         })
     }
 
-    /// Lays a failure at this file's door.
+    /// Names this file as the cause of a failure.
     fn blame<T>(&self, result: Result<T, impl Into<Cause>>) -> Result<T, LoadError> {
         result.map_err(|cause| LoadError {
             path: self.path.clone(),

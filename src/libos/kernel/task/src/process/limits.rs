@@ -83,7 +83,7 @@ impl Limits {
     }
 
     /// Sets a limit if `new` is given, and returns what it was.
-    pub fn exchange(&self, caller: &Task, resource: u32, new: Option<Limit>) -> Result<Limit> {
+    pub fn get_and_set(&self, caller: &Task, resource: u32, new: Option<Limit>) -> Result<Limit> {
         let is_root = caller.thread.credentials().is_root();
         let mut limits = self.0.lock();
         let limit = limits

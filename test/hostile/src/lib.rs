@@ -1,0 +1,58 @@
+//! Test modes for the untrusted runtime: a hostile host, power failures and dead workers. The
+//! environment chooses one for each run, as `docs/security.md` describes. None is in the product.
+
+mod hostile;
+mod power;
+
+use std::env;
+use std::path::Path;
+use std::sync::Arc;
+
+use bellows_pal::hook::{self, Honest, Hook};
+use bellows_pal::{Error, Machine};
+
+use crate::hostile::Hostile;
+use crate::power::PowerFailure;
+
+/// Has this process's runs obey the modes' variables.
+pub fn install() {
+    hook::install(from_env);
+}
+
+fn from_env(machine: &Machine, image_file: &Path) -> Result<Arc<dyn Hook>, Error> {
+    let mut modes: Vec<Arc<dyn Hook>> = Vec::new();
+    if let Some(hostile) = Hostile::from_env(machine, image_file)? {
+        modes.push(Arc::new(hostile));
+    }
+    if let Some(failure) = PowerFailure::from_env(machine)? {
+        modes.push(Arc::new(failure));
+    }
+    if env::var_os("BELLOWS_WORKER").is_some_and(|value| value == "dead") {
+        modes.push(Arc::new(DeadWorkers));
+    }
+    match modes.as_slice() {
+        [] => Ok(Arc::new(Honest)),
+        [mode] => Ok(mode.clone()),
+        _ => Err(Error::Hook("a run has one test mode; set only one of BELLOWS_HOSTILE_SEED, BELLOWS_CRASH_SEED and \
+             BELLOWS_WORKER".into())),
+    }
+}
+
+fn require_emulator(machine: &Machine, variable: &str) -> Result<(), Error> {
+    if matches!(machine, Machine::Emulator(_)) {
+        return Ok(());
+    }
+    Err(Error::Hook(format!(
+        "{variable} needs the emulator, but this instance is built for hardware; unset it, or \
+         rebuild with `SGX_MODE=SIM occlum build`"
+    )))
+}
+
+/// Shows that the enclave needs no worker to finish.
+struct DeadWorkers;
+
+impl Hook for DeadWorkers {
+    fn has_workers(&self) -> bool {
+        false
+    }
+}

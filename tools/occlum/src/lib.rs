@@ -1,0 +1,99 @@
+//! The `occlum` command.
+
+mod add;
+mod bom;
+mod build;
+mod cli;
+mod completions;
+mod config;
+mod doctor;
+mod export;
+mod image_key;
+mod import;
+mod instance;
+mod key;
+mod kss;
+mod package;
+mod run;
+mod sdk_patch;
+mod server;
+mod stores;
+mod terminal;
+mod tune;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Result, anyhow};
+use bellows_instance::{files, mode, output};
+use clap::Parser;
+
+use crate::cli::{Cli, Command, Digest};
+use crate::instance::Instance;
+
+/// Carries out the process's command line.
+pub fn main() -> ExitCode {
+    let outcome = match parse() {
+        Ok(command) => execute(command),
+        Err(error) => explain_usage(&error),
+    };
+    outcome.unwrap_or_else(|error| {
+        terminal::report(&error);
+        ExitCode::FAILURE
+    })
+}
+
+fn parse() -> Result<Command, clap::Error> {
+    if bom::is_invoked() {
+        return bom::BomArgs::try_parse().map(Command::CopyBom);
+    }
+    Ok(Cli::try_parse_from(package::arguments())?.command)
+}
+
+fn execute(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::New { dir, image } => match &image.from_image {
+            Some(file) => import::import(&dir, file, &image)?,
+            None => Instance::create(&dir)?,
+        },
+        Command::Init => Instance::initialize(Path::new("."))?,
+        Command::Add { paths } => add::add(&paths)?,
+        Command::CopyBom(args) => return Ok(bom::copy_bom(&args)),
+        Command::Completions(args) => completions::print(&args)?,
+        Command::Build(args) => build::build(args)?,
+        Command::Run(args) => return run::run(args),
+        Command::Start(args) => server::start(args)?,
+        Command::Exec(args) => return server::exec(args),
+        Command::Stop(args) => server::stop(&args)?,
+        Command::Status(args) => server::status(&args)?,
+        Command::Export(args) => return export::export(args),
+        Command::Package(args) => package::package(&args)?,
+        Command::GenImageKey { file } => image_key::generate(&file)?,
+        Command::SdkPatch(args) => sdk_patch::patch(&args)?,
+        Command::Tune(args) => return tune::tune(&args),
+        Command::Doctor { measure: false } => return doctor::check(),
+        Command::Doctor { measure: true } => doctor::measure()?,
+        Command::Print { identity } => {
+            let enclave = Instance::current()?.output()?.enclave()?;
+            terminal::say(hex::encode(match identity {
+                Digest::Mrenclave => enclave.mrenclave(),
+                Digest::Mrsigner => enclave.mrsigner(),
+            }))?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Wrong usage exits 1, as in Occlum; `--help` and `--version` exit 0.
+fn explain_usage(error: &clap::Error) -> Result<ExitCode> {
+    if let Some(refusal) = cli::unsupported(error) {
+        return Err(anyhow!(refusal));
+    }
+    if error.use_stderr() {
+        // It may quote an argument.
+        terminal::complain_lines(error.render().to_string().trim_end());
+    } else {
+        error.print()?;
+    }
+    Ok(ExitCode::from(u8::from(error.use_stderr())))
+}
