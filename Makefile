@@ -87,7 +87,7 @@ lint: linters
 	$(LINTERS)/ruff format --no-cache --check $(call sources,'*.py')
 	$(LINTERS)/python -m mypy --strict --cache-dir $(TARGET)/mypy $(call sources,'*.py')
 	test -z "$$(gofmt -l $(call sources,'*.go'))"
-	CGO_ENABLED=0 go vet $(call sources,'*.go')
+	printf '%s\n' $(call sources,'*.go') | CGO_ENABLED=0 xargs -n 1 go vet
 	javac -Xlint:all -Werror -d $(TARGET)/java $(call sources,'*.java')
 	NODE_PATH=/usr/share/nodejs eslint --format unix --no-eslintrc --config demos/node/eslintrc.json $(call sources,'*.js')
 	tsc --allowJs --noEmit --strict --target es2020 --typeRoots demos/node $(call sources,'*.js')

@@ -1,6 +1,7 @@
 #include "check.h"
 
 #include <dirent.h>
+#include <sys/wait.h>
 
 static struct test_case {
     const char *name;
@@ -12,6 +13,7 @@ static const char *current_case;
 static sigjmp_buf case_end;
 static sigjmp_buf probe_end;
 static volatile bool probing;
+static bool is_child;
 siginfo_t last_fault;
 
 void add_case(const char *name, void (*run)(void)) {
@@ -154,6 +156,9 @@ bool lists(const char *path, const char *names) {
 static bool passes(const struct test_case *test, const char *folder) {
     current_case = test->name;
     if (sigsetjmp(case_end, 1) != 0) {
+        if (is_child) {
+            _exit(1);
+        }
         return false;
     }
     const int faults[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP};
@@ -178,6 +183,41 @@ static const struct test_case *find_case(const char *name) {
     }
     fprintf(stderr, "no case is named %s; --list names them\n", name);
     exit(2);
+}
+
+pid_t start_child(void (*run)(void)) {
+    pid_t child = fork();
+    CHECK(child >= 0);
+    if (child == 0) {
+        is_child = true;
+        run();
+        _exit(0);
+    }
+    return child;
+}
+
+bool succeeds(pid_t child) {
+    int status;
+    return waitpid(child, &status, 0) == child && status == 0;
+}
+
+bool dies_of(pid_t child, int signal) {
+    int status;
+    return waitpid(child, &status, 0) == child && WIFSIGNALED(status) && WTERMSIG(status) == signal;
+}
+
+void block_signal(int number) {
+    sigset_t set;
+    CHECK(sigemptyset(&set) == 0 && sigaddset(&set, number) == 0);
+    CHECK(sigprocmask(SIG_BLOCK, &set, NULL) == 0);
+}
+
+siginfo_t take_signal(int number) {
+    sigset_t set;
+    siginfo_t info;
+    CHECK(sigemptyset(&set) == 0 && sigaddset(&set, number) == 0);
+    CHECK(sigwaitinfo(&set, &info) == number);
+    return info;
 }
 
 int main(int argc, char **argv) {

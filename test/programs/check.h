@@ -58,6 +58,15 @@ extern siginfo_t last_fault;
 
 void handle(int number, void (*handler)(int, siginfo_t *, void *), int flags);
 
+// Starts a child that exits with 0 unless a check fails.
+pid_t start_child(void (*run)(void));
+// Whether a child ends so.
+bool succeeds(pid_t child);
+bool dies_of(pid_t child, int signal);
+// Blocks a signal, so that `take_signal` can wait for it.
+void block_signal(int number);
+siginfo_t take_signal(int number);
+
 // Anonymous private memory.
 char *map(long length, int protection);
 // The same, writable and full of one byte.

@@ -94,7 +94,7 @@ static void start_threads(void) {
     }
 }
 
-static void start_child(void) {
+static void start_hog(void) {
     pid_t child = fork();
     if (child == 0) {
         _exit(0);
@@ -103,7 +103,7 @@ static void start_child(void) {
 }
 
 static void (*const chores[])(void) = {
-    touch_pages, populate_pages, read_into_new_pages, write_to_memory, start_threads, start_child,
+    touch_pages, populate_pages, read_into_new_pages, write_to_memory, start_threads, start_hog,
 };
 
 static void do_chores(size_t first) {
@@ -364,14 +364,14 @@ CASE(keeps_sockets_that_it_can_reach) {
     int file = memfd_create("kept", 0);
     CHECK(write(file, "text", 4) == 4);
     int outer = tie_up(tie_up(file));
-    start_child();
+    start_hog();
     CHECK(pread(receive_file(receive_file(outer)), block, 5, 0) == 4);
 }
 
 CASE(stays_alive) {
     touch_pages();
     start_threads();
-    start_child();
+    start_hog();
 }
 
 // The hog is its rival, so each of them needs a swap at the limit, and the hog holds a lock.

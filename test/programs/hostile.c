@@ -8,12 +8,15 @@
 #include <arpa/inet.h>
 #include <cpuid.h>
 #include <dirent.h>
+#include <ifaddrs.h>
+#include <net/if.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <sys/ioctl.h>
+#include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/statfs.h>
@@ -209,6 +212,19 @@ static void use_host(void) {
     }
 }
 
+// Another run may hold the store, and the host may refuse either mount.
+static void use_mounts(void) {
+    CHECK(mkdir("/tmp/folder", 0700) == 0 && mkdir("/tmp/store", 0700) == 0);
+    if (mount("", "/tmp/folder", "hostfs", 0, "dir=shared") == 0) {
+        int file = open("/tmp/folder/file", O_RDONLY);
+        read_from_host(file, 3);
+        close(file);
+    }
+    if (mount("", "/tmp/store", "sefs", 0, "dir=shared/store") == 0) {
+        INTACT(access("/tmp/store/planted", F_OK) != 0);
+    }
+}
+
 // The host may refuse an area, or name one that it has not mapped, so this touches none.
 static void use_host_area(void) {
     long area = syscall(SYS_host_area, AREA_MAP, MIB);
@@ -287,6 +303,7 @@ CASE(one_thread) {
     use_cpuid();
     INTACT(holds(zeros, sizeof zeros, 0));
     stamp(stack, sizeof stack, 1);
+    use_mounts();
     char *kept = fresh(2 * MIB, 2);
     for (long round = 1; round <= ROUNDS; round++) {
         use_memory(10 * round);
@@ -548,6 +565,38 @@ static void use_udp(struct endpoint end) {
     }
 }
 
+// The host chooses the details of a datagram, but can pass no descriptor and no credentials.
+static void use_control_messages(void) {
+    struct endpoint end = bound(SOCK_DGRAM);
+    const int on = 1;
+    INTACT(setsockopt(end.file, IPPROTO_IP, IP_PKTINFO, &on, sizeof on) <= 0);
+    for (int round = 0; round < 3; round++) {
+        _Alignas(struct cmsghdr) struct guarded control = guarded(0);
+        struct guarded data = guarded(0);
+        struct iovec part = {data.bytes, 4};
+        struct msghdr message = {
+            .msg_iov = &part, .msg_iovlen = 1, .msg_control = control.bytes, .msg_controllen = 64};
+        send_public(end.file, &end.address);
+        look_at(end.file);
+        long count = recvmsg(end.file, &message, 0);
+        INTACT(count <= 4 && is_kept_from(&data, 4) && is_kept_from(&control, 64));
+        const struct cmsghdr *first = count < 0 ? NULL : CMSG_FIRSTHDR(&message);
+        INTACT(first == NULL || first->cmsg_level != SOL_SOCKET ||
+               first->cmsg_type > SCM_CREDENTIALS);
+    }
+    close(end.file);
+}
+
+static void use_interfaces(void) {
+    struct ifaddrs *all;
+    if (getifaddrs(&all) == 0) {
+        for (const struct ifaddrs *it = all; it != NULL; it = it->ifa_next) {
+            INTACT(strlen(it->ifa_name) < IFNAMSIZ && strpbrk(it->ifa_name, "/\n\x1b") == NULL);
+        }
+        freeifaddrs(all);
+    }
+}
+
 static void *write_late(void *file) {
     for (int i = 0; i < 3; i++) {
         sched_yield();
@@ -592,6 +641,8 @@ CASE(sockets) {
     prepare();
     char *kept = fresh(MIB / 4, 5);
     use_resolver_files();
+    use_interfaces();
+    use_control_messages();
     use_tcp();
     struct endpoint end = bound(SOCK_DGRAM);
     use_udp(end);

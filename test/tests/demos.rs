@@ -87,3 +87,33 @@ fn a_c_program_keeps_an_enclave_through_the_pal_library() {
 fn a_server_on_suvm_passes_memcached_clients_checks() {
     demo("kv", &[]);
 }
+
+#[test]
+fn nginx_serves_tls_reloads_and_stops() {
+    demo("nginx", &[]);
+}
+
+#[test]
+fn redis_finds_its_snapshot_and_its_log() {
+    demo("redis-persistence", &[]);
+}
+
+#[test]
+fn postgresql_starts_from_an_image() {
+    demo("postgresql", &[]);
+}
+
+#[test]
+fn mariadb_starts_from_an_image() {
+    demo("mariadb", &[]);
+}
+
+#[test]
+fn a_go_proxy_splices() {
+    demo("go-proxy", &[]);
+}
+
+#[test]
+fn etcd_keeps_its_keys() {
+    demo("etcd", &[]);
+}

@@ -153,6 +153,8 @@ pub struct Launch {
     pub log_level: LogLevel,
     /// The processors that the host lets this process use.
     pub cpus: u16,
+    /// The bytes of EPC that the machine has, if that is known.
+    pub epc_size: Option<usize>,
     /// The host's files that take the place of the image's.
     pub resolver: ResolverFiles,
 }

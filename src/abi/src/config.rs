@@ -71,6 +71,21 @@ pub struct Config {
     pub default_command: Vec<String>,
     /// `address_space_size`: what the enclave spans, or under `static` the most that it may.
     pub address_space_size: usize,
+    /// As whom the host's programs start.
+    pub user: User,
+    /// What the host's programs get when the host sends SIGTERM.
+    pub stop_signal: u8,
+}
+
+/// The ids of a process. The default is root.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct User {
+    /// That of the user.
+    pub uid: u32,
+    /// That of the group.
+    pub gid: u32,
+    /// Those of further groups, in order.
+    pub groups: Vec<u32>,
 }
 
 /// An encrypted store of files.

@@ -48,6 +48,8 @@ pub const PARKING_SLOTS: usize = 1024;
 pub const EXECUTOR_SLOT: usize = 0;
 /// The signals that the host passes on: SIGHUP, SIGINT, SIGQUIT and SIGTERM.
 pub const FORWARDED_SIGNALS: [u32; 4] = [1, 2, 3, 15];
+/// Those that it passes on only from a terminal, for its foreground group: SIGTSTP and SIGWINCH.
+pub const TERMINAL_SIGNALS: [u32; 2] = [20, 28];
 /// SIGKILL, by which the host asks that every process be killed, and the run then ended as usual.
 pub const ENDING_SIGNAL: u32 = 9;
 
@@ -95,7 +97,9 @@ pub struct Shared {
     pub calls: [Slot; CALL_SLOTS],
     /// The futex words of [`crate::call::HostCall::Wait`]. The enclave adds one before it wakes.
     pub parking: [AtomicU32; PARKING_SLOTS],
-    /// A bit for [`ENDING_SIGNAL`] and each of [`FORWARDED_SIGNALS`] that waits. The host then
+    /// Not 0 while a shell in the enclave manages the host's terminal, and so wants its SIGTSTP.
+    pub has_job_control: AtomicU64,
+    /// A bit for [`ENDING_SIGNAL`] and each forwarded signal that waits. The host then
     /// wakes [`EXECUTOR_SLOT`].
     pub signals: AtomicU32,
     /// Nonzero if closed memory stays open to the background thread and the worker.

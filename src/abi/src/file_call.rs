@@ -22,6 +22,8 @@ pub const LIST_LEN: usize = 64 << 10;
 pub enum FileCall {
     /// Holds the source of the mount with this index as `new`. Gives its [`Status`].
     Root { mount: usize, new: Handle },
+    /// The same for the folder whose path it takes, absolute or relative to the instance.
+    RootAt { new: Handle, len: usize },
     /// Takes a name and holds what it stands for as `new`. Gives its [`Status`].
     Lookup {
         directory: Handle,
@@ -303,6 +305,7 @@ impl ControlData {
             0x5401 => Some(Self::Gives(36)),                    // TCGETS
             0x5402..=0x5404 => Some(Self::Takes(36)),           // TCSETS, TCSETSW, TCSETSF
             0x5413 => Some(Self::Gives(8)),                     // TIOCGWINSZ
+            0x5414 => Some(Self::Takes(8)),                     // TIOCSWINSZ
             0x541b => Some(Self::Gives(4)),                     // FIONREAD
             0x802c_542a => Some(Self::Gives(44)),               // TCGETS2
             0x402c_542b..=0x402c_542d => Some(Self::Takes(44)), // TCSETS2, TCSETSW2, TCSETSF2

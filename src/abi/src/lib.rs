@@ -13,6 +13,8 @@ pub mod entry;
 pub mod file_call;
 pub mod image;
 pub mod layout;
+pub mod netlink;
+pub mod network;
 pub mod page;
 pub mod patch;
 pub mod policy;
@@ -23,6 +25,7 @@ pub mod serve_call;
 pub mod socket_call;
 pub mod store_call;
 pub mod text;
+pub mod xattr;
 
 /// The version of everything in this crate that a signed enclave and its host must agree on.
 pub const VERSION: u32 = 6;

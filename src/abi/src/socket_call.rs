@@ -12,6 +12,8 @@ use crate::file_call::Handle;
 pub const ADDRESS_SIZE: usize = 28;
 /// The most bytes that the host reads from a socket ahead of the program.
 pub const CHUNK_SIZE: usize = 16 << 10;
+/// The most bytes in the control messages of one datagram.
+pub const CONTROL_LEN: usize = 512;
 /// The most [`Event`]s in one answer.
 pub const MAX_EVENTS: usize = 256;
 /// The `POLL*` bits that the host may report.
@@ -54,6 +56,8 @@ pub enum SocketCall {
     ReadStream(Handle, usize),
     /// Takes so many bytes for a standard stream and returns how many fitted, or EAGAIN.
     WriteStream(Handle, usize),
+    /// Gives an encoded [`crate::network::Network`], and returns its length.
+    Network,
 }
 
 /// An address family.
@@ -115,6 +119,8 @@ pub enum Operation {
         flags: u32,
         /// Where they go.
         to: Endpoint,
+        /// The length of the control messages, which follow the bytes.
+        control_len: usize,
     },
     /// `recvfrom`. Gives the bytes, and counts the whole of a datagram.
     Receive {
@@ -124,6 +130,14 @@ pub enum Operation {
         flags: u32,
         /// The chunks that the enclave has had. While another is on its way, the answer is EAGAIN.
         chunks: u64,
+    },
+    /// `recvmsg`, for a datagram. Gives [`CONTROL_LEN`] bytes, which are control messages and then
+    /// zeros, before the datagram. It counts those too.
+    ReceiveWithControl {
+        /// The most to give of the datagram.
+        len: usize,
+        /// `MSG_*`.
+        flags: u32,
     },
     /// `shutdown`.
     Shutdown(u32),
@@ -209,6 +223,9 @@ pub fn option_size(level: u32, name: u32) -> Option<usize> {
     Some(match (level, name) {
         // DEBUG, REUSEADDR; DONTROUTE to PRIORITY; REUSEPORT; RCVLOWAT, SNDLOWAT; ACCEPTCONN.
         (SOCKET, 1 | 2 | 5..=12 | 15 | 18 | 19 | 30) => 4,
+        // UDP_CORK, UDP_SEGMENT.
+        (17, 1 | 103) => 4,
+        _ if asks_for_control(level, name) => 4,
         // LINGER.
         (SOCKET, 13) => 8,
         // BINDTODEVICE; CONGESTION.
@@ -232,5 +249,56 @@ pub fn option_size(level: u32, name: u32) -> Option<usize> {
         // The same for one source, and blocking one.
         (IP | IPV6, 43 | 44 | 46 | 47) => 264,
         _ => return None,
+    })
+}
+
+/// Whether an option has control messages come with each datagram.
+#[must_use]
+pub fn asks_for_control(level: u32, name: u32) -> bool {
+    // IP_PKTINFO, RECVTTL, RECVTOS, RECVORIGDSTADDR; SO_TIMESTAMP, TIMESTAMPNS, RXQ_OVFL; UDP_GRO;
+    // IPV6_RECVPKTINFO, RECVHOPLIMIT, RECVTCLASS, RECVORIGDSTADDR.
+    matches!(
+        (level, name),
+        (0, 8 | 12 | 13 | 20) | (1, 29 | 35 | 40) | (17, 104) | (41, 49 | 51 | 66 | 74)
+    )
+}
+
+/// Whether a control message of an Internet socket may have `len` bytes of data. None that is allowed
+/// holds a descriptor, a pointer or padding that a program fills.
+#[must_use]
+pub fn is_control_allowed(level: u32, kind: u32, len: usize) -> bool {
+    match (level, kind) {
+        // IP_TOS.
+        (0, 1) => matches!(len, 1 | 4),
+        // IP_TTL; SO_RXQ_OVFL; UDP_GRO; IPV6_HOPLIMIT, TCLASS.
+        (0, 2) | (1, 40) | (17, 104) | (41, 52 | 67) => len == 4,
+        // IP_PKTINFO.
+        (0, 8) => len == 12,
+        // IP_ORIGDSTADDR; SO_TIMESTAMP, TIMESTAMPNS.
+        (0, 20) | (1, 29 | 35) => len == 16,
+        // UDP_SEGMENT.
+        (17, 103) => len == 2,
+        // IPV6_PKTINFO.
+        (41, 50) => len == 20,
+        // IPV6_ORIGDSTADDR.
+        (41, 74) => len == 28,
+        _ => false,
+    }
+}
+
+/// The level, the type and the data of each control message in `bytes`, which may end in zeros.
+/// A malformed one is `None`, and the last.
+pub fn control_messages(mut bytes: &[u8]) -> impl Iterator<Item = Option<(u32, u32, &[u8])>> {
+    core::iter::from_fn(move || {
+        let (len, rest) = usize::read_from_prefix(bytes).ok()?;
+        let ([level, kind], _) = <[u32; 2]>::read_from_prefix(rest).ok()?;
+        if len == 0 && bytes.iter().all(|&byte| byte == 0) {
+            return None;
+        }
+        let data = bytes.get(16..len);
+        bytes = data
+            .and_then(|_| bytes.get(len.next_multiple_of(8)..))
+            .unwrap_or_default();
+        Some(data.map(|data| (level, kind, data)))
     })
 }

@@ -1,6 +1,6 @@
 //! Host calls on the files that hold encrypted stores.
 //!
-//! The host opens and locks each store's folder before the enclave starts, so no call has a path.
+//! The host opens and locks each configured store's folder before the enclave starts.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +10,7 @@ pub const BLOCK_LEN: usize = 4096;
 /// A host call on a store's file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StoreCall {
-    /// The index in [`crate::config::Config::stores`].
+    /// The index in [`crate::config::Config::stores`], or the later one given at [`Operation::Attach`].
     pub store: usize,
     /// What to do.
     pub operation: Operation,
@@ -20,6 +20,8 @@ pub struct StoreCall {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "each call's text covers its fields")]
 pub enum Operation {
+    /// Takes the path of a folder that a program mounts, and opens and locks that.
+    Attach { len: usize },
     /// Returns 1 if the store has a file, and 0 if it has none yet.
     Exists,
     /// Takes the file's first content and makes the file, atomically and durably.

@@ -1,5 +1,6 @@
 //! The commands' side of a connection.
 
+use std::io::IsTerminal;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,7 +29,14 @@ pub fn exec(instance: &Folder, path: Vec<u8>, args: Vec<Vec<u8>>) -> Result<Fini
     require_server(instance)?;
     let (server, greeting) = connect(instance, None).context(UNREACHABLE)?;
     let env = passed_variables(env::vars_os(), &greeting.variables);
-    let forwarded = [SIGHUP, SIGINT, SIGQUIT, SIGTERM].into_iter();
+    let has_terminal =
+        io::stdin().is_terminal() || io::stdout().is_terminal() || io::stderr().is_terminal();
+    let of_terminal = [libc::SIGTSTP, libc::SIGWINCH]
+        .into_iter()
+        .filter(|_| has_terminal);
+    let forwarded = [SIGHUP, SIGINT, SIGQUIT, SIGTERM]
+        .into_iter()
+        .chain(of_terminal);
     let signals = Blocked::new(forwarded.filter(|&signal| !is_ignored(signal)));
     server.send(&Request::Exec(Command { path, args, env }))?;
     server.send_streams([
@@ -42,17 +50,23 @@ pub fn exec(instance: &Folder, path: Vec<u8>, args: Vec<Vec<u8>>) -> Result<Fini
     thread::Builder::new()
         .spawn(move || while forward(&sender, signals.next()).is_ok() {})
         .context("cannot start a thread")?;
-    match reply(&server)? {
-        Reply::Ended(ending) => Ok(Finish::Ended(ending)),
-        Reply::Refused(reason) => Ok(Finish::Refused(reason)),
-        _ => bail!(NONSENSE),
+    loop {
+        match reply(&server)? {
+            Reply::Ended(ending) => return Ok(Finish::Ended(ending)),
+            Reply::Refused(reason) => return Ok(Finish::Refused(reason)),
+            Reply::Suspend => rustix::process::kill_process(
+                rustix::process::getpid(),
+                rustix::process::Signal::STOP,
+            )?,
+            _ => bail!(NONSENSE),
+        }
     }
 }
 
 /// The signals of a terminal's keys go to the whole group, as a terminal sends them.
 fn forward(server: &Connection, signal: c_int) -> Result<()> {
     server.send(&match signal {
-        SIGINT | SIGQUIT => Forward::ToGroup(signal.try_into()?),
+        SIGINT | SIGQUIT | libc::SIGTSTP | libc::SIGWINCH => Forward::ToGroup(signal.try_into()?),
         _ => Forward::ToProcess(signal.try_into()?),
     })
 }

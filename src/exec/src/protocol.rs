@@ -61,6 +61,8 @@ pub(crate) enum Forward {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Reply {
+    /// No shell in the enclave took the client's SIGTSTP, so the client is to stop itself.
+    Suspend,
     Ended(Ending),
     /// The enclave would not start the program, for this reason.
     Refused(String),

@@ -78,7 +78,10 @@ fn forward_signals(enclave: &Server, client: &Connection, program: &Mutex<Option
     let send = |target: fn(u32) -> Target, signal| {
         if let Some(pid) = *program.lock() {
             // It may have just ended.
-            _ = enclave.kill(target(pid), signal);
+            let sent = enclave.kill(target(pid), signal);
+            if sent.is_err() && i32::from(signal) == libc::SIGTSTP {
+                _ = client.send(&Reply::Suspend);
+            }
         }
     };
     while let Ok(forward) = client.receive() {

@@ -3,6 +3,7 @@
 //! No call carries a pointer. Each length, slot and range is checked, and an impossible one ends
 //! the run.
 
+use bellows_abi::store_call::{Operation, StoreCall};
 use std::arch::x86_64::__cpuid_count;
 use std::io::{self, Write};
 use std::panic::{self, AssertUnwindSafe};
@@ -205,6 +206,16 @@ impl Host {
                 ));
             }
             HostCall::Socket(call) => return Ok(Reply::Return(self.sockets.serve(call, data))),
+            HostCall::Store(StoreCall {
+                store,
+                operation: Operation::Attach { len },
+            }) => {
+                return Ok(Reply::Return(self.stores.attach(
+                    &self.files,
+                    store,
+                    take(data, len)?,
+                )));
+            }
             HostCall::Store(call) => return Ok(Reply::Return(self.stores.serve(call, data))),
             HostCall::MapArea { len } => return Ok(Reply::Return(self.areas.map(len))),
             HostCall::UnmapArea { address } => result = self.areas.unmap(address),

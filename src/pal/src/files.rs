@@ -11,11 +11,15 @@ mod streams;
 #[cfg(test)]
 mod tests;
 
+use crate::stores::StoreFolder;
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Once};
+use std::sync::{LazyLock, OnceLock};
 
 use bellows_abi::config::{Mount, MountKind};
 use bellows_abi::file_call::{Access, Allocation, FileCall, Handle, NewKind, Seek};
@@ -45,7 +49,9 @@ pub struct Files {
     /// The source of each mount that has one.
     roots: Vec<Option<Held>>,
     handles: Mutex<HashMap<Handle, Held>>,
-    instance: InstanceFiles,
+    folder: PathBuf,
+    /// Filled before any root is opened.
+    instance: OnceLock<InstanceFiles>,
 }
 
 /// What a handle stands for.
@@ -77,16 +83,64 @@ impl Files {
             .zip(streams)
             .filter_map(|(handle, fd)| Some((handle, Held::new(fd?, false))))
             .collect();
-        let mut guarded = None;
-        let roots = mounts
-            .iter()
-            .map(|mount| open_source(instance, mount, &mut guarded))
-            .collect::<Result<_, _>>()?;
-        Ok(Self {
-            roots,
+        let mut files = Self {
+            roots: Vec::new(),
             handles: Mutex::new(handles),
-            instance: guarded.unwrap_or_default(),
+            folder: instance.into(),
+            instance: OnceLock::new(),
+        };
+        files.roots = mounts
+            .iter()
+            .map(|mount| files.open_source(mount))
+            .collect::<Result<_, _>>()?;
+        Ok(files)
+    }
+
+    pub(crate) fn instance_folder(&self) -> &Path {
+        &self.folder
+    }
+
+    fn open_source(&self, mount: &Mount) -> Result<Option<Held>, FilesError> {
+        let MountKind::Host { source } = &mount.kind else {
+            return Ok(None);
+        };
+        let path = self.folder.join(source);
+        self.open_root(&path).map(Some).map_err(|cause| FilesError {
+            path,
+            target: mount.target.clone(),
+            cause,
         })
+    }
+
+    fn open_root(&self, path: &Path) -> io::Result<Held> {
+        let fd = fs::open(
+            path,
+            OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?;
+        if self.instance.get().is_none() {
+            _ = self.instance.set(InstanceFiles::of(&self.folder)?);
+        }
+        let is_read_only = self.guarded().contains(&fd)?;
+        Ok(Held::new(fd, is_read_only))
+    }
+
+    /// With no root open there is nothing to guard.
+    fn guarded(&self) -> &InstanceFiles {
+        static NONE: LazyLock<InstanceFiles> = LazyLock::new(InstanceFiles::default);
+        self.instance.get().unwrap_or(&NONE)
+    }
+
+    /// Refuses a folder for a program's store that would be among the instance's own files. As in
+    /// Occlum, the folder above must exist.
+    pub(crate) fn check_store_folder(&self, source: &str) -> io::Result<()> {
+        let path = self.folder.join(source);
+        let (folder, name) = match path.parent().zip(path.file_name()) {
+            Some((above, name)) if !path.exists() => (above, name.as_bytes()),
+            _ => (&*path, StoreFolder::FILE_NAME.as_bytes()),
+        };
+        let folder = self.open_root(folder)?;
+        Ok(self.guarded().check_name(&folder, name)?)
     }
 
     /// Opens one more root, after those of the mounts, for an export. That runs no program and goes
@@ -95,7 +149,7 @@ impl Files {
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let fd = fs::open(folder, flags, Mode::empty())?;
         self.roots.push(Some(Held::new(fd, false)));
-        self.instance = InstanceFiles::default();
+        self.instance = InstanceFiles::default().into();
         Ok(())
     }
 
@@ -116,6 +170,14 @@ impl Files {
                 let root = self.roots.get(mount).cloned().flatten();
                 self.hold(new, root.ok_or(Errno::INVAL)?, data)?;
             }
+            FileCall::RootAt { new, len } => {
+                let root = self.open_root(&self.folder.join(OsStr::from_bytes(part(data, len)?)));
+                self.hold(
+                    new,
+                    root.map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))?,
+                    data,
+                )?;
+            }
             FileCall::Lookup {
                 directory,
                 new,
@@ -123,7 +185,7 @@ impl Files {
             } => {
                 let (directory, name) = (self.held(directory)?, part(data, len)?);
                 let fd = names::lookup(&directory.fd, name)?;
-                let is_read_only = self.instance.owns(&directory, name, &fd)?;
+                let is_read_only = self.guarded().owns(&directory, name, &fd)?;
                 self.hold(new, Held::new(fd, is_read_only), data)?;
             }
             FileCall::Create {
@@ -261,13 +323,13 @@ impl Files {
     /// handle that was opened for writing.
     fn changeable(&self, handle: Handle) -> Result<Held, Errno> {
         let held = self.held(handle)?;
-        self.instance.check_file(&held).map(|()| held)
+        self.guarded().check_file(&held).map(|()| held)
     }
 
     /// A directory in which programs may make, move or remove `name`.
     fn changeable_at(&self, directory: Handle, name: &[u8]) -> Result<Arc<OwnedFd>, Errno> {
         let held = self.held(directory)?;
-        self.instance.check_name(&held, names::plain(name)?)?;
+        self.guarded().check_name(&held, names::plain(name)?)?;
         Ok(held.fd)
     }
 
@@ -277,33 +339,6 @@ impl Files {
         self.handles.lock().insert(handle, held);
         Ok(())
     }
-}
-
-/// The first source that is opened fills `guarded`.
-fn open_source(
-    instance: &Path,
-    mount: &Mount,
-    guarded: &mut Option<InstanceFiles>,
-) -> Result<Option<Held>, FilesError> {
-    let MountKind::Host { source } = &mount.kind else {
-        return Ok(None);
-    };
-    let path = instance.join(source);
-    let mut open = || {
-        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        let fd = fs::open(&path, flags, Mode::empty())?;
-        let guarded = match guarded {
-            Some(guarded) => guarded,
-            None => guarded.insert(InstanceFiles::of(instance)?),
-        };
-        let is_read_only = guarded.contains(&fd)?;
-        Ok(Some(Held::new(fd, is_read_only)))
-    };
-    open().map_err(|cause| FilesError {
-        path,
-        target: mount.target.clone(),
-        cause,
-    })
 }
 
 /// A path that leads to the very file that `fd` holds, even if that is a link.

@@ -46,6 +46,7 @@ impl Drop for Block {
 /// A shared block with no image.
 pub(crate) fn empty_shared() -> Shared {
     Shared {
+        has_job_control: 0.into(),
         ring: Ring::default(),
         calls: Default::default(),
         parking: array::from_fn(|_| AtomicU32::new(0)),

@@ -57,7 +57,7 @@ pub struct Watch {
     pub fatal_signals: Option<FatalSignals>,
 }
 
-/// Loads an enclave and does one job in it. `launch.cpus` is filled in here.
+/// Loads an enclave and does one job in it. `launch.cpus` and `launch.epc_size` are filled in here.
 ///
 /// It returns as soon as any thread of the enclave exits or fails. The enclave and its other
 /// threads stay until the process ends, so a process calls this once.
@@ -150,7 +150,15 @@ impl Host {
                 .add_root(&instance.join(OsStr::from_bytes(&export.folder)))
                 .map_err(Error::during("open the destination"))?;
         }
-        let launch = encode(&Launch { cpus, ..launch });
+        let epc_size = match &machine {
+            Machine::Emulator(options) => options.epc_size,
+            _ => crate::cpu::SgxLeaves::read().and_then(|sgx| sgx.epc_bytes.try_into().ok()),
+        };
+        let launch = encode(&Launch {
+            cpus,
+            epc_size,
+            ..launch
+        });
         if launch.len() > DATA_SIZE {
             return Err(Error::LaunchTooLarge);
         }

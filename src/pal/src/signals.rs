@@ -7,7 +7,9 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 use std::{mem, ptr, thread};
 
-use bellows_abi::entry::{ENDING_SIGNAL, EXECUTOR_SLOT, FORWARDED_SIGNALS, Shared};
+use bellows_abi::entry::{
+    ENDING_SIGNAL, EXECUTOR_SLOT, FORWARDED_SIGNALS, Shared, TERMINAL_SIGNALS,
+};
 use bellows_worker::futex;
 
 use crate::fatal_signals::FatalSignals;
@@ -25,7 +27,13 @@ impl Forwarded {
         // SAFETY: zeros are an empty set and a valid action, and each call writes only to those.
         unsafe {
             let mut set = mem::zeroed();
-            for signal in FORWARDED_SIGNALS.map(u32::cast_signed) {
+            let has_terminal = (0..3).any(|fd| libc::isatty(fd) == 1);
+            let of_terminal = TERMINAL_SIGNALS.into_iter().filter(|_| has_terminal);
+            for signal in FORWARDED_SIGNALS
+                .into_iter()
+                .chain(of_terminal)
+                .map(u32::cast_signed)
+            {
                 let mut action: libc::sigaction = mem::zeroed();
                 libc::sigaction(signal, ptr::null(), &mut action);
                 if action.sa_sigaction != libc::SIG_IGN {
@@ -41,7 +49,15 @@ impl Forwarded {
         loop {
             let mut signal = 0;
             // SAFETY: the call reads the set and writes only to `signal`.
-            if unsafe { libc::sigwait(&self.0, &mut signal) } == 0 {
+            if unsafe { libc::sigwait(&self.0, &mut signal) } != 0 {
+                continue;
+            }
+            if signal == libc::SIGTSTP && shared.has_job_control.load(Ordering::SeqCst) == 0 {
+                _ = rustix::process::kill_process(
+                    rustix::process::getpid(),
+                    rustix::process::Signal::STOP,
+                );
+            } else {
                 post(shared, signal.cast_unsigned());
             }
         }

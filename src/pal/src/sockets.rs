@@ -3,6 +3,7 @@
 //! Lock order: `batches` or `bursts`, then a socket's state, then `sockets`.
 
 mod bursts;
+mod network;
 mod socket;
 mod streams;
 mod system;
@@ -173,6 +174,12 @@ impl Sockets {
                 return self.collect(room, timeout_ns, data);
             }
             SocketCall::Wake => _ = rustix::io::write(&self.wake, 1_u64.as_bytes())?,
+            SocketCall::Network => {
+                let room = part(data, bellows_abi::network::MAX_NETWORK_LEN)?;
+                return postcard::to_slice(&network::read()?, room)
+                    .map(|it| it.len())
+                    .map_err(|_| Errno::NOBUFS);
+            }
             SocketCall::Drain => {
                 let Backlogs {
                     sockets, changed, ..
@@ -356,7 +363,10 @@ fn part(data: &mut [u8], len: usize) -> Result<&mut [u8]> {
 /// A call's name in the statistics.
 pub(crate) fn name(call: &SocketCall) -> &'static str {
     match call {
-        SocketCall::Open { .. } | SocketCall::Close(_) | SocketCall::On(..) => "socket",
+        SocketCall::Open { .. }
+        | SocketCall::Close(_)
+        | SocketCall::On(..)
+        | SocketCall::Network => "socket",
         SocketCall::Submit(_) | SocketCall::Drain => "submit",
         SocketCall::Exchange { .. } => "exchange",
         SocketCall::Wake => "wake_poller",

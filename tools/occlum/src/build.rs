@@ -1,5 +1,8 @@
 //! `occlum build`: checks the configuration, packs the image and signs the enclave.
 
+use crate::attributes;
+use crate::config::Size;
+use bellows_abi::policy::Policy;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -23,6 +26,9 @@ use crate::{files, image_key, key, package, server};
 /// The enclave's code.
 pub static LIBOS: &[u8] = include_bytes!(env!("BELLOWS_ENCLAVE"));
 
+/// Above this, the preallocated memory is more than most services use.
+const LARGE_USER_SIZE: usize = 64 << 20;
+
 /// Builds the instance in the current folder.
 pub fn build(args: BuildArgs) -> Result<()> {
     let instance = Instance::current()?;
@@ -39,6 +45,12 @@ pub fn build(args: BuildArgs) -> Result<()> {
     let (config, identity) = settings
         .resolve(instance.root(), edmm)
         .context(config::FILE_NAME)?;
+    if config.policy != Policy::Static && config.user_size > LARGE_USER_SIZE {
+        warn(format_args!(
+            "resource_limits.user_space_size is {}, all of which is added at each start and never given back; with EDMM, \"4MB\" starts sooner and holds only what programs use",
+            Size(config.user_size)
+        ));
+    }
     let reset = args
         .reset
         .then(|| Reset::prepare(instance.root(), &config.stores))
@@ -183,7 +195,7 @@ fn prepare_image(
     }
     let next = Output::stage(&instance.build_folder(), last.as_ref())?;
     let key = encryption.map(|encryption| encryption.key);
-    let packed = pack(&instance.image_folder(), &next.image_file(), key, rebuild)?;
+    let packed = pack(instance, &next.image_file(), key, rebuild)?;
     let last_root = last.as_ref().filter(|_| key.is_none()).map(image_root);
     if matches!(last_root, Some(Ok(root)) if root.is_encrypted()) {
         warn("the last build's image was encrypted, but this one is not; --image-key encrypts it");
@@ -201,7 +213,7 @@ fn prepare_image(
 }
 
 fn pack(
-    source: &Path,
+    instance: &Instance,
     image_file: &Path,
     key: Option<ImageKey>,
     rebuild: Rebuild,
@@ -216,12 +228,23 @@ fn pack(
         bar.set_length(progress.total_bytes);
         bar.set_position(progress.done_bytes);
     };
-    Ok(bellows_pack::pack_as_of(
-        source,
+    let records = attributes::load(instance.root())?;
+    let extra = |path: &Path| {
+        records
+            .get(&attributes::key(path))
+            .cloned()
+            .unwrap_or_default()
+    };
+    let options = bellows_pack::Options {
+        epoch: source_date_epoch()?,
+        extra: &extra,
+    };
+    Ok(bellows_pack::pack_with(
+        &instance.image_folder(),
         image_file,
         key,
         rebuild,
-        source_date_epoch()?,
+        &options,
         &mut show,
     )?)
 }

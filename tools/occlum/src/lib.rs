@@ -1,6 +1,7 @@
 //! The `occlum` command.
 
 mod add;
+mod attributes;
 mod bom;
 mod build;
 mod cli;

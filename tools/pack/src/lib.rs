@@ -10,6 +10,7 @@ mod store;
 mod times;
 mod writer;
 
+use bellows_abi::image::Extra;
 use std::fs;
 use std::path::{self, Path};
 
@@ -70,24 +71,40 @@ pub fn pack(
     mode: Rebuild,
     progress: &mut dyn FnMut(Progress),
 ) -> Result<Packed, PackError> {
-    pack_as_of(source, image_file, key, mode, None, progress)
+    pack_with(source, image_file, key, mode, &Options::default(), progress)
 }
 
-/// The same as [`pack`]. Given an `epoch` in seconds, the image does not depend on the times of
-/// files that were modified after it.
-pub fn pack_as_of(
+/// What an image holds beyond its folder.
+pub struct Options<'a> {
+    /// With this, in seconds, the image does not depend on the times of files that were modified later.
+    pub epoch: Option<u32>,
+    /// Gives the owner and the extended attributes of the file with a path in the image.
+    pub extra: &'a dyn Fn(&Path) -> Extra,
+}
+
+impl Default for Options<'_> {
+    fn default() -> Self {
+        Self {
+            epoch: None,
+            extra: &|_| Extra::default(),
+        }
+    }
+}
+
+/// The same as [`pack`], with options.
+pub fn pack_with(
     source: &Path,
     image_file: &Path,
     key: Option<ImageKey>,
     mode: Rebuild,
-    epoch: Option<u32>,
+    options: &Options<'_>,
     progress: &mut dyn FnMut(Progress),
 ) -> Result<Packed, PackError> {
     refuse_nesting(source, image_file)?;
     let cipher = key.as_ref().map(Cipher::new);
     let mut index_file =
         IndexFile::lock(image_file.with_added_extension("index"), cipher.as_ref())?;
-    let tree = scan::scan(source, epoch.map(i64::from))?;
+    let tree = scan::scan(source, options)?;
     let previous = match mode {
         Rebuild::Incremental => index_file.load(image_file),
         Rebuild::Everything => None,

@@ -1,5 +1,7 @@
 //! Lists the source folder, in an order that depends only on names.
 
+use crate::Options;
+use bellows_abi::image::Extra;
 use std::ffi::OsString;
 use std::fs::{self, FileType};
 use std::io;
@@ -32,6 +34,7 @@ pub struct Tree {
 pub struct Node {
     pub name: OsString,
     pub mode: u32,
+    pub extra: Extra,
     pub kind: NodeKind,
 }
 
@@ -42,9 +45,10 @@ pub enum NodeKind {
     Symlink(Vec<u8>),
 }
 
-pub fn scan(source: &Path, epoch: Option<i64>) -> Result<Tree, PackError> {
+pub fn scan(source: &Path, options: &Options<'_>) -> Result<Tree, PackError> {
     let mut bytes = 0;
-    let nodes = scan_folder(source, epoch, 0, &mut bytes)?;
+    let mut nodes = scan_folder(source, options.epoch.map(i64::from), 0, &mut bytes)?;
+    describe(Path::new("/"), &mut nodes, options);
     let fingerprint = blake3::hash(&postcard::to_allocvec(&nodes)?).into();
     Ok(Tree {
         nodes,
@@ -83,7 +87,12 @@ fn scan_folder(
             return Err(PackError::Special(path, special_name(metadata.file_type())));
         };
         let mode = metadata.mode() & PERMISSION_BITS;
-        nodes.push(Node { name, mode, kind });
+        nodes.push(Node {
+            name,
+            mode,
+            extra: Extra::default(),
+            kind,
+        });
     }
     if let Some(epoch) = epoch {
         times::clamp(folder, &mut nodes, epoch);
@@ -98,5 +107,20 @@ fn special_name(file_type: FileType) -> &'static str {
         "FIFO"
     } else {
         "device"
+    }
+}
+
+/// Adds what the files of the source do not say themselves.
+fn describe(folder: &Path, nodes: &mut [Node], options: &Options<'_>) {
+    for node in nodes {
+        let path = folder.join(&node.name);
+        node.extra = (options.extra)(&path);
+        if let NodeKind::Directory(nodes) = &mut node.kind {
+            // `mkdir` leaves it closed to programs that are not root.
+            if path == Path::new("/tmp") {
+                node.mode = 0o1777;
+            }
+            describe(&path, nodes, options);
+        }
     }
 }

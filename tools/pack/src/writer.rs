@@ -1,5 +1,6 @@
 //! Stores a scanned tree, depth first, so that a listing follows all that it names.
 
+use bellows_abi::image::encode_directory;
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
@@ -84,9 +85,10 @@ impl<'a, 'k> Writer<'a, 'k> {
                 mtime,
                 inode: self.last_inode,
                 kind,
+                extra: node.extra.clone(),
             });
         }
-        let listing = postcard::to_allocvec(&entries)?;
+        let listing = encode_directory(&entries)?;
         if listing.len() > MAX_TABLE_LEN {
             return Err(PackError::TooWide(folder.into()));
         }

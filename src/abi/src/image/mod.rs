@@ -14,7 +14,6 @@ mod tree;
 use alloc::vec;
 use alloc::vec::Vec;
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use self::cipher::{
@@ -70,6 +69,49 @@ pub struct Entry {
     pub inode: u64,
     /// What the name stands for.
     pub kind: Kind,
+    /// It follows the entries of the listing, unless it is the default.
+    #[serde(skip)]
+    pub extra: Extra,
+}
+
+/// What only some files have.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Extra {
+    /// The user and the group. Both are root by default.
+    pub owner: [u32; 2],
+    /// The extended attributes, as [`crate::xattr`] encodes them.
+    pub xattrs: Vec<u8>,
+}
+
+/// The version of what follows the entries of a listing, if anything does.
+const EXTRAS_VERSION: u8 = 1;
+
+/// The listing of a directory.
+pub fn encode_directory(entries: &[Entry]) -> postcard::Result<Vec<u8>> {
+    let mut listing = postcard::to_allocvec(entries)?;
+    let extras = entries.iter().map(|entry| &entry.extra).enumerate();
+    let extras: Vec<_> = extras
+        .filter(|(_, extra)| **extra != Extra::default())
+        .collect();
+    if !extras.is_empty() {
+        listing.extend(postcard::to_allocvec(&(EXTRAS_VERSION, extras))?);
+    }
+    Ok(listing)
+}
+
+/// The entries in a listing that is not empty.
+pub fn decode_directory(listing: &[u8]) -> Result<Vec<Entry>, Corrupt> {
+    let (mut entries, rest): (Vec<Entry>, _) =
+        postcard::take_from_bytes(listing).map_err(|_| Corrupt)?;
+    let extras: Vec<(usize, Extra)> = match rest {
+        [] => Vec::new(),
+        [EXTRAS_VERSION, extras @ ..] => postcard::from_bytes(extras).map_err(|_| Corrupt)?,
+        _ => return Err(Corrupt),
+    };
+    for (index, extra) in extras {
+        entries.get_mut(index).ok_or(Corrupt)?.extra = extra;
+    }
+    Ok(entries)
 }
 
 /// The kinds of [`Entry`].
@@ -107,17 +149,20 @@ pub fn read_directory(
     storage: &(impl Storage + ?Sized),
     blob: Blob,
 ) -> Result<Vec<Entry>, Corrupt> {
-    read_table(storage, blob)
+    read_table(storage, blob, decode_directory)
 }
 
 /// Reads a file's patches.
 pub fn read_patches(storage: &(impl Storage + ?Sized), blob: Blob) -> Result<PatchTable, Corrupt> {
-    read_table(storage, blob)
+    read_table(storage, blob, |bytes| {
+        postcard::from_bytes(bytes).map_err(|_| Corrupt)
+    })
 }
 
-fn read_table<T: DeserializeOwned + Default>(
+fn read_table<T: Default>(
     storage: &(impl Storage + ?Sized),
     blob: Blob,
+    decode: fn(&[u8]) -> Result<T, Corrupt>,
 ) -> Result<T, Corrupt> {
     let mut bytes = match usize::try_from(blob.len()) {
         Ok(0) => return Ok(T::default()),
@@ -125,5 +170,5 @@ fn read_table<T: DeserializeOwned + Default>(
         _ => return Err(Corrupt),
     };
     Reader::new(blob).read_at(storage, 0, &mut bytes)?;
-    postcard::from_bytes(&bytes).map_err(|_| Corrupt)
+    decode(&bytes)
 }

@@ -19,8 +19,8 @@ pub const ROOT: Id = 1;
 const ORPHANS: Id = 0;
 
 const MAX_NAME_LEN: usize = 255;
-/// An [`Origin`] is cut into items of this length, so that none is longer than a name's.
-const PIECE_LEN: usize = 256;
+/// An [`Origin`], or a file's extended attributes, are cut into items of this length, so that none is longer than a name's.
+pub const PIECE_LEN: usize = 256;
 const MAX_PATH_LEN: usize = 4096;
 const KIND_AT: usize = size_of::<Id>();
 const FAMILY_LEN: usize = KIND_AT + 1;
@@ -33,6 +33,7 @@ enum Kind {
     Orphan = 3,
     Origin = 4,
     Covered = 5,
+    Xattrs = 6,
 }
 
 /// A file of any kind.
@@ -233,6 +234,14 @@ impl ItemKey {
 
     pub fn origin_pieces(id: Id) -> Range<Self> {
         Self::family(id, Kind::Origin)..Self::family(id, Kind::Covered)
+    }
+
+    pub fn xattr_piece(id: Id, index: u8) -> Self {
+        Self::family(id, Kind::Xattrs).then(&[index])
+    }
+
+    pub fn xattr_pieces(id: Id) -> Range<Self> {
+        Self::family(id, Kind::Xattrs)..Self::xattr_piece(id, u8::MAX)
     }
 
     pub fn block(id: Id, index: u64) -> Self {

@@ -90,6 +90,11 @@ impl<H: Host> Store<H> {
         self.volume.lock().origin(id)
     }
 
+    /// What [`Transaction::set_xattrs`] has recorded for a file.
+    pub fn xattrs(&self, id: Id) -> Result<alloc::vec::Vec<u8>> {
+        self.volume.lock().joined(&ItemKey::xattr_pieces(id))
+    }
+
     /// What [`Transaction::set_covered`] has recorded for a name.
     pub fn covered(&self, directory: Id, name: &[u8]) -> Result<Option<Digest>> {
         self.volume.lock().covered(directory, name)

@@ -1,5 +1,6 @@
 //! Changes of inodes and names that reach the disk together or not at all.
 
+use crate::records::PIECE_LEN;
 use lock_api::MutexGuard;
 use zerocopy::IntoBytes;
 
@@ -94,6 +95,18 @@ impl<'a, H: Host> Transaction<'a, H> {
         origin.map_or(Ok(()), |origin| {
             origin.each_piece(|index, piece| tree.put(&ItemKey::origin_piece(id, index), piece))
         })
+    }
+
+    /// Replaces a file's extended attributes, which are only bytes here.
+    pub fn set_xattrs(&mut self, id: Id, bytes: &[u8]) -> Result<()> {
+        if bytes.len() > BLOCK_LEN {
+            return Err(Error::TooLarge);
+        }
+        self.is_half_done = true;
+        let tree = &mut self.volume.tree;
+        tree.remove(&ItemKey::xattr_pieces(id))?;
+        let mut pieces = (0..).zip(bytes.chunks(PIECE_LEN));
+        pieces.try_for_each(|(index, piece)| tree.put(&ItemKey::xattr_piece(id, index), piece))
     }
 
     /// Records what the image has under a name of the store, or forgets it.

@@ -1,5 +1,6 @@
 //! One host socket.
 
+use bellows_abi::socket_call::CONTROL_LEN;
 use std::os::fd::OwnedFd;
 
 use bellows_abi::socket_call::{Answer, Endpoint, Operation, Readiness, Transport, option_size};
@@ -115,9 +116,18 @@ impl Socket {
                 Ok(0)
             }
             Operation::Accept(new) => adopt(new, system::accept(fd, address)?).map(|()| 0),
-            Operation::Send { len, flags, to } => {
+            Operation::Send {
+                len,
+                flags,
+                to,
+                control_len,
+            } => {
                 state.take_error()?;
                 match (state.backlog.is_empty(), state.shuts_after_backlog) {
+                    (true, _) if control_len > 0 => {
+                        let (bytes, rest) = data.split_at_mut_checked(len).ok_or(Errno::INVAL)?;
+                        system::send_with_control(fd, bytes, part(rest, control_len)?, flags, &to)
+                    }
                     (true, _) => system::send(fd, part(data, len)?, flags, &to),
                     (false, true) => Err(Errno::PIPE),
                     (false, false) => Err(Errno::AGAIN),
@@ -132,6 +142,12 @@ impl Socket {
                     end @ (Ok(0) | Err(_)) => state.take_error().and(end),
                     received => received,
                 }
+            }
+            Operation::ReceiveWithControl { len, flags } => {
+                let (control, into) =
+                    output(data, len.saturating_add(CONTROL_LEN))?.split_at_mut(CONTROL_LEN);
+                let flags = flags | libc::MSG_TRUNC.cast_unsigned();
+                Ok(CONTROL_LEN + system::receive_with_control(fd, into, control, flags, address)?)
             }
             Operation::Shutdown(how) => {
                 let ways = [Shutdown::Read, Shutdown::Write, Shutdown::Both];

@@ -109,3 +109,58 @@ pub fn unsent(fd: &OwnedFd) -> Result<usize> {
     checked(unsafe { libc::ioctl(fd.as_raw_fd(), libc::TIOCOUTQ, &raw mut count) })?;
     checked(count)
 }
+
+fn header(
+    part: &mut libc::iovec,
+    (name, name_len): (*mut sockaddr, socklen_t),
+    control: *mut [u8],
+) -> libc::msghdr {
+    // SAFETY: zeros are a header that names nothing.
+    let mut header: libc::msghdr = unsafe { std::mem::zeroed() };
+    (header.msg_name, header.msg_namelen) = (name.cast(), name_len);
+    (header.msg_iov, header.msg_iovlen) = (part, 1);
+    (header.msg_control, header.msg_controllen) = (control.cast(), control.len());
+    header
+}
+
+pub fn send_with_control(
+    fd: &OwnedFd,
+    bytes: &mut [u8],
+    control: &mut [u8],
+    flags: u32,
+    to: &Endpoint,
+) -> Result<usize> {
+    let mut part = libc::iovec {
+        iov_base: bytes.as_mut_ptr().cast(),
+        iov_len: bytes.len(),
+    };
+    let (address, len) = source(to);
+    let header = header(&mut part, (address.cast_mut(), len), control);
+    // SAFETY: it reads the two slices, and `len` bytes of the address.
+    checked(unsafe {
+        libc::sendmsg(
+            fd.as_raw_fd(),
+            &header,
+            flags.cast_signed() | libc::MSG_NOSIGNAL,
+        )
+    })
+}
+
+pub fn receive_with_control(
+    fd: &OwnedFd,
+    into: &mut [u8],
+    control: &mut [u8],
+    flags: u32,
+    from: &mut Endpoint,
+) -> Result<usize> {
+    control.fill(0);
+    let mut part = libc::iovec {
+        iov_base: into.as_mut_ptr().cast(),
+        iov_len: into.len(),
+    };
+    let mut header = header(&mut part, (target(from).0, length(ADDRESS_SIZE)), control);
+    // SAFETY: it writes within the two slices and the address.
+    let len = checked(unsafe { libc::recvmsg(fd.as_raw_fd(), &mut header, flags.cast_signed()) })?;
+    from.len = header.msg_namelen;
+    Ok(len)
+}

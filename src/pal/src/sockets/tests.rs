@@ -114,6 +114,7 @@ fn a_backlog_holds_back_sends_and_survives_close() {
     let (answer, _) = operate(
         &sockets,
         Operation::Send {
+            control_len: 0,
             len: 1,
             flags: 0,
             to: Endpoint::default(),

@@ -45,7 +45,8 @@ impl Stores {
     /// Whether this is the status of a store's file or folder.
     fn holds(&self, status: Result<Stat, Errno>) -> bool {
         let identity = |status: Stat| (status.st_dev, status.st_ino);
-        let mut own = self.files.iter().flat_map(|store| {
+        let files = self.files.read();
+        let mut own = files.iter().flat_map(|store| {
             let file = store.get().ok().map(AsRef::<File>::as_ref);
             store.folder().into_iter().chain(file)
         });

@@ -6,6 +6,7 @@ mod guard;
 #[cfg(test)]
 mod tests;
 
+use crate::files::Files;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
@@ -19,9 +20,9 @@ pub use self::file::StoreFile;
 pub use self::folder::{StoreError, StoreFolder};
 use crate::hook::Hook;
 
-/// The files of an enclave's stores, in the order of its configuration.
+/// The files of an enclave's stores, in the order of its configuration and then of mounting.
 pub(crate) struct Stores {
-    files: Vec<StoreFile>,
+    files: RwLock<Vec<Arc<StoreFile>>>,
     hook: Arc<dyn Hook>,
     /// Held shared during each call, so that none outlasts the folders' locks.
     is_released: RwLock<bool>,
@@ -34,9 +35,11 @@ impl Stores {
         stores: &[StoreConfig],
         hook: Arc<dyn Hook>,
     ) -> Result<Self, StoreError> {
-        let files = stores.iter().map(|store| StoreFile::open(instance, store));
+        let files = stores
+            .iter()
+            .map(|store| StoreFile::open(instance, store).map(Arc::new));
         Ok(Self {
-            files: files.collect::<Result<_, _>>()?,
+            files: RwLock::new(files.collect::<Result<_, _>>()?),
             hook,
             is_released: RwLock::new(false),
         })
@@ -56,18 +59,48 @@ impl Stores {
             })
     }
 
+    /// Opens the store that a program mounts, which must be the next one.
+    pub(crate) fn attach(&self, files: &Files, index: usize, source: &[u8]) -> io::Result<u64> {
+        let source = String::from_utf8(source.into()).map_err(|_| Errno::INVAL)?;
+        files.check_store_folder(&source)?;
+        let config = StoreConfig {
+            source,
+            temporary: false,
+            cache_size: None,
+            disk_size: None,
+        };
+        let file =
+            StoreFile::open(files.instance_folder(), &config).map_err(|error| match error {
+                StoreError::InUse(_) => Errno::BUSY.into(),
+                StoreError::Occlum(_) => Errno::MEDIUMTYPE.into(),
+                StoreError::Host { cause, .. } => cause,
+            })?;
+        let mut all = self.files.write();
+        if index != all.len() {
+            return Err(Errno::INVAL.into());
+        }
+        all.push(Arc::new(file));
+        Ok(0)
+    }
+
     /// Lets other enclaves have the stores, though this process goes on. Later calls fail.
     pub(crate) fn release(&self) {
         *self.is_released.write() = true;
-        for folder in self.files.iter().filter_map(StoreFile::folder) {
+        for folder in self.files.read().iter().filter_map(|file| file.folder()) {
             // The lock goes with the process in any case.
             _ = folder.unlock();
         }
     }
 
     fn attempt(&self, call: StoreCall, data: &mut [u8]) -> io::Result<u64> {
-        let file = self.files.get(call.store).ok_or(Errno::INVAL)?;
+        let file = &*self
+            .files
+            .read()
+            .get(call.store)
+            .cloned()
+            .ok_or(Errno::INVAL)?;
         match call.operation {
+            Operation::Attach { .. } => Err(Errno::EXIST.into()),
             Operation::Exists => return Ok(file.get().is_ok().into()),
             Operation::Room => return file.room(),
             Operation::Read { block, len } => {

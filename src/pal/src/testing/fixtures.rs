@@ -37,6 +37,8 @@ pub(crate) fn config(policy: Policy) -> Config {
         stores: Vec::new(),
         working_directory: "/".into(),
         default_command: Vec::new(),
+        user: Default::default(),
+        stop_signal: 15,
         address_space_size: 64 << 30,
     }
 }

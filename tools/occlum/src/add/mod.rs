@@ -12,6 +12,7 @@ mod script;
 use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsString;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{self, Component, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -83,12 +84,32 @@ pub fn add(paths: &[PathBuf]) -> Result<()> {
     let totals = adder.image.finish();
     outcome?;
     let totals = totals?;
+    for path in paths.iter().filter_map(|path| path::absolute(path).ok()) {
+        if is_program(&path) && !settings.is_entry_point(&path) {
+            warn(format_args!(
+                "{} is not under entry_points, so only other programs can start it; for `occlum run`, add {:?} to entry_points in Occlum.json",
+                path.display(),
+                folder_of(&path)
+            ));
+        }
+    }
     say(format_args!(
         "Files copied to image/: {} ({}); already there: {}",
         totals.copied,
         HumanBytes(totals.bytes),
         totals.unchanged
     ))
+}
+
+/// A library may be executable too.
+fn is_program(path: &Path) -> bool {
+    let is_library = path
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .split('.')
+        .any(|part| part == "so");
+    !is_library && fs::metadata(path).is_ok_and(|it| it.is_file() && it.mode() & 0o111 != 0)
 }
 
 struct Adder {

@@ -91,6 +91,13 @@ impl Settings {
         entries.find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='))
     }
 
+    /// Whether the host may start the program at this path.
+    pub fn is_entry_point(&self, path: &Path) -> bool {
+        self.entry_points
+            .iter()
+            .any(|entry| path.starts_with(entry))
+    }
+
     /// Checks the values against each other. `edmm` is what the command line and the environment
     /// ask for; the file may turn it on as well.
     pub fn resolve(self, instance: &Path, edmm: Edmm) -> Result<(Config, Identity)> {
@@ -118,6 +125,8 @@ impl Settings {
             entry_points: self.entry_points()?,
             working_directory: self.working_directory()?,
             default_command: self.default_command()?,
+            user: self.user()?,
+            stop_signal: self.stop_signal()?,
             env_default: self.env.default,
             env_untrusted: self.env.untrusted,
             log_allowed: !metadata.disable_log.unwrap_or(!metadata.debuggable),

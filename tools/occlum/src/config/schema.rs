@@ -71,6 +71,10 @@ pub struct Process {
     pub working_directory: Option<String>,
     #[serde(default)]
     pub default_command: Vec<String>,
+    pub user: Option<String>,
+    #[serde(default)]
+    pub groups: Vec<Number<0, { u32::MAX - 1 }>>,
+    pub stop_signal: Option<String>,
 }
 
 #[derive(Deserialize)]

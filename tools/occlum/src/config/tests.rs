@@ -78,6 +78,8 @@ fn a_comment_or_a_trailing_comma_is_named_with_its_line() {
 #[test]
 fn the_template_resolves() {
     let expected = Config {
+        user: Default::default(),
+        stop_signal: 15,
         policy: Policy::Adaptive,
         tuning: Policy::Adaptive.tuning(512 * MIB),
         user_size: 4 * MIB,

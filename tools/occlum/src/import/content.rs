@@ -1,5 +1,6 @@
 //! The bytes of a layer's files.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::FileExt;
@@ -22,6 +23,8 @@ pub struct Extensions {
     pub modified: Option<u64>,
     /// The real name of a file with holes.
     pub name: Option<Vec<u8>>,
+    /// Its extended attributes, with their values in hexadecimal.
+    pub xattrs: BTreeMap<String, String>,
     /// The real size of a file with holes.
     size: Option<u64>,
     /// The offset and the length of each piece of such a file.
@@ -46,6 +49,13 @@ impl Extensions {
                     for number in text.split_terminator(',') {
                         found.map.push(number.parse().context(BAD_MAP)?);
                     }
+                }
+                key if let Some(name) = key.strip_prefix(b"SCHILY.xattr.") => {
+                    let name = str::from_utf8(name)
+                        .context("an extended attribute's name is not UTF-8")?;
+                    found
+                        .xattrs
+                        .insert(name.into(), hex::encode(record.value_bytes()));
                 }
                 _ => {}
             }

@@ -1,7 +1,9 @@
 //! One layer: reading what it changes, and making those changes.
 
+use crate::attributes::Ownership;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, BufReader, Read};
+use std::mem;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -81,7 +83,17 @@ fn change(
     }
 
     let header = entry.header();
+    // Some archivers leave the fields blank.
+    let id =
+        |id: io::Result<u64>| u32::try_from(id.unwrap_or(0)).context("its owner is out of range");
+    let ownership = Ownership {
+        uid: id(header.uid())?,
+        gid: id(header.gid())?,
+        xattrs: mem::take(&mut extensions.xattrs),
+    };
+    ownership.encode()?;
     let attributes = Attributes {
+        ownership,
         mode: header.mode().ok().context("its mode is malformed")?,
         modified: extensions.modified.or(header.mtime().ok()).unwrap_or(0),
     };

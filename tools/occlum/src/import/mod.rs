@@ -4,6 +4,7 @@
 //! applied to a [`tree::Tree`] in memory, while their files' bytes wait under numbers in a scratch
 //! folder. Only the finished tree is written, into folders that are new.
 
+mod account;
 mod archive;
 mod catalog;
 mod choice;
@@ -17,6 +18,7 @@ mod settings;
 mod tree;
 mod write;
 
+use crate::attributes;
 use std::fs;
 use std::path::{self, Path, PathBuf};
 
@@ -99,6 +101,9 @@ fn fill(
     files::replace(&instance.root().join(config::FILE_NAME), text.as_bytes())?;
     instance.mark_initialized()?;
     notes.extend(written.notes());
+    if !written.ownerships.is_empty() {
+        attributes::save(instance.root(), written.ownerships)?;
+    }
     let size = HumanBytes(written.bytes);
     Ok((format!("{name}: {} files ({size})", written.files), notes))
 }

@@ -1,5 +1,7 @@
 //! The `Occlum.json` that stands for an image's settings.
 
+use super::account::{self, Account};
+use bellows_abi::config::User;
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
@@ -13,7 +15,6 @@ use super::some_of;
 use super::tree::Tree;
 use crate::add::paths::normalize;
 use crate::config::{self, Edmm, Settings};
-use crate::files::read_text;
 use crate::terminal::warn;
 
 /// What Docker gives an image that sets none.
@@ -49,7 +50,8 @@ enum Words {
 /// The file's text, and what to tell the user of it.
 pub fn translate(container: &Container, tree: &Tree) -> Result<(String, Vec<String>)> {
     let working_directory = normalize(&Path::new("/").join(&container.working_dir));
-    let env = container.environment(tree);
+    let Account { user, home } = account::resolve(&container.user, tree)?;
+    let env = container.environment(&home);
     let search = env.iter().find_map(|entry| entry.strip_prefix("PATH="));
     let search: Vec<_> = (search.unwrap_or_default().split(':'))
         .map(|folder| normalize(&working_directory.join(folder)))
@@ -69,6 +71,13 @@ pub fn translate(container: &Container, tree: &Tree) -> Result<(String, Vec<Stri
     file["env"] = json!({ "default": env, "untrusted": [] });
     file["process"]["working_directory"] = json!(working_directory);
     file["process"]["default_command"] = json!(command);
+    if user != User::default() {
+        file["process"]["user"] = json!(format!("{}:{}", user.uid, user.gid));
+        file["process"]["groups"] = json!(user.groups);
+    }
+    if !container.stop_signal.is_empty() {
+        file["process"]["stop_signal"] = json!(container.stop_signal);
+    }
     // A container sees no host folder unasked, and this one would hold its own image and build.
     if let Some(mounts) = file["mount"].as_array_mut() {
         mounts.retain(|mount| mount["type"] != "hostfs");
@@ -82,28 +91,12 @@ pub fn translate(container: &Container, tree: &Tree) -> Result<(String, Vec<Stri
 
 impl Container {
     /// The image's variables, after those that a container gets anyway. The last of a name wins.
-    fn environment(&self, tree: &Tree) -> Vec<String> {
-        let home = self.home(tree).unwrap_or_else(|| "/".into());
-        let given = [("OCCLUM", "yes"), ("PATH", DEFAULT_PATH), ("HOME", &home)];
+    fn environment(&self, home: &str) -> Vec<String> {
+        let given = [("OCCLUM", "yes"), ("PATH", DEFAULT_PATH), ("HOME", home)];
         let own = self.env.iter().filter_map(|entry| entry.split_once('='));
         let variables: BTreeMap<_, _> = given.into_iter().chain(own).collect();
         let entry = |(name, value)| format!("{name}={value}");
         variables.into_iter().map(entry).collect()
-    }
-
-    fn user(&self) -> &str {
-        let user = self.user.split(':').next().filter(|user| !user.is_empty());
-        user.unwrap_or("0")
-    }
-
-    fn home(&self, tree: &Tree) -> Option<String> {
-        let accounts = read_text(&tree.file(Path::new("/etc/passwd"))?.spooled).ok()?;
-        accounts.lines().find_map(|line| {
-            let [name, _, id, _, _, home, ..] = line.split(':').collect::<Vec<_>>()[..] else {
-                return None;
-            };
-            [name, id].contains(&self.user()).then(|| home.to_owned())
-        })
     }
 
     /// `Entrypoint` and then `Cmd`, with the program's absolute path. Empty if there is no program.
@@ -151,22 +144,10 @@ impl Container {
              env.untrusted in Occlum.json"
                 .to_owned(),
         );
-        if !matches!(self.user(), "0" | "root") {
-            notes.push(format!(
-                "User {:?} is not applied: programs start as the enclave's root, who owns every file",
-                self.user
-            ));
-        }
         if !self.volumes.is_empty() {
             notes.push(format!(
                 "Volumes are ordinary folders, kept encrypted under run/: {}",
                 some_of(self.volumes.keys())
-            ));
-        }
-        if !matches!(self.stop_signal.as_str(), "" | "SIGTERM" | "TERM" | "15") {
-            notes.push(format!(
-                "StopSignal {:?} is not applied: stopping sends SIGTERM",
-                self.stop_signal
             ));
         }
         notes

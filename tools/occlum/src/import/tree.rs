@@ -1,5 +1,6 @@
 //! An image's files, in memory. Paths are absolute, and resolve as they would inside the image.
 
+use crate::attributes::Ownership;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
@@ -17,15 +18,21 @@ const MAX_LINKS: usize = 40;
 const IMPLIED: Attributes = Attributes {
     mode: 0o755,
     modified: 0,
+    ownership: Ownership {
+        uid: 0,
+        gid: 0,
+        xattrs: BTreeMap::new(),
+    },
 };
 
 pub type Entries = BTreeMap<OsString, Node>;
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Attributes {
     pub mode: u32,
     /// In seconds since 1970.
     pub modified: u64,
+    pub ownership: Ownership,
 }
 
 /// A regular file, which hard links share.

@@ -1,5 +1,7 @@
 //! Writes the finished tree. Each entry is new, in a folder just made, so no link is followed.
 
+use crate::attributes::{Ownership, key};
+use std::collections::BTreeMap;
 use std::collections::HashMap;
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -24,6 +26,7 @@ const FOLDER_ACCESS: u32 = 0o500;
 pub struct Written {
     pub files: u64,
     pub bytes: u64,
+    pub ownerships: BTreeMap<String, Ownership>,
     skipped: Vec<String>,
 }
 
@@ -62,13 +65,23 @@ impl<'a> Writer<'a> {
     fn write_all(&mut self, path: &Path, node: &'a Node) -> Result<()> {
         let copy = under(self.image, path);
         let failure = || format!("cannot write {path:?} in image/");
+        let attributes = match node {
+            Node::Folder(_, attributes) => Some(attributes),
+            Node::File(content) => Some(&content.attributes),
+            _ => None,
+        };
+        if let Some(attributes) = attributes.filter(|it| it.ownership != Ownership::default()) {
+            self.written
+                .ownerships
+                .insert(key(path), attributes.ownership.clone());
+        }
         match node {
             Node::Folder(entries, attributes) => {
                 fs::create_dir(&copy).with_context(failure)?;
                 for (name, node) in entries {
                     self.write_all(&path.join(name), node)?;
                 }
-                set_attributes(&copy, *attributes, attributes.mode | FOLDER_ACCESS)
+                set_attributes(&copy, attributes, attributes.mode | FOLDER_ACCESS)
             }
             Node::File(content) => self.place(content, copy),
             Node::Link(target) => {
@@ -93,14 +106,14 @@ impl<'a> Writer<'a> {
         } = content;
         self.written.bytes += fs::metadata(spooled)?.len();
         let bits = attributes.mode & !SET_ID | FILE_ACCESS;
-        set_attributes(spooled, *attributes, bits)?;
+        set_attributes(spooled, attributes, bits)?;
         fs::rename(spooled, &copy)?;
         self.placed.insert(spooled, copy);
         Ok(())
     }
 }
 
-fn set_attributes(path: &Path, attributes: Attributes, bits: u32) -> Result<()> {
+fn set_attributes(path: &Path, attributes: &Attributes, bits: u32) -> Result<()> {
     let modified = UNIX_EPOCH.checked_add(Duration::from_secs(attributes.modified));
     let file = File::open(path)?;
     file.set_modified(modified.unwrap_or(UNIX_EPOCH))?;

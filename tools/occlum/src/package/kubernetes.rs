@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::Build;
-use super::oci::{USER, VOLUME};
+use super::oci::{self, VOLUME};
 use super::reference::Reference;
 
 /// The room that the claim asks for, for each store without a `disk_size`.
@@ -12,6 +12,7 @@ const DEFAULT_DISK_SIZE: u64 = 1 << 30;
 
 /// A StatefulSet, so that each replica has stores of its own.
 pub fn manifest(build: &Build, image: &Reference) -> Result<String> {
+    let [user, group] = oci::user(build);
     let config = build.config();
     let limit = config.tuning.commit_limit.context(
         "the last build has no commit_limit, so the EPC to ask for is unknown; set \
@@ -60,9 +61,9 @@ spec:
     spec:
       securityContext:
         runAsNonRoot: true
-        runAsUser: {USER}
-        runAsGroup: {USER}
-        fsGroup: {USER}
+        runAsUser: {user}
+        runAsGroup: {group}
+        fsGroup: {group}
         supplementalGroups: [] # The group of the nodes' /dev/sgx_enclave
         seccompProfile: {{type: RuntimeDefault}}
       containers:

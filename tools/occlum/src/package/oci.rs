@@ -1,6 +1,8 @@
 //! A container image as one tar file: an OCI layout, and beside it the `manifest.json` that
 //! `docker load` needs before Docker 25.
 
+use bellows_abi::entry::FORWARDED_SIGNALS;
+use signal_hook::low_level::signal_name;
 use std::io::{self, Write};
 use std::path::Path;
 
@@ -16,8 +18,8 @@ use super::{Build, folders, runtime};
 /// The instance's folder and the volume, relative to the container's root.
 pub const INSTANCE: &str = "instance";
 pub const VOLUME: &str = "instance/run";
-/// The user and group that the container runs as, unless it is told otherwise.
-pub const USER: u32 = 65532;
+/// The user and group that the container runs as, if the enclave's programs start as root.
+const USER: u32 = 65532;
 /// As with `/tmp`, any user may add files and none may replace another's.
 pub const SHARED_FOLDER: Entry = Entry::Folder(0o1777);
 
@@ -138,6 +140,11 @@ pub fn write(output: impl Write, build: &Build, layers: &[Tree], name: &Referenc
 
 fn configuration(build: &Build, layers: &[Blob]) -> Value {
     let bin = format!("/{INSTANCE}/build/bin");
+    // The enclave turns SIGTERM into any signal that the host may not send itself.
+    let own = build.config().stop_signal;
+    let stop_signal = signal_name(own.into())
+        .filter(|_| FORWARDED_SIGNALS.contains(&own.into()))
+        .unwrap_or("SIGTERM");
     let history = ["runtime", "image", "enclave"]
         .map(|part| json!({"created": TIME_TEXT, "created_by": format!("occlum package: {part}")}));
     json!({
@@ -145,7 +152,8 @@ fn configuration(build: &Build, layers: &[Blob]) -> Value {
         "architecture": "amd64",
         "os": "linux",
         "config": {
-            "User": format!("{USER}:{USER}"),
+            "User": user(build).map(|id| id.to_string()).join(":"),
+            "StopSignal": stop_signal,
             "Env": [format!("PATH={bin}")],
             "Entrypoint": [format!("{bin}/occlum"), "run"],
             "WorkingDir": format!("/{INSTANCE}"),
@@ -187,4 +195,10 @@ fn append_blob(archive: &mut Builder<impl Write>, content: &Value) -> Result<Blo
     };
     tree::append(archive, blob.path().as_ref(), &Entry::Data(bytes))?;
     Ok(blob)
+}
+
+/// The user and the group of the container, which are never root's.
+pub fn user(build: &Build) -> [u32; 2] {
+    let user = &build.config().user;
+    [user.uid, user.gid].map(|id| if id == 0 { USER } else { id })
 }

@@ -221,3 +221,42 @@ fn an_image_from_before_encryption_is_signed_again_without_its_folder() {
     build(&sandbox);
     assert_eq!(measurement(&sandbox), before);
 }
+
+#[test]
+fn file_attributes_are_measured_and_checked() {
+    let sandbox = built();
+    let first = measurement(&sandbox);
+    let record = |version, file| {
+        sandbox.write(
+            "app/image-attributes.json",
+            format!(r#"{{"version": {version}, "files": {{{file}}}}}"#),
+        )
+    };
+    record(1, r#""/one": {"uid": 5, "xattrs": {"user.a": "00"}}"#);
+    assert!(build(&sandbox).contains("Built"));
+    assert_ne!(measurement(&sandbox), first);
+    for (version, file, words) in [
+        (2, "", "newer Bellows"),
+        (1, r#""one": {}"#, "absolute path"),
+        (1, r#""/one": {"user": 5}"#, "unknown field"),
+        (
+            1,
+            r#""/one": {"xattrs": {"user.a": "x"}}"#,
+            "not hexadecimal",
+        ),
+    ] {
+        record(version, file);
+        refuses(&mut sandbox.occlum(["build"]), words);
+    }
+}
+
+#[test]
+fn much_preallocated_memory_is_warned_of() {
+    let sandbox = built();
+    let settings = read(sandbox.path("app/Occlum.json"));
+    sandbox.write(
+        "app/Occlum.json",
+        settings.replace(r#""4MB""#, r#""300MB""#),
+    );
+    assert!(build(&sandbox).contains("user_space_size is 300MB"));
+}

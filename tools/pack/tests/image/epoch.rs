@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use bellows_pack::{Rebuild, pack_as_of};
+use bellows_pack::{Options, Rebuild, pack_with};
 
 use crate::folders::{Instance, MTIME, list};
 
@@ -10,12 +10,15 @@ const EARLIER: u32 = 1_000_000_000;
 
 fn time_of(instance: &Instance, path: &str, epoch: Option<u32>) -> i64 {
     let Instance { source, image, .. } = instance;
-    let packed = pack_as_of(
+    let packed = pack_with(
         source,
         image,
         None,
         Rebuild::Incremental,
-        epoch,
+        &Options {
+            epoch,
+            ..Options::default()
+        },
         &mut |_| {},
     );
     let root = packed.unwrap().root.directory();

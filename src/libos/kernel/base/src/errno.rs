@@ -51,6 +51,9 @@ pub const INTERRUPTED: Error = error!(EINTR, "a signal came");
 /// The error of a call that starts again after a handler that has `SA_RESTART`.
 pub const RESTART: Error = error!(EINTR, "a signal came, and the call may restart");
 
+/// The error of a call that starts again after any handler.
+pub const RESTART_ALWAYS: Error = error!(EINTR, "a signal came, and the call will restart");
+
 impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
         match error {
@@ -66,5 +69,23 @@ impl From<StoreError> for Error {
             StoreError::TooLarge => error!(EFBIG, "too large for the store"),
             StoreError::Missing => error!(EIO, "the store lacks an inode"),
         }
+    }
+}
+
+/// `unsupported!(EINVAL, "flags")` is the error for something that Linux has and Bellows lacks.
+#[macro_export]
+macro_rules! unsupported {
+    ($errno:ident, $what:literal) => {
+        $crate::errno::Error {
+            errno: $crate::numbers::$errno,
+            reason: concat!("unsupported ", $what),
+        }
+    };
+}
+
+impl Error {
+    /// Whether [`unsupported!`] made it.
+    pub fn is_unsupported(self) -> bool {
+        self.reason.starts_with("unsupported ")
     }
 }

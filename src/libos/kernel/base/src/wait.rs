@@ -12,6 +12,17 @@ use crate::time::Deadline;
 pub trait Observer: Send + Sync {
     /// Never blocks. It may take leaf locks and notify further queues.
     fn notify(&self);
+
+    /// Whether it need not hear of a change that another such observer has taken.
+    fn is_exclusive(&self) -> bool {
+        false
+    }
+
+    /// In place of `notify`, if it is exclusive. Says whether a thread was woken to take the change.
+    fn offer(&self) -> bool {
+        self.notify();
+        false
+    }
 }
 
 impl Observer for Handle {
@@ -72,6 +83,10 @@ impl WaitQueue {
             .store(!observers.is_empty(), Ordering::Relaxed);
     }
 
+    pub fn is_observed(&self) -> bool {
+        self.is_observed.load(Ordering::Relaxed)
+    }
+
     /// The caller must hold no lock.
     pub fn notify_all(&self) {
         fence(Ordering::SeqCst);
@@ -83,8 +98,13 @@ impl WaitQueue {
             Some((first, others)) => (first.clone(), others.to_vec()),
             None => return,
         };
+        let mut is_taken = false;
         for observer in [first].iter().chain(&others).filter_map(Weak::upgrade) {
-            observer.notify();
+            if !observer.is_exclusive() {
+                observer.notify();
+            } else if !is_taken {
+                is_taken = observer.offer();
+            }
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use alloc::boxed::Box;
 
-use bellows_abi::call::Ending;
+use bellows_abi::call::{Ending, Launch};
 use bellows_abi::config::Config;
 use bellows_base::host_io::HostIo;
 use bellows_fs::Vfs;
@@ -20,15 +20,24 @@ use crate::trap;
 static KERNEL: Once<&'static Kernel> = Once::new();
 
 /// `server` is given if the enclave is to outlive its processes.
-pub fn make_kernel(config: Config, cpus: u16, server: Option<&'static Server>) -> &'static Kernel {
+pub fn make_kernel(
+    config: Config,
+    launch: &Launch,
+    server: Option<&'static Server>,
+) -> &'static Kernel {
     let settings = Settings {
-        total: machine::total_memory(&config),
+        total: machine::total_memory(&config, launch.epc_size),
         is_long_lived: server.is_some(),
         cache_budget: CacheBudget::new(&config),
     };
     let memory = Memory::new(memory::manager(), memory::user(), &Processor, settings);
     let vfs = Vfs::new(Box::leak(Box::<HostIo>::default()), memory);
-    let kernel = Kernel::new(config, cpus, vfs, Box::leak(Box::new(Entry { server })));
+    let kernel = Kernel::new(
+        config,
+        launch.cpus,
+        vfs,
+        Box::leak(Box::new(Entry { server })),
+    );
     KERNEL.call_once(|| kernel);
     heap::set_relief(|| {
         KERNEL.get().map_or(0, |it| {

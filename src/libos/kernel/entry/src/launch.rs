@@ -11,16 +11,15 @@ use bellows_abi::config::{Config, Manifest};
 use bellows_abi::image::ImageRoot;
 use bellows_abi::policy::Policy;
 use bellows_abi::serve_call::BOOT_TICKET;
-use bellows_base::FsCredentials;
 use bellows_base::errno::Error;
 use bellows_fs::Files;
 use bellows_rt::heap::Account;
 use bellows_rt::user::Context;
 use bellows_rt::{Boot, executor, heap, host, logging, stall, thread};
 use bellows_task::exec::{Cause, Command, LoadError, Role};
-use bellows_task::process::Credentials;
+use bellows_task::process::{Credentials, INIT_PID};
 use bellows_task::{Kernel, Task, ending, exec, process, signal, timer};
-use linux_raw_sys::errno::{E2BIG, EACCES, EINVAL, EIO, ENOENT, ENOEXEC, ENOMEM, ENOTDIR};
+use linux_raw_sys::errno::{E2BIG, EACCES, EINVAL, EIO, ENOENT, ENOEXEC, ENOMEM, ENOTDIR, ETXTBSY};
 
 use crate::boot::make_kernel;
 use crate::mount::mount_all;
@@ -51,7 +50,7 @@ pub fn main(
     let Manifest { config, image, .. } = manifest;
     let job = mem::take(&mut launch.job);
     let server = matches!(job, Job::Serve).then(|| &*Box::leak(Box::<Server>::default()));
-    let kernel = make_kernel(config, launch.cpus, server);
+    let kernel = make_kernel(config, &launch, server);
     match (job, server) {
         (Job::Run(program), _) => run(kernel, program, image, &launch),
         (Job::Export(job), _) => export(kernel, &job, image, &launch),
@@ -91,6 +90,7 @@ fn mount_for_programs(
     launch: &Launch,
 ) -> Result<(), String> {
     mount(kernel, image, launch)?;
+    kernel.vfs.adopt_occlum_settings().map_err(|error| format!("cannot take the settings in /opt/occlum/glibc/etc ({}); move them to /etc in the image", error.reason))?;
     kernel.vfs.adopt_resolver_files(&launch.resolver);
     let path = &kernel.config.working_directory;
     kernel
@@ -193,14 +193,15 @@ pub fn load(asked: Program, files: &Files, config: &Config) -> Result<exec::Prog
     files
         .enter(directory)
         .map_err(|error| bad_working_directory(directory, error))?;
+    let credentials = Credentials::of_user(&config.user);
     let name = first_argument(&asked.path, config);
     let command = Command {
         path: &asked.path,
         args: iter::once(name.to_vec()).chain(asked.args).collect(),
         env: environment(config, &asked.env),
         stack_size: config.process_stack_size,
-        credentials: Credentials::default(),
-        by: FsCredentials::INIT,
+        by: credentials.for_files(INIT_PID, INIT_PID),
+        credentials,
     };
     exec::load(files, config, command).map_err(|error| Refusal {
         why: explain(&error, config),
@@ -308,6 +309,7 @@ fn explain(error: &LoadError, config: &Config) -> String {
             "{file} is not executable ({reason}); name a regular file, `chmod +x` it under image/ \
              and run `occlum build`"
         ),
+        ETXTBSY => format!("{file} is open for writing; wait until it is closed"),
         ENOEXEC => format!(
             "{file} is not a valid executable ({reason}); use an x86-64 ELF program or a `#!` script"
         ),

@@ -7,13 +7,15 @@ use bellows_abi::config::MountKind;
 use bellows_abi::image::Blob;
 use bellows_base::errno::Result;
 use bellows_fs::inode::{Directory, Provision};
-use bellows_fs::{MemoryNode, Mounts, host, union};
+use bellows_fs::{FileOwner, MemoryNode, Mounts, host, union};
 use bellows_pseudo::devices::Device;
 use bellows_pseudo::proc;
+use bellows_pseudo::pty::Multiplexer;
 use bellows_rt::logging::tell_user;
 use bellows_task::Kernel;
 
 const PUBLIC: u32 = 0o755;
+const ANYONE: u32 = 0o666;
 const SCRATCH: u32 = 0o1777;
 
 const DEVICE_LINKS: [(&str, &str); 4] = [
@@ -26,16 +28,24 @@ const DEVICE_LINKS: [(&str, &str); 4] = [
 pub fn mount_all(kernel: &'static Kernel, image: Blob) -> Result<Mounts> {
     let (vfs, config) = (kernel.vfs, &kernel.config);
     let empty = |permissions| MemoryNode::empty_root(vfs, permissions);
-    let mut mounts = Mounts::new(union::root(vfs, config, 0, "/", Some(image))?);
+    let mounts = Mounts::new(union::root(vfs, config, 0, "/", Some(image))?);
 
     let dev = empty(PUBLIC);
     for (name, device) in Device::ALL {
-        dev.add_device(name, Box::new(device))?;
+        dev.add_device(name, ANYONE, FileOwner::ROOT, Box::new(device))?;
     }
+    let terminals = empty(PUBLIC);
+    dev.add_device(
+        "ptmx",
+        ANYONE,
+        FileOwner::ROOT,
+        Box::new(Multiplexer::new(terminals.clone())),
+    )?;
     for (name, target) in DEVICE_LINKS {
         dev.add_symlink(name, target)?;
     }
     mounts.mount("/dev", "devtmpfs", dev)?;
+    mounts.mount("/dev/pts", "devpts", terminals)?;
     mounts.mount("/dev/shm", "tmpfs", empty(SCRATCH))?;
     mounts.mount("/proc", "proc", proc::proc_root(kernel))?;
     mounts.mount("/sys", "sysfs", proc::sys_root(kernel))?;

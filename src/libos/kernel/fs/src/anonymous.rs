@@ -3,21 +3,22 @@
 use alloc::format;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::sync::atomic::{AtomicU32, Ordering};
 
-use bellows_abi::file_call::{Access, Change, Status, Usage};
+use bellows_abi::file_call::{Access, Change, Status, Time, Usage};
 use bellows_abi::page::PAGE_SIZE;
 use bellows_base::errno::Result;
 use bellows_base::error;
+use bellows_base::rt::Mutex;
 use linux_raw_sys::general::{
     ANON_INODE_FS_MAGIC, PIPEFS_MAGIC, S_IFIFO, S_IFMT, S_IFSOCK, SOCKFS_MAGIC,
 };
 
-use crate::Vfs;
+use crate::attributes::Attributes;
 use crate::channel::Channel;
-use crate::inode::{Inode, Kind, Node, Object, PERMISSIONS};
+use crate::inode::{Inode, Kind, Node, Object};
 use crate::open_file::OpenFile;
 use crate::pipe::Fifo;
+use crate::{Vfs, attributes};
 
 /// Apart from the device numbers of the host and of file systems in memory.
 const DEVICE: u64 = 1 << 45;
@@ -25,7 +26,7 @@ const DEVICE: u64 = 1 << 45;
 pub struct Anonymous {
     number: u64,
     format: u32,
-    permissions: AtomicU32,
+    attributes: Mutex<Attributes>,
     label: &'static str,
     fifo: Option<Fifo>,
 }
@@ -54,7 +55,7 @@ impl Anonymous {
         Arc::new(Self {
             number: vfs.new_inode(),
             format: mode & S_IFMT,
-            permissions: AtomicU32::new(mode & PERMISSIONS),
+            attributes: Mutex::new(attributes::initial(mode, Time::default())),
             label,
             fifo,
         })
@@ -70,10 +71,7 @@ impl Inode for Anonymous {
         Ok(Status {
             device: DEVICE,
             inode: self.number,
-            links: 1,
-            mode: self.format | self.permissions.load(Ordering::Relaxed),
-            block_size: PAGE_SIZE as u64,
-            ..Status::default()
+            ..attributes::status(&self.attributes.lock(), 0, 0)
         })
     }
 
@@ -91,11 +89,7 @@ impl Inode for Anonymous {
     }
 
     fn change(&self, change: Change) -> Result<()> {
-        match change {
-            Change::Mode(permissions) => self.permissions.store(permissions, Ordering::Relaxed),
-            Change::Owner(None | Some(0), None | Some(0)) => {}
-            _ => return Err(error!(EPERM, "the file belongs to root and keeps no times")),
-        }
+        attributes::apply(&mut self.attributes.lock(), change, attributes::now());
         Ok(())
     }
 
@@ -108,6 +102,11 @@ impl Inode for Anonymous {
     }
 
     fn is_on_host(&self) -> bool {
+        false
+    }
+
+    /// Only a descriptor leads to it.
+    fn has_permissions(&self) -> bool {
         false
     }
 

@@ -124,8 +124,11 @@ pub fn saturated(value: u64) -> u32 {
     u32::try_from(value).unwrap_or(u32::MAX)
 }
 
-impl From<FsCredentials> for FileOwner {
-    fn from(FsCredentials { user, group, .. }: FsCredentials) -> Self {
-        Self { user, group }
+impl From<&FsCredentials> for FileOwner {
+    fn from(by: &FsCredentials) -> Self {
+        Self {
+            user: by.user,
+            group: by.group,
+        }
     }
 }

@@ -10,7 +10,6 @@ use bellows_base::errno::{Error, INTERRUPTED, RESTART, Result};
 use bellows_base::error;
 use bellows_base::time::Deadline;
 use bellows_base::wait::{Observer, WaitQueue, WaiterExt, Woken};
-use bellows_mm::Mappable;
 use linux_raw_sys::errno::EAGAIN;
 use linux_raw_sys::general::{O_NONBLOCK, POLLIN, POLLOUT, POLLRDNORM, POLLWRNORM};
 
@@ -85,6 +84,10 @@ pub trait Channel: Any + Send + Sync {
         false
     }
 
+    fn is_terminal(&self) -> bool {
+        false
+    }
+
     /// Whether each transfer is one message, which must not be split into pieces.
     fn keeps_records(&self) -> bool {
         false
@@ -113,8 +116,9 @@ pub trait Channel: Any + Send + Sync {
         Err(error!(EINVAL, "the file has no size"))
     }
 
-    fn mappable(&self) -> Option<Mappable> {
-        None
+    /// Whether it is `/dev/zero`, the only one that can be mapped.
+    fn is_zeros(&self) -> bool {
+        false
     }
 }
 
@@ -140,6 +144,9 @@ pub fn block_on<T>(
 ) -> Result<T> {
     let would_block = |result: &Result<T>| matches!(result, Err(error) if error.errno == EAGAIN);
     let first = attempt();
+    if direction == Direction::Write && would_block(&first) {
+        file.note_full();
+    }
     if !would_block(&first) || dont_wait || file.flags() & O_NONBLOCK != 0 {
         return first;
     }

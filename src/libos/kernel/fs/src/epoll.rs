@@ -70,6 +70,10 @@ pub struct Item {
     set: Weak<Set>,
     key: Key,
     file: Weak<OpenFile>,
+    channel: Weak<dyn Channel>,
+    is_exclusive: bool,
+    /// What it was added with. An exclusive item never changes.
+    first_events: u32,
     /// Its entry in the registry's `nesting`.
     edge: Option<[usize; 2]>,
     /// It has no events once a one-shot item has fired.
@@ -85,6 +89,21 @@ impl Observer for Item {
         };
         set.list(this);
         set.queue.notify_all();
+    }
+
+    fn is_exclusive(&self) -> bool {
+        self.is_exclusive
+    }
+
+    fn offer(&self) -> bool {
+        let has_waiter = self
+            .set
+            .upgrade()
+            .is_some_and(|set| set.queue.is_observed());
+        self.notify();
+        // Every waiter must hear of an end, and this one takes only the events that it wants.
+        let state = self.channel.upgrade().map_or(0, |channel| channel.poll());
+        has_waiter && state & (EPOLLHUP | EPOLLERR) == 0 && state & self.first_events != 0
     }
 }
 
@@ -242,6 +261,9 @@ impl Epoll {
             set: Arc::downgrade(&self.0),
             key,
             file: Arc::downgrade(file),
+            channel: file.channel().map_or(Weak::<Self>::new(), Arc::downgrade),
+            is_exclusive: interest.events & EPOLLEXCLUSIVE != 0,
+            first_events: interest.events,
             edge,
             interest: Mutex::new(interest.with_failures()),
             is_listed: AtomicBool::new(false),

@@ -10,20 +10,29 @@ use bellows_base::errno::Result;
 use bellows_base::rt::Mutex;
 use bellows_base::{FsCredentials, ensure, error};
 use bellows_mm::{Content, Mappable};
+use linux_raw_sys::general::{CLONE_FILES, CLONE_FS, CLONE_THREAD, X_OK};
 
 use crate::descriptors::{Descriptors, OnExec};
-use crate::inode::{Kind, Node, Object};
+use crate::inode::{Kind, Link, Node, Object};
 use crate::open_file::OpenFile;
-use crate::walk::{Found, Last};
-use crate::{Caller, Vfs, host, inode, walk};
+use crate::uses::Running;
+use crate::walk::{Found, Last, Walker};
+use crate::{Caller, Vfs, host, permission};
 
 const FIRST_UMASK: u32 = 0o022;
 
 /// One process's descriptors, working directory and umask.
 pub struct Files {
     pub vfs: &'static Vfs,
-    pub descriptors: Descriptors,
+    pub descriptors: Arc<Descriptors>,
+    pub context: Arc<FsContext>,
+}
+
+/// What `CLONE_FS` shares.
+pub struct FsContext {
     pub working_directory: Mutex<Node>,
+    /// What `chroot` has set.
+    pub root: Mutex<Node>,
     pub umask: AtomicU32,
 }
 
@@ -34,6 +43,7 @@ pub struct Executable {
     pub path: Vec<u8>,
     /// Whether its bytes are the host's word.
     pub on_host: bool,
+    pub running: Running,
 }
 
 impl Files {
@@ -41,9 +51,12 @@ impl Files {
     pub fn new(vfs: &'static Vfs) -> Arc<Self> {
         Arc::new(Self {
             vfs,
-            descriptors: Descriptors::default(),
-            working_directory: Mutex::new(vfs.mounts().root()),
-            umask: AtomicU32::new(FIRST_UMASK),
+            descriptors: Arc::default(),
+            context: Arc::new(FsContext {
+                working_directory: Mutex::new(vfs.mounts().root()),
+                root: Mutex::new(vfs.mounts().root()),
+                umask: AtomicU32::new(FIRST_UMASK),
+            }),
         })
     }
 
@@ -57,9 +70,33 @@ impl Files {
         Ok(())
     }
 
-    /// A copy for a new process. The two share their open files.
-    pub fn duplicate(&self) -> Result<Arc<Self>> {
-        Ok(self.with(self.descriptors.duplicate()?))
+    /// Those of a new thread or process. It shares what `CLONE_FILES` and `CLONE_FS` in `flags` name,
+    /// and gets a copy of the rest.
+    pub fn for_child(self: &Arc<Self>, flags: u32) -> Result<Arc<Self>> {
+        let has = |bits| flags & bits == bits;
+        if has(CLONE_THREAD | CLONE_FILES | CLONE_FS) {
+            return Ok(self.clone());
+        }
+        let descriptors = if has(CLONE_FILES) {
+            self.descriptors.clone()
+        } else {
+            Arc::new(self.descriptors.duplicate()?)
+        };
+        let context = if has(CLONE_FS) {
+            self.context.clone()
+        } else {
+            self.copy_context()
+        };
+        Ok(Arc::new(Self {
+            vfs: self.vfs,
+            descriptors,
+            context,
+        }))
+    }
+
+    /// Whether its descriptors are also those of other `Files`.
+    pub fn shares_descriptors(&self) -> bool {
+        Arc::strong_count(&self.descriptors) > 1
     }
 
     /// A copy whose descriptors are the streams that came with a request.
@@ -70,15 +107,18 @@ impl Files {
                 descriptors.replace(fd.into(), stream, OnExec::Keep)?;
             }
         }
-        Ok(self.with(descriptors))
+        Ok(Arc::new(Self {
+            vfs: self.vfs,
+            descriptors: Arc::new(descriptors),
+            context: self.copy_context(),
+        }))
     }
 
-    fn with(&self, descriptors: Descriptors) -> Arc<Self> {
-        Arc::new(Self {
-            vfs: self.vfs,
-            descriptors,
+    fn copy_context(&self) -> Arc<FsContext> {
+        Arc::new(FsContext {
             working_directory: Mutex::new(self.working_directory()),
-            umask: AtomicU32::new(self.umask.load(Ordering::Relaxed)),
+            root: Mutex::new(self.root()),
+            umask: AtomicU32::new(self.context.umask.load(Ordering::Relaxed)),
         })
     }
 
@@ -149,15 +189,12 @@ impl Files {
     }
 
     /// Opens a regular file that has an execute bit.
-    pub fn open_executable(&self, by: FsCredentials, path: &[u8]) -> Result<Executable> {
+    pub fn open_executable(&self, by: &FsCredentials, path: &[u8]) -> Result<Executable> {
         let found = self.walk(by, path, Last::Follow)?;
         let node = found.existing()?;
         ensure!(node.kind() == Kind::Regular, EACCES, "not a regular file");
-        ensure!(
-            node.status()?.mode & inode::ANY_EXECUTE != 0,
-            EACCES,
-            "no execute bit"
-        );
+        permission::check(by, &*node, X_OK)?;
+        let running = self.vfs.uses.run(&node)?;
         let on_host = node.is_on_host();
         let Object::Regular(content) = node.open(Access::Read)? else {
             return Err(error!(EACCES, "the file cannot be mapped"));
@@ -168,24 +205,62 @@ impl Files {
             .path_of(&found.directory, Some(&found.name))?;
         Ok(Executable {
             content,
-            path,
+            path: self.below_root(&path).unwrap_or(path),
             on_host,
+            running,
         })
     }
 
     /// Makes the absolute `path` the working directory.
     pub fn enter(&self, path: &str) -> Result<()> {
-        let found = self.walk(FsCredentials::INIT, path.as_bytes(), Last::Follow)?;
-        *self.working_directory.lock() = found.existing()?.as_directory()?;
+        let found = self.walk(&FsCredentials::INIT, path.as_bytes(), Last::Follow)?;
+        *self.context.working_directory.lock() = found.existing()?.as_directory()?;
         Ok(())
     }
 
     /// Follows a path from the working directory.
-    pub fn walk(&self, by: FsCredentials, path: &[u8], last: Last) -> Result<Found> {
-        walk::walk(self.vfs.mounts(), by, self.working_directory(), path, last)
+    pub fn walk(&self, by: &FsCredentials, path: &[u8], last: Last) -> Result<Found> {
+        self.walker(by).walk(self.working_directory(), path, last)
+    }
+
+    pub fn walker<'a>(&self, by: &'a FsCredentials) -> Walker<'a> {
+        Walker {
+            mounts: self.vfs.mounts(),
+            by,
+            root: self.root(),
+            resolve: 0,
+        }
+    }
+
+    pub fn root(&self) -> Node {
+        self.context.root.lock().clone()
+    }
+
+    /// An absolute path as it looks from this process's root, unless it lies outside.
+    pub fn below_root(&self, path: &[u8]) -> Option<Vec<u8>> {
+        let root = self
+            .vfs
+            .mounts()
+            .path_of(&self.root().as_directory().ok()?, None)
+            .ok()?;
+        match path.strip_prefix(root.strip_suffix(b"/").unwrap_or(&root))? {
+            [] => Some(b"/".into()),
+            rest => rest.starts_with(b"/").then(|| rest.into()),
+        }
+    }
+
+    /// What `readlink` gives for a link.
+    pub fn link_text(&self, link: Link) -> Result<Vec<u8>> {
+        match link {
+            Link::Path(path) => Ok(path),
+            Link::Direct(node) => {
+                let name = self.vfs.mounts().name_of(&node)?;
+                Ok(self.below_root(&name).unwrap_or(name))
+            }
+        }
     }
 
     pub fn working_directory(&self) -> Node {
-        self.working_directory.lock().clone()
+        self.context.working_directory.lock().clone()
     }
 }

@@ -4,14 +4,16 @@ use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 use core::any::Any;
 use core::iter;
+use core::sync::atomic::AtomicU32;
 
 use bellows_abi::file_call::{Access, Change, NewKind, Removal, RenameMode, Status, Usage};
 use bellows_base::errno::{Error, Result};
 use bellows_base::rt::Mutex;
-use bellows_base::{FsCredentials, ensure, error};
+use bellows_base::{FsCredentials, ensure, error, unsupported};
 use bellows_mm::{Content, FilePages, Position};
 use linux_raw_sys::general::{S_IFDIR, S_IFLNK, S_IFMT, S_IFREG};
 
+use crate::Caller;
 use crate::attributes::FileOwner;
 pub use crate::channel::Channel;
 use crate::listing::Listing;
@@ -32,6 +34,8 @@ pub const NAME_TAKEN: Error = error!(EEXIST, "the name is taken");
 pub const OTHER_MOUNT: Error = error!(EXDEV, "the files are on different mounts");
 pub const NOT_A_LINK: Error = error!(EINVAL, "not a symbolic link");
 pub const NO_SUCH_CONTROL: Error = error!(ENOTTY, "the file has no such ioctl");
+
+const NO_XATTRS: Error = unsupported!(EOPNOTSUPP, "extended attributes on this file system");
 
 /// A file. While it is in use, there is only one for that file.
 pub type Node = Arc<dyn Inode>;
@@ -129,7 +133,22 @@ pub trait Inode: Any + Send + Sync {
     /// Whether all that it says is the host's word.
     fn is_on_host(&self) -> bool;
 
-    fn link(&self, _by: FsCredentials) -> Result<Link> {
+    /// Whether its mode and owner decide who may use it. The host decides that for its own files.
+    fn has_permissions(&self) -> bool {
+        !self.is_on_host()
+    }
+
+    /// Its extended attributes, as [`bellows_abi::xattr`] encodes them.
+    fn xattrs(&self) -> Result<Vec<u8>> {
+        Err(NO_XATTRS)
+    }
+
+    /// Replaces them, in one step, with what `change` makes of them.
+    fn change_xattrs(&self, _change: &dyn Fn(&[u8]) -> Result<Vec<u8>>) -> Result<()> {
+        Err(NO_XATTRS)
+    }
+
+    fn link(&self, _by: &FsCredentials) -> Result<Link> {
         Err(NOT_A_LINK)
     }
 
@@ -148,6 +167,11 @@ pub trait Inode: Any + Send + Sync {
     }
 
     fn last_name(&self) -> Option<LastName> {
+        None
+    }
+
+    /// What it stands for, if it is a device.
+    fn device(&self) -> Option<&dyn Device> {
         None
     }
 
@@ -231,6 +255,11 @@ pub enum Object {
 
 /// An open regular file. Its caller keeps offsets within [`MAX_FILE_SIZE`].
 pub trait Regular: Content {
+    /// Its `F_SEAL_*` bits, if it is of a kind that has them.
+    fn seals(&self) -> Option<&AtomicU32> {
+        None
+    }
+
     fn can_be_mapped(&self) -> bool {
         true
     }
@@ -305,7 +334,8 @@ pub trait Device: Send + Sync {
     /// Linux's `st_rdev`.
     fn number(&self) -> u64;
 
-    fn open(&self, access: Access) -> Result<Arc<dyn Channel>>;
+    /// `flags` are those of `open`.
+    fn open(&self, caller: &dyn Caller, flags: u32) -> Result<Arc<dyn Channel>>;
 }
 
 impl dyn Regular {

@@ -39,7 +39,7 @@ impl Owner {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Mode {
     Unlocked,
     Shared,
@@ -169,14 +169,18 @@ impl Table {
 }
 
 impl LockTable {
-    /// Changes the locks of one file, and wakes the waiters that can now go on.
+    /// Changes the locks of one file, and wakes the waiters that can now go on, or never will.
     fn change<T>(&self, key: usize, change: impl FnOnce(&mut Table) -> T) -> T {
         let mut table = self.table.lock();
         let value = change(&mut table);
         self.is_in_use
             .store(!table.held.is_empty(), Ordering::SeqCst);
         let requests = table.awaited.get(&key).into_iter().flatten();
-        let cleared = requests.filter(|it| table.conflict(key, &it.wanted).is_none());
+        let cleared = requests.filter(|it| {
+            table
+                .conflict(key, &it.wanted)
+                .is_none_or(|blocker| table.would_deadlock(it.wanted.owner, blocker))
+        });
         let cleared: Vec<_> = cleared.cloned().collect();
         drop(table);
         cleared.iter().for_each(|it| it.queue.notify_all());

@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use core::any::Any;
 use core::mem;
 use core::ops::Range;
-use core::sync::atomic::{AtomicU32, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use bellows_abi::file_call::{Allocation, Seek};
 use bellows_base::buffer::{at_most, zeroed};
@@ -15,18 +15,21 @@ use bellows_base::wait::{WaitQueue, WaiterExt};
 use bellows_base::{ensure, error};
 use bellows_mm::{Mappable, Position};
 use linux_raw_sys::general::{
-    O_ACCMODE, O_APPEND, O_DIRECT, O_NOATIME, O_NONBLOCK, O_RDONLY, O_RDWR, O_WRONLY, S_IFDIR,
+    IN_CLOSE_NOWRITE, IN_CLOSE_WRITE, IN_MODIFY, O_ACCMODE, O_APPEND, O_DIRECT, O_NOATIME,
+    O_NONBLOCK, O_RDONLY, O_RDWR, O_WRONLY, S_IFDIR,
 };
 use spin::Once;
 
-use crate::Caller;
-use crate::channel::{Channel, Direction, READABLE, WRITABLE};
+use crate::async_io::AsyncIo;
+use crate::channel::{Channel, Direction, READABLE, WRITABLE, bits_if};
 use crate::descriptors::NOT_OPEN;
 use crate::epoll::Item;
 use crate::inode::{Extent, IS_A_DIRECTORY, MAX_FILE_SIZE, NOT_A_DIRECTORY, Node, Object, Regular};
 use crate::listing::Listing;
 use crate::locks::{LockTable, Owner};
 use crate::scratch::PIECE_LEN;
+use crate::uses::Opened;
+use crate::{Caller, permission};
 
 const CHANGEABLE_FLAGS: u32 = O_APPEND | O_NONBLOCK | O_DIRECT | O_NOATIME;
 const BAD_OFFSET: Error = error!(EINVAL, "the offset is out of range");
@@ -38,6 +41,11 @@ pub struct OpenFile {
     pub(super) watchers: Mutex<Vec<Arc<Item>>>,
     /// Set once a lock is asked for through it.
     pub(super) locks: Once<&'static LockTable>,
+    /// Set if it was opened by name.
+    pub(super) opened: Once<Opened>,
+    pub(super) async_io: Once<Arc<AsyncIo>>,
+    /// Whether its first change must take the set-id bits from the file.
+    pub(super) clears_set_id: AtomicBool,
     /// Held through a whole write to a stream that is a regular file on the host.
     stream_gate: Mutex<()>,
     flags: AtomicU32,
@@ -58,6 +66,9 @@ impl OpenFile {
             object,
             watchers: Mutex::default(),
             locks: Once::new(),
+            opened: Once::new(),
+            async_io: Once::new(),
+            clears_set_id: AtomicBool::new(false),
             stream_gate: Mutex::new(()),
             flags,
             cursor,
@@ -75,6 +86,51 @@ impl OpenFile {
             channel.set_flags(flags)?;
         }
         self.flags.store(flags, Ordering::Relaxed);
+        Ok(())
+    }
+
+    pub(super) fn set_flag(&self, flag: u32, is_on: bool) {
+        self.flags
+            .update(Ordering::Relaxed, Ordering::Relaxed, |flags| {
+                flags & !flag | bits_if(is_on, flag)
+            });
+    }
+
+    /// Tells inotify.
+    pub fn announce(&self, event: u32) {
+        if let Some(opened) = self.opened.get() {
+            opened.vfs.watches.notify(&self.node, event);
+        }
+    }
+
+    fn before_change(&self) -> Result<()> {
+        if self.clears_set_id.load(Ordering::Relaxed) {
+            permission::clear_set_id(&*self.node)?;
+            self.clears_set_id.store(false, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    /// Where a write with these status flags would start, if it is a regular file.
+    pub fn write_start(&self, offset: Option<u64>, flags: u32) -> Result<Option<u64>> {
+        match &self.object {
+            Object::Regular(file) if flags & O_APPEND != 0 => file.size().map(Some),
+            Object::Regular(_) => Ok(Some(offset.unwrap_or_else(|| self.cursor.lock().position))),
+            _ => Ok(None),
+        }
+    }
+
+    pub fn resize(&self, size: u64) -> Result<()> {
+        match &self.object {
+            Object::Regular(file) => {
+                file.check_resize(size)?;
+                self.before_change()?;
+                file.pages().resize(size)?;
+            }
+            Object::Channel(channel) => channel.resize(size)?,
+            Object::Directory(_) | Object::Path => return Err(IS_A_DIRECTORY),
+        }
+        self.announce(IN_MODIFY);
         Ok(())
     }
 
@@ -184,6 +240,15 @@ impl OpenFile {
                 } else {
                     Position::End
                 };
+                let from = || {
+                    if flags & O_APPEND == 0 {
+                        Ok(start)
+                    } else {
+                        file.size()
+                    }
+                };
+                file.check_write(|| Ok(from()? + bytes.len() as u64))?;
+                self.before_change()?;
                 file.pages().write(position, bytes)
             }),
             Object::Channel(channel) => run(caller, &**channel, Direction::Write, || {
@@ -262,6 +327,11 @@ impl OpenFile {
             );
             return Err(error!(ENODEV, "not a regular file"));
         };
+        match mode {
+            Allocation::PunchHole => file.check_write(|| Ok(0))?,
+            _ => file.check_resize(range.end.max(file.size()?))?,
+        }
+        self.before_change()?;
         file.pages().allocate(mode, range)
     }
 
@@ -279,9 +349,11 @@ impl OpenFile {
         let mappable = match &self.object {
             Object::Regular(file) => file.can_be_mapped().then(|| Mappable::File {
                 content: file.clone(),
+                writable: self.is_writable() && !file.is_sealed_against_writes(),
+            }),
+            Object::Channel(channel) => channel.is_zeros().then(|| Mappable::Zero {
                 writable: self.is_writable(),
             }),
-            Object::Channel(channel) => channel.mappable(),
             Object::Directory(_) | Object::Path => None,
         };
         mappable.ok_or(error!(ENODEV, "the file cannot be mapped"))
@@ -290,6 +362,12 @@ impl OpenFile {
 
 impl Drop for OpenFile {
     fn drop(&mut self) {
+        self.release_lease();
+        self.announce(if self.is_writable() {
+            IN_CLOSE_WRITE
+        } else {
+            IN_CLOSE_NOWRITE
+        });
         for item in mem::take(self.watchers.get_mut()) {
             item.detach(self);
         }
@@ -311,14 +389,5 @@ fn run<T>(
         caller.blocking(transfer)
     } else {
         transfer()
-    }
-}
-
-/// Sets the size of an open file.
-pub fn resize(object: &Object, size: u64) -> Result<()> {
-    match object {
-        Object::Regular(file) => file.pages().resize(size),
-        Object::Channel(channel) => channel.resize(size),
-        Object::Directory(_) | Object::Path => Err(IS_A_DIRECTORY),
     }
 }

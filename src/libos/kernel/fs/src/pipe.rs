@@ -2,6 +2,9 @@
 
 use alloc::collections::VecDeque;
 use alloc::sync::Arc;
+use core::ops::Range;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
 
 use bellows_abi::file_call::Access;
 use bellows_abi::page::PAGE_SIZE;
@@ -9,7 +12,9 @@ use bellows_base::errno::{RESTART, Result};
 use bellows_base::rt::{Mutex, heap};
 use bellows_base::wait::{WaitQueue, WaiterExt};
 use bellows_base::{ensure, error};
-use linux_raw_sys::general::{O_NONBLOCK, O_RDONLY, O_WRONLY, PIPE_BUF, POLLERR, POLLHUP};
+use linux_raw_sys::general::{
+    O_DIRECT, O_NONBLOCK, O_RDONLY, O_WRONLY, PIPE_BUF, POLLERR, POLLHUP,
+};
 use linux_raw_sys::ioctl::FIONREAD;
 
 use crate::anonymous::Anonymous;
@@ -20,7 +25,7 @@ use crate::{Caller, Vfs};
 
 const FIRST_CAPACITY: usize = 64 << 10;
 /// Linux's `pipe-max-size`.
-const MAX_CAPACITY: usize = 1 << 20;
+pub const MAX_CAPACITY: usize = 1 << 20;
 /// A write of up to this many bytes is never split.
 const ATOMIC_LEN: usize = PIPE_BUF as usize;
 
@@ -40,7 +45,12 @@ struct Pipe {
 pub struct State {
     /// It has no allocation while it is empty.
     bytes: VecDeque<u8>,
+    /// How many bytes have ever been taken, and in that count, where the packets lie.
+    taken: usize,
+    packets: VecDeque<Range<usize>>,
     capacity: usize,
+    /// Whether its first bytes are on their way to another file, so that nobody else may read.
+    is_lent: bool,
     readers: Side,
     writers: Side,
 }
@@ -61,7 +71,10 @@ impl Default for State {
     fn default() -> Self {
         Self {
             bytes: VecDeque::new(),
+            taken: 0,
+            packets: VecDeque::new(),
             capacity: FIRST_CAPACITY,
+            is_lent: false,
             readers: Side::default(),
             writers: Side::default(),
         }
@@ -70,7 +83,35 @@ impl Default for State {
 
 impl State {
     fn room(&self) -> usize {
-        self.capacity - self.bytes.len()
+        self.capacity.saturating_sub(self.bytes.len())
+    }
+
+    fn reserve(&mut self, len: usize) -> Result<()> {
+        heap::refusable(|| self.bytes.try_reserve(len))
+            .map_err(|_| error!(ENOMEM, "no memory for the pipe's data"))
+    }
+
+    fn peek(&self, into: &mut [u8]) -> usize {
+        let len = into.len().min(self.bytes.len());
+        let (front, back) = self.bytes.as_slices();
+        let (first, second) = into[..len].split_at_mut(front.len().min(len));
+        first.copy_from_slice(&front[..first.len()]);
+        second.copy_from_slice(&back[..second.len()]);
+        len
+    }
+
+    fn consume(&mut self, len: usize) {
+        self.taken += len;
+        while self
+            .packets
+            .pop_front_if(|packet| packet.end <= self.taken)
+            .is_some()
+        {}
+        if len == self.bytes.len() {
+            self.bytes = VecDeque::new();
+        } else {
+            self.bytes.drain(..len);
+        }
     }
 
     fn sides(&mut self, access: Access) -> impl Iterator<Item = &mut Side> {
@@ -113,6 +154,7 @@ impl Fifo {
             pipe: self.0.clone(),
             access,
             gone_before,
+            writes_packets: AtomicBool::new(false),
         }))
     }
 }
@@ -130,6 +172,8 @@ pub struct End {
     access: Access,
     /// How many opposite ends had been closed when this one was opened.
     gone_before: u64,
+    /// `O_DIRECT`.
+    writes_packets: AtomicBool,
 }
 
 impl End {
@@ -161,6 +205,57 @@ impl End {
             .map_err(|_| RESTART)
     }
 
+    pub fn is_same_pipe(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.pipe, &other.pipe)
+    }
+
+    /// Copies its first bytes to `buffer`, and has `sink` take them. `sink` returns how many to drop
+    /// from the pipe, and a value. At the end of the input it is not called.
+    pub fn lend<T: Default>(
+        &self,
+        buffer: &mut [u8],
+        sink: impl FnOnce(&[u8]) -> Result<(usize, T)>,
+    ) -> Result<T> {
+        let mut state = self.pipe.state.lock();
+        if state.is_lent || (state.bytes.is_empty() && state.writers.open > 0) {
+            return Err(WOULD_BLOCK);
+        }
+        let len = state.peek(buffer);
+        if len == 0 {
+            return Ok(T::default());
+        }
+        state.is_lent = true;
+        drop(state);
+        let result = sink(&buffer[..len]);
+        let mut state = self.pipe.state.lock();
+        state.is_lent = false;
+        state.consume(result.as_ref().map_or(0, |(count, _)| *count));
+        drop(state);
+        self.pipe.announce(Access::Both);
+        result.map(|(_, value)| value)
+    }
+
+    /// Has `source` fill as much of `buffer` as the pipe has room for, and adds that. What `source`
+    /// has given cannot be put back, so it is added even if another writer has taken the room.
+    pub fn fill(
+        &self,
+        buffer: &mut [u8],
+        source: impl FnOnce(&mut [u8]) -> Result<usize>,
+    ) -> Result<usize> {
+        let mut state = self.pipe.state.lock();
+        ensure!(state.readers.open > 0, EPIPE, "the pipe has no reader");
+        if state.room() < ATOMIC_LEN {
+            return Err(WOULD_BLOCK);
+        }
+        let room = state.room().min(buffer.len());
+        state.reserve(room)?;
+        drop(state);
+        let len = source(&mut buffer[..room])?;
+        self.pipe.state.lock().bytes.extend(&buffer[..len]);
+        self.pipe.announce(Access::Write);
+        Ok(len)
+    }
+
     pub fn capacity(&self) -> usize {
         self.pipe.state.lock().capacity
     }
@@ -190,20 +285,22 @@ impl End {
 impl Channel for End {
     fn read(&self, _offset: Option<u64>, into: &mut [u8]) -> Result<usize> {
         let mut state = self.pipe.state.lock();
-        if state.bytes.is_empty() && state.writers.open > 0 {
+        if state.is_lent || (state.bytes.is_empty() && state.writers.open > 0) {
             return Err(WOULD_BLOCK);
         }
         let was_full = state.room() < ATOMIC_LEN;
-        let len = into.len().min(state.bytes.len());
-        let (front, back) = state.bytes.as_slices();
-        let (first, second) = into[..len].split_at_mut(front.len().min(len));
-        first.copy_from_slice(&front[..first.len()]);
-        second.copy_from_slice(&back[..second.len()]);
-        if len == state.bytes.len() {
-            state.bytes = VecDeque::new();
-        } else {
-            state.bytes.drain(..len);
-        }
+        // A read ends with the first packet, and drops what of that does not fit.
+        let packet = state
+            .packets
+            .front()
+            .map(|it| [it.start, it.end].map(|at| at.saturating_sub(state.taken)));
+        let most = packet.map_or(into.len(), |[_, end]| end.min(into.len()));
+        let len = state.peek(&mut into[..most]);
+        state.consume(
+            packet
+                .filter(|&[start, _]| len > start)
+                .map_or(len, |[_, end]| end),
+        );
         drop(state);
         if was_full {
             self.pipe.announce(Access::Read);
@@ -221,8 +318,18 @@ impl Channel for End {
         if len < bytes.len().min(ATOMIC_LEN) {
             return Err(WOULD_BLOCK);
         }
-        heap::refusable(|| state.bytes.try_reserve(len))
-            .map_err(|_| error!(ENOMEM, "no memory for the pipe's data"))?;
+        state.reserve(len)?;
+        if self.writes_packets.load(Relaxed) {
+            let (start, end) = (
+                state.taken + state.bytes.len(),
+                state.taken + state.bytes.len() + len,
+            );
+            state.packets.extend(
+                (start..end)
+                    .step_by(ATOMIC_LEN)
+                    .map(|at| at..end.min(at + ATOMIC_LEN)),
+            );
+        }
         state.bytes.extend(&bytes[..len]);
         drop(state);
         self.pipe.announce(Access::Write);
@@ -231,7 +338,7 @@ impl Channel for End {
 
     fn poll(&self) -> u32 {
         let state = self.pipe.state.lock();
-        let input = bits_if(!state.bytes.is_empty(), READABLE)
+        let input = bits_if(!state.bytes.is_empty() && !state.is_lent, READABLE)
             | bits_if(
                 state.writers.open == 0 && self.has_met_partner(&state),
                 POLLHUP,
@@ -239,6 +346,11 @@ impl Channel for End {
         let output = bits_if(state.room() >= ATOMIC_LEN, WRITABLE)
             | bits_if(state.readers.open == 0, POLLERR);
         bits_if(self.access != Access::Write, input) | bits_if(self.access != Access::Read, output)
+    }
+
+    fn set_flags(&self, flags: u32) -> Result<()> {
+        self.writes_packets.store(flags & O_DIRECT != 0, Relaxed);
+        Ok(())
     }
 
     fn queue(&self) -> Option<&WaitQueue> {
@@ -261,7 +373,8 @@ impl Drop for End {
             side.closed += 1;
         }
         if state.readers.open + state.writers.open == 0 {
-            state.bytes = VecDeque::new();
+            let unread = state.bytes.len();
+            state.consume(unread);
             state.capacity = FIRST_CAPACITY;
         }
         drop(state);

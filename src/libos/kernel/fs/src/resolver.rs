@@ -45,7 +45,7 @@ impl Vfs {
         }
     }
 
-    fn replace_in_etc(&self, name: &[u8], bytes: &[u8]) -> Result<()> {
+    pub(crate) fn replace_in_etc(&self, name: &[u8], bytes: &[u8]) -> Result<()> {
         ensure!(!self.mounts().root().is_on_host(), EPERM, "/ is the host's");
         let etc = self.mounts().make_directories("/etc")?;
         ensure!(!etc.is_on_host(), EPERM, "/etc is the host's");
@@ -96,5 +96,11 @@ impl Vfs {
     pub fn host_name(&self) -> Vec<u8> {
         let name = self.host_name.lock().clone();
         name.unwrap_or_else(|| DEFAULT_HOST_NAME.to_vec())
+    }
+}
+
+impl Vfs {
+    pub fn set_host_name(&self, name: Vec<u8>) {
+        *self.host_name.lock() = Some(name);
     }
 }

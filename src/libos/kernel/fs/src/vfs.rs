@@ -9,11 +9,14 @@ use bellows_base::rt::Mutex;
 use bellows_mm::Memory;
 use spin::Once;
 
+use crate::async_io::HostPolling;
 use crate::attributes::UNNAMED_DEVICE;
 use crate::image::Image;
+use crate::inotify::Watches;
 use crate::locks::LockTable;
 use crate::scratch::ScratchPool;
 use crate::union::Stores;
+use crate::uses::Uses;
 use crate::{Mounts, epoll, host};
 
 /// The inode number of the root of a file system in memory.
@@ -25,8 +28,12 @@ pub struct Vfs {
     pub image: Image,
     pub stores: Stores,
     pub locks: LockTable,
+    pub uses: Uses,
+    pub watches: Watches,
     pub scratch: ScratchPool,
+    pub(crate) attached: crate::union::Attached,
     pub(crate) epolls: epoll::Registry,
+    pub(crate) host_polling: HostPolling,
     pub(crate) host_nodes: host::Nodes,
     pub(crate) host_name: Mutex<Option<Vec<u8>>>,
     mounts: Once<Mounts>,
@@ -42,7 +49,11 @@ impl Vfs {
             memory,
             image: Image::default(),
             stores: Stores::default(),
+            attached: Default::default(),
             locks: LockTable::default(),
+            uses: Uses::default(),
+            watches: Watches::default(),
+            host_polling: HostPolling::default(),
             scratch: ScratchPool::default(),
             epolls: epoll::Registry::default(),
             host_nodes: host::Nodes::default(),

@@ -94,6 +94,10 @@ impl AddressSpace {
     }
 
     pub fn futex_key(&self, address: UserAddr) -> Result<FutexKey> {
+        // Like Linux, it brings the page in, and so fails past the end of a file.
+        if self.try_read_u32(address).is_none() {
+            self.read_value::<u32>(address)?;
+        }
         let maps = self.inner.maps.read();
         let area = maps
             .areas

@@ -19,6 +19,9 @@ pub enum Advice {
     SetOnFork(OnFork),
     ClearOnFork(OnFork),
     DontNeed,
+    /// The same, even for pages that are locked.
+    DontNeedLocked,
+    SetLocked(bool),
     Free,
     Remove,
     Populate(Perms),
@@ -26,9 +29,22 @@ pub enum Advice {
 
 impl Advice {
     fn apply(self, maps: &mut MapsGuard<'_>, part: PageRange, area: &Area) -> Result<()> {
+        let discards = matches!(self, Self::DontNeed | Self::Free | Self::Remove);
+        ensure!(
+            !(discards && area.is_locked),
+            EINVAL,
+            "the pages are locked"
+        );
         match (self, &area.file, area.shared_file()) {
+            (Self::SetLocked(is_locked), ..) => maps.set(
+                part,
+                Area {
+                    is_locked,
+                    ..area.clone()
+                },
+            ),
             // Shared pages keep their content, and another process may be writing them.
-            (Self::Hint, ..) | (Self::DontNeed, _, Some(_)) => {}
+            (Self::Hint, ..) | (Self::DontNeed | Self::DontNeedLocked, _, Some(_)) => {}
             (Self::SetOnFork(OnFork::Wipe), Some(_), _)
             | (Self::Free, Some(_), _)
             | (Self::Remove, None, _) => {
@@ -39,7 +55,7 @@ impl Advice {
                 maps.set_on_fork(part, OnFork::Inherit)
             }
             (Self::ClearOnFork(_), ..) => {}
-            (Self::DontNeed | Self::Free, ..) => maps
+            (Self::DontNeed | Self::DontNeedLocked | Self::Free, ..) => maps
                 .absent
                 .gaps(part)
                 .try_for_each(|part| area.discard(maps.memory, part))?,
@@ -115,6 +131,15 @@ impl AddressSpace {
             resident[first..first + run.page_count()].fill(1);
         });
         Ok(())
+    }
+
+    /// The bytes of `range` that are locked.
+    pub fn locked_len(&self, range: PageRange) -> usize {
+        let maps = self.inner.maps.read();
+        maps.within(range)
+            .filter(|(_, area)| area.is_locked)
+            .map(|(part, _)| part.len())
+            .sum()
     }
 
     pub fn check_mapped(&self, range: PageRange) -> Result<()> {

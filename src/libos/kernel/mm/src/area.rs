@@ -22,6 +22,8 @@ pub struct Area {
     /// `None` for private zeros.
     pub file: Option<FileMap>,
     pub on_fork: OnFork,
+    /// By `mlock`. A page in use never leaves the EPC in the clear, so this only forbids discarding.
+    pub is_locked: bool,
 }
 
 /// What a child gets of an area.
@@ -120,6 +122,7 @@ impl Area {
             kind,
             file,
             on_fork: OnFork::Inherit,
+            is_locked: false,
         }
     }
 

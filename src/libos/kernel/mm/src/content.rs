@@ -66,5 +66,5 @@ pub enum Mappable {
         writable: bool,
     },
     /// `/dev/zero`.
-    Zero,
+    Zero { writable: bool },
 }

@@ -14,6 +14,7 @@ pub struct MappingInfo {
     pub perms: Perms,
     pub is_shared: bool,
     pub is_heap: bool,
+    pub is_locked: bool,
     /// Its file, and the offset there.
     pub file: Option<(Arc<dyn Content>, u64)>,
 }
@@ -26,6 +27,7 @@ impl AddressSpace {
             range,
             perms: area.perms,
             is_shared: area.shared_file().is_some(),
+            is_locked: area.is_locked,
             is_heap: maps.program_break.pages().overlaps(range),
             file: area
                 .file
@@ -43,6 +45,13 @@ impl AddressSpace {
             + in_place
                 .map(|(part, _)| maps.used_pages(part))
                 .sum::<usize>()
+    }
+
+    /// The same within `range`.
+    pub fn used_pages_in(&self, range: PageRange) -> usize {
+        let maps = self.inner.maps.read();
+        let in_place = maps.in_place(range).map(|(part, _)| maps.used_pages(part));
+        maps.saved.range(range.start()..range.end()).count() + in_place.sum::<usize>()
     }
 
     /// Those of them that are in the LibOS heap.

@@ -23,9 +23,9 @@ mod advise;
 mod alias;
 mod area;
 mod brk;
-mod cache;
+pub mod cache;
 mod content;
-mod describe;
+pub mod describe;
 #[cfg(feature = "fake")]
 pub mod fake;
 pub mod host_areas;
@@ -34,7 +34,7 @@ mod map;
 mod maps;
 pub mod memory;
 pub mod remap;
-mod space;
+pub mod space;
 mod stubs;
 mod timeshare;
 
@@ -43,6 +43,7 @@ pub use self::advise::Advice;
 pub use self::area::OnFork;
 pub use self::cache::{CacheBudget, FilePages, PageCache, Position};
 pub use self::content::{Content, Mappable};
+pub use self::describe::MappingInfo;
 pub use self::host_areas::HostAreas;
 pub use self::map::{Backing, Map};
 pub use self::memory::{Attempts, Interrupted, Memory, Reclaim, Settings, UserAccess};

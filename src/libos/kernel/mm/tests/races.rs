@@ -6,8 +6,10 @@ use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
 use bellows_abi::policy::Policy;
 use bellows_base::user::UserAddr;
 use bellows_fake::{explore, thread};
-use bellows_mm::fake::{self, File};
-use bellows_mm::{AddressSpace, Backing, Fault, Map, Memory, Original, Position, Target, Turn};
+use bellows_mm::fake::File;
+use bellows_mm::{
+    AddressSpace, Backing, Fault, Map, Memory, Original, Position, Target, Turn, fake,
+};
 use bellows_vm::Placement;
 
 fn process() -> (&'static Memory, Arc<AddressSpace>) {

@@ -11,7 +11,7 @@ use bellows_fs::{Caller, Channel, Direction, OpenFile, Vfs};
 use linux_raw_sys::general::{O_NONBLOCK, O_RDWR, S_IFSOCK};
 use linux_raw_sys::net::SOCK_STREAM;
 
-use crate::socket::{Outgoing, Socket};
+use crate::socket::{Ancillary, Outgoing, Socket};
 
 pub struct Endpoint {
     pub socket: Arc<dyn Socket>,
@@ -59,7 +59,7 @@ impl Channel for Endpoint {
                 bytes,
                 to: None,
                 flags: 0,
-                files: &[],
+                ancillary: &Ancillary::default(),
             },
         )
     }

@@ -9,6 +9,8 @@ extern crate alloc;
 
 pub mod endpoint;
 pub mod inet;
+pub mod interfaces;
+pub mod netlink;
 pub mod socket;
 pub mod unix;
 

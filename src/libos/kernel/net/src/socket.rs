@@ -4,7 +4,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use bellows_base::errno::{Error, Result};
-use bellows_base::error;
+use bellows_base::{error, unsupported};
 use bellows_fs::{Caller, Channel, OpenFile};
 
 /// The size of `struct sockaddr_storage`.
@@ -12,7 +12,7 @@ pub const MAX_ADDRESS_LEN: usize = 128;
 /// The most bytes in the value of an option.
 pub const MAX_OPTION_LEN: usize = 512;
 
-pub const NO_SUCH_OPTION: Error = error!(ENOPROTOOPT, "the socket has no such option");
+pub const NO_SUCH_OPTION: Error = unsupported!(ENOPROTOOPT, "option");
 pub const NOT_CONNECTED: Error = error!(ENOTCONN, "the socket is not connected");
 
 /// The bytes of a `struct sockaddr`, at most [`MAX_ADDRESS_LEN`]. Empty if there is none.
@@ -33,8 +33,18 @@ pub struct Outgoing<'a> {
     pub to: Option<&'a [u8]>,
     /// `MSG_*`, without `MSG_DONTWAIT` and `MSG_NOSIGNAL`.
     pub flags: u32,
-    /// For `SCM_RIGHTS`. Only Unix sockets are given any.
-    pub files: &'a [Arc<OpenFile>],
+    pub ancillary: &'a Ancillary,
+}
+
+/// What goes with a message.
+#[derive(Default)]
+pub struct Ancillary {
+    /// `SCM_RIGHTS`, on a Unix socket.
+    pub files: Vec<Arc<OpenFile>>,
+    /// `SCM_CREDENTIALS`, on a Unix socket.
+    pub sender: Option<[u32; 3]>,
+    /// The checked control messages of an Internet socket.
+    pub control: Vec<u8>,
 }
 
 /// What came with the bytes received.
@@ -46,7 +56,9 @@ pub struct Received {
     pub from: Address,
     pub files: Vec<Arc<OpenFile>>,
     /// The process that sent it, if `SO_PASSCRED` asks.
-    pub sender: Option<u32>,
+    pub sender: Option<[u32; 3]>,
+    /// The checked control messages of an Internet socket.
+    pub control: Vec<u8>,
 }
 
 /// A socket. No method waits: one that cannot go on gives EAGAIN, and is tried again when the

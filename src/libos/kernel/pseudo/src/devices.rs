@@ -2,13 +2,14 @@
 
 use alloc::sync::Arc;
 
-use bellows_abi::file_call::{Access, Seek};
+use bellows_abi::file_call::Seek;
 use bellows_base::errno::{Error, Result};
 use bellows_base::{ensure, error};
-use bellows_fs::inode;
 use bellows_fs::inode::Channel;
-use bellows_mm::Mappable;
+use bellows_fs::{Caller, inode};
 use bellows_rt::cpu;
+use bellows_task::Task;
+use bellows_task::terminal::Terminal;
 
 const ONLY_REQUESTS: Error = error!(EPERM, "/dev/sgx takes only ioctl");
 
@@ -20,7 +21,7 @@ pub enum Device {
     Full = 0x107,
     Random = 0x108,
     Urandom = 0x109,
-    /// The controlling terminal. No process has one, so it never opens.
+    /// The caller's controlling terminal.
     Terminal = 0x500,
     /// Occlum's. Its number is one that Linux keeps for local use.
     Sgx = 0xaf0,
@@ -61,8 +62,8 @@ impl Channel for Device {
         Ok(0)
     }
 
-    fn mappable(&self) -> Option<Mappable> {
-        (*self == Self::Zero).then_some(Mappable::Zero)
+    fn is_zeros(&self) -> bool {
+        *self == Self::Zero
     }
 }
 
@@ -71,8 +72,12 @@ impl inode::Device for Device {
         *self as u64
     }
 
-    fn open(&self, _access: Access) -> Result<Arc<dyn Channel>> {
-        ensure!(*self != Self::Terminal, ENXIO, "no controlling terminal");
-        Ok(Arc::new(*self))
+    fn open(&self, caller: &dyn Caller, _flags: u32) -> Result<Arc<dyn Channel>> {
+        if *self != Self::Terminal {
+            return Ok(Arc::new(*self));
+        }
+        let terminal =
+            Terminal::of(Task::of(caller)).ok_or(error!(ENXIO, "no controlling terminal"))?;
+        (terminal.reopen)()
     }
 }

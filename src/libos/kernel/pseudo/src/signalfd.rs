@@ -1,6 +1,5 @@
 //! A file from which a thread reads its own pending signals.
 
-use core::any::Any;
 use core::sync::atomic::{AtomicU64, Ordering};
 
 use bellows_base::ensure;
@@ -43,7 +42,7 @@ impl Channel for SignalFd {
         ensure!(into.len() >= RECORD_LEN, EINVAL, "no room for a signal");
         let mut done = 0;
         for record in into.as_chunks_mut::<RECORD_LEN>().0 {
-            let Some(info) = task_of(caller).take_signal_info(self.mask()) else {
+            let Some(info) = Task::of(caller).take_signal_info(self.mask()) else {
                 break;
             };
             *record = info;
@@ -57,15 +56,10 @@ impl Channel for SignalFd {
     }
 
     fn poll_as(&self, caller: &dyn Caller) -> u32 {
-        bits_if(task_of(caller).has_pending(self.mask()), POLLIN)
+        bits_if(Task::of(caller).has_pending(self.mask()), POLLIN)
     }
 
     fn queue(&self) -> Option<&WaitQueue> {
         Some(&self.kernel.signal_arrivals)
     }
-}
-
-fn task_of(caller: &dyn Caller) -> &Task {
-    let caller: &dyn Any = caller;
-    caller.downcast_ref().expect("only a task reads files")
 }

@@ -10,15 +10,16 @@ mod args;
 mod buffers;
 mod fs;
 mod futex;
+mod ipc;
 mod mm;
 mod net;
 mod process;
 mod serve;
 mod signals;
 mod system;
-mod sysv;
 mod table;
 mod time;
 mod timer;
+mod unsupported;
 
 pub use self::serve::serve;

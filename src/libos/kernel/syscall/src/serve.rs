@@ -7,11 +7,12 @@ use bellows_rt::heap;
 use bellows_rt::heap::Shortage;
 use bellows_rt::user::Context;
 use bellows_task::{Task, signal};
-use linux_raw_sys::errno::{EAGAIN, EINTR, ENOMEM, ENOSPC, ENOSYS};
+use linux_raw_sys::errno::{EAGAIN, EINTR, ENOMEM, ENOSPC};
 use linux_raw_sys::general as linux;
 
 use crate::args::Args;
 use crate::table::dispatch;
+use crate::unsupported;
 
 /// Serves the call in a thread's registers, and leaves its result there.
 #[inline]
@@ -28,21 +29,19 @@ pub fn serve(task: &Task, context: &mut Context) {
         _ => serve_from_table(task, context, number, &args),
     };
     if log::max_level() >= log::Level::Warn {
-        log_call(number, &args, result);
+        log_call(task, number, &args, result);
     }
     context.registers.rax = result.unwrap_or_else(|error| u64::from(error.errno).wrapping_neg());
 }
 
 #[cold]
-fn log_call(number: u32, Args(args): &Args, result: Result<u64>) {
+fn log_call(task: &Task, number: u32, args: &Args, result: Result<u64>) {
+    let name = || unsupported::name(number);
     match result {
-        Ok(value) => log::trace!("call {number} {args:x?} = {value:#x}"),
-        Err(Error {
-            errno: ENOSYS,
-            reason,
-        }) => log::warn!("call {number}: {reason}"),
+        Ok(value) => log::trace!("{} {:x?} = {value:#x}", name(), args.0),
+        Err(error) if error.is_unsupported() => unsupported::log_once(task, number, args, error),
         Err(Error { errno, reason }) => {
-            log::debug!("call {number} {args:x?} = errno {errno}: {reason}");
+            log::debug!("{} {:x?} = errno {errno}: {reason}", name(), args.0)
         }
     }
 }

@@ -8,7 +8,7 @@ use bellows_base::user::UserAddr;
 use bellows_base::wait::{WaiterExt, Woken};
 use bellows_base::{ensure, error};
 use bellows_pseudo::pidfd;
-use bellows_task::process::{INIT_PID, Process, Recipients};
+use bellows_task::process::{Process, Recipients, groups};
 use bellows_task::signal::action::Action;
 use bellows_task::signal::mask::check_set_size;
 use bellows_task::signal::number::{Signal, SignalSet};
@@ -114,19 +114,28 @@ pub fn sigtimedwait(task: &Task, args: &Args) -> Result<u64> {
     Ok(event.signal.number().into())
 }
 
-/// Signal 0 only asks whether the target exists.
-fn send(process: &Process, to: Target, number: u32, event: impl Fn(Signal) -> Event) -> Result<()> {
-    if number == 0 {
-        return Ok(());
+/// Signal 0 only asks whether the target exists, and may be signalled.
+fn send(
+    task: &Task,
+    process: &Process,
+    to: Target,
+    number: u32,
+    event: impl Fn(Signal) -> Event,
+) -> Result<()> {
+    let signal = (number != 0).then(|| Signal::new(number)).transpose()?;
+    if process.pid != task.pid() {
+        let session = |pid| groups::related_id(task, pid, |entry| entry.session);
+        let may = task
+            .thread
+            .credentials()
+            .may_signal(&process::credentials(process)?)
+            || (signal == Some(Signal::CONT) && session(process.pid) == session(0));
+        ensure!(may, EPERM, "the process is another user's");
     }
-    sending::send(process, to, event(Signal::new(number)?))
+    signal.map_or(Ok(()), |signal| sending::send(process, to, event(signal)))
 }
 
 pub fn kill(task: &Task, pid: i32, number: u32) -> Result<()> {
-    // `init` has no handlers, and so takes no signal.
-    if pid == INIT_PID.cast_signed() {
-        return Signal::new(number.max(1)).map(drop);
-    }
     let processes = process::recipients(
         task.kernel,
         match pid {
@@ -138,7 +147,11 @@ pub fn kill(task: &Task, pid: i32, number: u32) -> Result<()> {
     );
     ensure!(!processes.is_empty(), ESRCH, "no such process");
     let event = |signal| Event::sent(signal, SI_USER.cast_signed(), sender(task));
-    (processes.iter()).try_for_each(|process| send(process, Target::Process, number, event))
+    let results = processes
+        .iter()
+        .map(|process| send(task, process, Target::Process, number, event));
+    // One that takes it is enough.
+    results.reduce(Result::or).unwrap_or(Ok(()))
 }
 
 fn find_thread(kernel: &Kernel, pid: Option<i32>, tid: i32) -> Result<(Arc<Process>, Target)> {
@@ -158,7 +171,7 @@ fn find_thread(kernel: &Kernel, pid: Option<i32>, tid: i32) -> Result<(Arc<Proce
 
 pub fn tgkill(task: &Task, pid: Option<i32>, tid: i32, number: u32) -> Result<()> {
     let (process, to) = find_thread(task.kernel, pid, tid)?;
-    send(&process, to, number, |signal| {
+    send(task, &process, to, number, |signal| {
         Event::sent(signal, SI_TKILL, sender(task))
     })
 }
@@ -177,7 +190,7 @@ fn read_info(task: &Task, from: UserAddr, id: i32) -> Result<Info> {
 pub fn sigqueueinfo(task: &Task, args: &Args) -> Result<()> {
     let info = read_info(task, args.addr(2), args.int(0))?;
     let process = process::find(task.kernel, args.uint(0))?;
-    send(&process, Target::Process, args.uint(1), |signal| {
+    send(task, &process, Target::Process, args.uint(1), |signal| {
         Event::new(signal, info)
     })
 }
@@ -190,7 +203,7 @@ pub fn tgsigqueueinfo(task: &Task, args: &Args) -> Result<()> {
     );
     let info = read_info(task, args.addr(3), args.int(1))?;
     let (process, to) = find_thread(task.kernel, Some(args.int(0)), args.int(1))?;
-    send(&process, to, args.uint(2), |signal| {
+    send(task, &process, to, args.uint(2), |signal| {
         Event::new(signal, info)
     })
 }
@@ -207,8 +220,14 @@ pub fn pidfd_send_signal(task: &Task, args: &Args) -> Result<()> {
         EINVAL,
         "the details are of another signal"
     );
-    send(&process, Target::Process, number, |signal| match info {
-        Some(info) => Event::new(signal, info),
-        None => Event::sent(signal, SI_USER.cast_signed(), sender(task)),
-    })
+    send(
+        task,
+        &process,
+        Target::Process,
+        number,
+        |signal| match info {
+            Some(info) => Event::new(signal, info),
+            None => Event::sent(signal, SI_USER.cast_signed(), sender(task)),
+        },
+    )
 }

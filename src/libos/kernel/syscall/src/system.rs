@@ -1,18 +1,23 @@
 //! What a program can learn of the machine.
 
+use alloc::vec;
+use alloc::vec::Vec;
+use core::sync::atomic::Ordering::Relaxed;
+
 use bellows_abi::call::HostCall;
 use bellows_abi::page::{PAGE_SIZE, Perms};
-use bellows_base::ensure;
 use bellows_base::errno::Result;
 use bellows_base::user::UserAddr;
 use bellows_base::wait::WaiterExt;
+use bellows_base::{ensure, unsupported};
 use bellows_rt::{clock, cpu, host};
 use bellows_task::machine::UTS_FIELDS;
 use bellows_task::{Task, process};
-use linux_raw_sys::general::{GRND_INSECURE, GRND_NONBLOCK, GRND_RANDOM};
+use linux_raw_sys::general::{CAP_SYS_ADMIN, GRND_INSECURE, GRND_NONBLOCK, GRND_RANDOM};
 use zerocopy::{FromZeros, Immutable, IntoBytes};
 
 const NODE_NAME_FIELD: usize = 1;
+const DOMAIN_NAME_FIELD: usize = 5;
 const UTS_FIELD_SIZE: usize = 65;
 /// The most that one call transfers on Linux.
 const MAX_RANDOM_LEN: usize = 0x7fff_f000;
@@ -37,7 +42,8 @@ struct SystemInfo {
 pub fn uname(task: &Task, to: UserAddr) -> Result<()> {
     let node_name = task.kernel.vfs.host_name();
     let mut texts = UTS_FIELDS.map(str::as_bytes);
-    texts[NODE_NAME_FIELD] = &node_name;
+    let domain_name = task.kernel.domain_name.lock().clone();
+    (texts[NODE_NAME_FIELD], texts[DOMAIN_NAME_FIELD]) = (&node_name, &domain_name);
     let fields = texts.map(|text| {
         let mut field = [0; UTS_FIELD_SIZE];
         let len = text.len().min(UTS_FIELD_SIZE - 1);
@@ -89,12 +95,36 @@ pub fn sched_yield(task: &Task) -> Result<()> {
     Ok(())
 }
 
-/// Only the query is served, and it lists no command.
-pub fn membarrier(command: u32, flags: u32) -> Result<u64> {
-    ensure!(
-        command == 0 && flags == 0,
-        EINVAL,
-        "no barrier is supported"
-    );
+/// Only the barrier among a process's own threads is served.
+pub fn membarrier(task: &Task, command: u32, flags: u32) -> Result<u64> {
+    const QUERY: u32 = 0;
+    const PRIVATE: u32 = 1 << 3;
+    const REGISTER_PRIVATE: u32 = 1 << 4;
+    ensure!(flags == 0, EINVAL, "unknown flags");
+    match command {
+        QUERY => return Ok((PRIVATE | REGISTER_PRIVATE).into()),
+        REGISTER_PRIVATE => task.process.uses_barriers.store(true, Relaxed),
+        PRIVATE => {
+            ensure!(
+                task.process.uses_barriers.load(Relaxed),
+                EPERM,
+                "the process has not registered"
+            );
+            task.turn.barrier()?;
+        }
+        _ => return Err(unsupported!(EINVAL, "command")),
+    }
     Ok(0)
+}
+
+/// The argument of `sethostname` or `setdomainname`.
+pub fn read_name(task: &Task, from: UserAddr, len: u32) -> Result<Vec<u8>> {
+    ensure!(task.has(CAP_SYS_ADMIN), EPERM, "it takes CAP_SYS_ADMIN");
+    ensure!(
+        (len as usize) < UTS_FIELD_SIZE,
+        EINVAL,
+        "a name has at most 64 bytes"
+    );
+    let mut name = vec![0; len as usize];
+    task.memory().read(from, &mut name).map(|()| name)
 }

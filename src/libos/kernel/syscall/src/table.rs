@@ -3,7 +3,8 @@
 use bellows_abi::call::Ending;
 use bellows_abi::file_call::Removal;
 use bellows_base::errno::Result;
-use bellows_base::error;
+use bellows_base::time::{Timespec, Timeval};
+use bellows_base::user::UserAddr;
 use bellows_rt::stall;
 use bellows_rt::user::Context;
 use bellows_task::process::groups;
@@ -17,9 +18,9 @@ use crate::args::Args;
 use crate::buffers::Buffers;
 use crate::fs::attributes::TimeFormat;
 use crate::fs::path::{At, Subject};
-use crate::fs::transfer::Request;
+use crate::fs::transfer::{EntryFormat, Request};
 use crate::process::spawn::Library;
-use crate::{fs, futex, mm, net, process, signals, system, sysv, time, timer};
+use crate::{fs, futex, ipc, mm, net, process, signals, system, time, timer};
 
 /// Occlum's calls.
 const SPAWN_GLIBC: u32 = 359;
@@ -44,6 +45,12 @@ impl Word for u64 {
     }
 }
 
+impl Word for i32 {
+    fn word(self) -> u64 {
+        i64::from(self).cast_unsigned()
+    }
+}
+
 impl Word for usize {
     fn word(self) -> u64 {
         self as u64
@@ -54,7 +61,7 @@ macro_rules! table {
     ($number:expr; $($call:pat => $handler:expr,)*) => {
         match $number {
             $($call => Result::map($handler, Word::word),)*
-            _ => Err(error!(ENOSYS, "not supported")),
+            _ => Err(bellows_base::unsupported!(ENOSYS, "call")),
         }
     };
 }
@@ -68,20 +75,31 @@ pub fn dispatch(task: &Task, context: &mut Context, number: u32, args: &Args) ->
     let many = || Buffers::Many(args.addr(1), args.size(2));
     let positioned = || Request::at(args.long(3));
     let flagged = || Request::with_flags(args.long(3), args.uint(5));
+    let entries = |format| {
+        fs::transfer::getdents(
+            task,
+            args.int(0),
+            args.addr(1),
+            args.uint(2) as usize,
+            format,
+        )
+    };
     let exited = || Ending::Exited(args.uint(0).to_le_bytes()[0]);
     table! { number;
         // Memory
+        __NR_brk => stall::measure(|| Ok(mm::brk(task, args.size(0)))),
+        __NR_mremap => stall::measure(|| mm::mremap(task, args)),
+        __NR_mlock => stall::measure(|| mm::lock::mlock(task, args, 0)),
+        __NR_mlock2 => stall::measure(|| mm::lock::mlock(task, args, args.uint(2))),
+        __NR_munlock => stall::measure(|| mm::lock::munlock(task, args)),
+        __NR_mlockall => stall::measure(|| mm::lock::mlockall(task, args.uint(0))),
+        __NR_munlockall => stall::measure(|| mm::lock::munlockall(task)),
         __NR_mmap => stall::measure(|| mm::mmap::mmap(task, args)),
         __NR_munmap => stall::measure(|| mm::munmap(task.memory(), args)),
         __NR_mprotect => stall::measure(|| mm::mprotect(task.memory(), args)),
-        __NR_mremap => stall::measure(|| mm::mremap(task.memory(), args)),
-        __NR_brk => stall::measure(|| Ok(task.memory().move_break(args.size(0)))),
         __NR_madvise => stall::measure(|| mm::advise::madvise(task.memory(), args)),
         __NR_msync => stall::measure(|| mm::advise::msync(task.memory(), args)),
         __NR_mincore => stall::measure(|| mm::advise::mincore(task.memory(), args)),
-        __NR_mlock => stall::measure(|| mm::advise::mlock(task.memory(), args, 0)),
-        __NR_mlock2 => stall::measure(|| mm::advise::mlock(task.memory(), args, args.uint(2))),
-        __NR_munlock => stall::measure(|| mm::advise::munlock(task.memory(), args)),
         HOST_MEMORY => stall::measure(|| mm::host_areas::serve(task, args)),
 
         // Files
@@ -97,7 +115,6 @@ pub fn dispatch(task: &Task, context: &mut Context, number: u32, args: &Args) ->
         __NR_pwritev2 => fs::transfer::write(task, args.int(0), many(), flagged()),
         __NR_sendfile => fs::transfer::sendfile(task, args.int(0), args.int(1), args.addr(2), args.size(3)),
         __NR_lseek => fs::transfer::lseek(task, args.int(0), args.long(1), args.uint(2)),
-        __NR_getdents64 => fs::transfer::getdents(task, args.int(0), args.addr(1), args.uint(2) as usize),
         __NR_open => fs::open::open(task, cwd(), args.uint(1), args.uint(2)),
         __NR_openat => fs::open::open(task, at(), args.uint(2), args.uint(3)),
         __NR_creat => fs::open::open(task, cwd(), O_CREAT | O_WRONLY | O_TRUNC, args.uint(1)),
@@ -127,7 +144,6 @@ pub fn dispatch(task: &Task, context: &mut Context, number: u32, args: &Args) ->
         __NR_memfd_create => fs::events::memfd_create(task, args.addr(0), args.uint(1)),
         __NR_close => task.files().close_as(task.pid(), args.int(0)),
         __NR_close_range => fs::control::close_range(task, args.uint(0), args.uint(1), args.uint(2)),
-        __NR_ioctl => fs::control::ioctl(task, args.int(0), args.uint(1), args.addr(2)),
         __NR_flock => fs::locking::flock(task, args.int(0), args.uint(1)),
         __NR_pipe => fs::events::pipe(task, args.addr(0), 0),
         __NR_pipe2 => fs::events::pipe(task, args.addr(0), args.uint(1)),
@@ -180,19 +196,42 @@ pub fn dispatch(task: &Task, context: &mut Context, number: u32, args: &Args) ->
         __NR_syncfs => fs::control::syncfs(task, args.int(0)),
         __NR_sync => { fs::control::sync(task); Ok(()) },
         __NR_fadvise64 => fs::control::fadvise(task, args.int(0), args.long(2), args.uint(3)),
-        __NR_getxattr => fs::attributes::refuse_extended(task, followed()),
-        __NR_setxattr => fs::attributes::refuse_extended(task, followed()),
-        __NR_listxattr => fs::attributes::refuse_extended(task, followed()),
-        __NR_removexattr => fs::attributes::refuse_extended(task, followed()),
-        __NR_lgetxattr => fs::attributes::refuse_extended(task, unfollowed()),
-        __NR_lsetxattr => fs::attributes::refuse_extended(task, unfollowed()),
-        __NR_llistxattr => fs::attributes::refuse_extended(task, unfollowed()),
-        __NR_lremovexattr => fs::attributes::refuse_extended(task, unfollowed()),
-        __NR_fgetxattr => fs::attributes::refuse_extended(task, Subject::Usable(args.int(0))),
-        __NR_fsetxattr => fs::attributes::refuse_extended(task, Subject::Usable(args.int(0))),
-        __NR_flistxattr => fs::attributes::refuse_extended(task, Subject::Usable(args.int(0))),
-        __NR_fremovexattr => fs::attributes::refuse_extended(task, Subject::Usable(args.int(0))),
-
+        __NR_getxattr => fs::xattr::get(task, followed(), args),
+        __NR_lgetxattr => fs::xattr::get(task, unfollowed(), args),
+        __NR_fgetxattr => fs::xattr::get(task, Subject::Usable(args.int(0)), args),
+        __NR_setxattr => fs::xattr::set(task, followed(), args),
+        __NR_lsetxattr => fs::xattr::set(task, unfollowed(), args),
+        __NR_fsetxattr => fs::xattr::set(task, Subject::Usable(args.int(0)), args),
+        __NR_listxattr => fs::xattr::list(task, followed(), args),
+        __NR_llistxattr => fs::xattr::list(task, unfollowed(), args),
+        __NR_flistxattr => fs::xattr::list(task, Subject::Usable(args.int(0)), args),
+        __NR_removexattr => fs::xattr::remove(task, followed(), args),
+        __NR_lremovexattr => fs::xattr::remove(task, unfollowed(), args),
+        __NR_fremovexattr => fs::xattr::remove(task, Subject::Usable(args.int(0)), args),
+        __NR_ioctl => fs::ioctl::ioctl(task, args.int(0), args.uint(1), args.addr(2)),
+        __NR_getdents64 => entries(EntryFormat::TypeBeforeName),
+        __NR_getdents => entries(EntryFormat::TypeLast),
+        __NR_openat2 => fs::open::openat2(task, at(), args.addr(2), args.size(3)),
+        __NR_chroot => fs::names::chroot(task, followed()),
+        __NR_mount => fs::mount::mount(task, args),
+        __NR_umount2 => fs::mount::umount(task, cwd(), args.uint(1)),
+        __NR_sync_file_range => fs::control::sync_file_range(task, args),
+        __NR_readahead => fs::control::readahead(task, args.int(0)),
+        __NR_splice => fs::splice::splice(task, args),
+        __NR_tee => fs::splice::tee(task, args),
+        __NR_vmsplice => fs::splice::vmsplice(task, args),
+        __NR_copy_file_range => fs::splice::copy_file_range(task, args),
+        __NR_inotify_init => fs::inotify::init(task, 0),
+        __NR_inotify_init1 => fs::inotify::init(task, args.uint(0)),
+        __NR_inotify_add_watch => fs::inotify::add_watch(task, args.int(0), At::working(args, 1), args.uint(2)),
+        __NR_inotify_rm_watch => fs::inotify::remove_watch(task, args.int(0), args.int(1)),
+        __NR_io_setup => fs::aio::setup(task, args.uint(0), args.addr(1)),
+        __NR_io_destroy => fs::aio::destroy(task, args.size(0)),
+        __NR_io_submit => fs::aio::submit(task, args.size(0), args.long(1), args.addr(2)),
+        __NR_io_cancel => fs::aio::cancel(task, args.size(0), args.addr(1)),
+        __NR_io_getevents => fs::aio::get_events(task, args),
+        __NR_io_pgetevents => fs::aio::get_events_masked(task, args),
+        __NR_pidfd_getfd => fs::events::pidfd_getfd(task, args),
         // Sockets
         __NR_socket => net::connection::socket(task, args),
         __NR_socketpair => net::connection::socketpair(task, args),
@@ -214,6 +253,16 @@ pub fn dispatch(task: &Task, context: &mut Context, number: u32, args: &Args) ->
         __NR_recvmmsg => net::message::recvmmsg(task, args),
 
         // Threads and processes
+        __NR_clone3 => process::clone::clone3(task, context, args.addr(0), args.size(1)),
+        __NR_personality => process::attributes::personality(task, args.uint(0)),
+        __NR_membarrier => system::membarrier(task, args.uint(0), args.uint(1)),
+        __NR_sched_setscheduler => process::scheduling::setscheduler(task, args.uint(0), Some(args.uint(1)), args.addr(2)),
+        __NR_sched_setparam => process::scheduling::setscheduler(task, args.uint(0), None, args.addr(1)),
+        __NR_sched_getattr => process::scheduling::getattr(task, args),
+        __NR_sched_setattr => process::scheduling::setattr(task, args.uint(0), args.addr(1), args.uint(2)),
+        __NR_sched_rr_get_interval => process::scheduling::rr_get_interval(task, args.uint(0), args.addr(1)),
+        __NR_ioprio_get => process::scheduling::get_io_priority(task, args.uint(0), args.uint(1)),
+        __NR_ioprio_set => process::scheduling::set_io_priority(task, args.uint(0), args.uint(1), args.uint(2)),
         __NR_clone => process::clone::clone(task, context, args),
         __NR_fork => process::clone::clone(task, context, &process::clone::FORK),
         __NR_vfork => process::clone::clone(task, context, &process::clone::VFORK),
@@ -263,19 +312,21 @@ pub fn dispatch(task: &Task, context: &mut Context, number: u32, args: &Args) ->
         __NR_getcpu => process::scheduling::getcpu(task, args.addr(0), args.addr(1)),
         __NR_setpriority => process::scheduling::setpriority(task, args.uint(0), args.uint(1), args.int(2)),
         __NR_sched_setaffinity => process::scheduling::setaffinity(task, args.uint(0), args.uint(1), args.addr(2)),
-        __NR_sched_setscheduler => process::scheduling::setscheduler(task, args.uint(0), args.uint(1), args.addr(2)),
-        __NR_sched_setparam => process::scheduling::setscheduler(task, args.uint(0), SCHED_NORMAL, args.addr(1)),
         __NR_sched_getparam => process::scheduling::getparam(task, args.uint(0), args.addr(1)),
         SPAWN_GLIBC => process::spawn::spawn(task, context, Library::Glibc, args),
         SPAWN_MUSL => process::spawn::spawn(task, context, Library::Musl, args),
         __NR_futex => futex::futex(task, args),
+        __NR_futex_waitv => futex::wait_for_any(task, args),
         __NR_getrandom => system::getrandom(task, args.addr(0), args.size(1), args.uint(2)),
-        __NR_membarrier => system::membarrier(args.uint(0), args.uint(1)),
         __NR_time => time::time(task, args.addr(0)),
         __NR_times => time::times(task, args.addr(0)),
 
         // Time and the machine
+        __NR_sethostname => system::read_name(task, args.addr(0), args.uint(1)).map(|name| task.kernel.vfs.set_host_name(name)),
+        __NR_setdomainname => system::read_name(task, args.addr(0), args.uint(1)).map(|name| *task.kernel.domain_name.lock() = name),
         __NR_clock_gettime => time::clock_gettime(task, args.int(0), args.addr(1)),
+        __NR_clock_settime => time::set_clock(task, args.addr(1), Timespec::duration),
+        __NR_settimeofday => time::set_clock(task, args.addr(0), Timeval::duration),
         __NR_clock_getres => time::clock_getres(task, args.int(0), args.addr(1)),
         __NR_gettimeofday => time::gettimeofday(task, args.addr(0), args.addr(1)),
         __NR_nanosleep => time::nanosleep(task, args.addr(0), args.addr(1)),
@@ -309,10 +360,24 @@ pub fn dispatch(task: &Task, context: &mut Context, number: u32, args: &Args) ->
         __NR_rt_tgsigqueueinfo => signals::tgsigqueueinfo(task, args),
         __NR_pidfd_send_signal => signals::pidfd_send_signal(task, args),
 
-        // System V
-        __NR_shmget => sysv::get(task, args.int(0), args.size(1), args.uint(2)).map(fs::descriptor),
-        __NR_shmat => sysv::attach(task, args.int(0), args.size(1), args.uint(2)),
-        __NR_shmdt => sysv::detach(task, args.size(0)),
-        __NR_shmctl => sysv::control(task, args.int(0), args.uint(1), args.addr(2)),
+        // System V objects and message queues
+        __NR_shmget => ipc::shm::get(task, args.int(0), args.size(1), args.uint(2)),
+        __NR_shmat => ipc::shm::attach(task, args.int(0), args.size(1), args.uint(2)),
+        __NR_shmdt => ipc::shm::detach(task, args.size(0)),
+        __NR_shmctl => ipc::shm::control(task, args.int(0), args.uint(1), args.addr(2)),
+        __NR_semget => ipc::sem::get(task, args.int(0), args.uint(1), args.uint(2)),
+        __NR_semop => ipc::sem::operate(task, args, UserAddr(0)),
+        __NR_semtimedop => ipc::sem::operate(task, args, args.addr(3)),
+        __NR_semctl => ipc::sem::control(task, args),
+        __NR_msgget => ipc::msg::get(task, args.int(0), args.uint(1)),
+        __NR_msgsnd => ipc::msg::send(task, args),
+        __NR_msgrcv => ipc::msg::receive(task, args),
+        __NR_msgctl => ipc::msg::control(task, args.int(0), args.uint(1), args.addr(2)),
+        __NR_mq_open => ipc::mqueue::open(task, args),
+        __NR_mq_unlink => ipc::mqueue::unlink(task, args.addr(0)),
+        __NR_mq_timedsend => ipc::mqueue::send(task, args),
+        __NR_mq_timedreceive => ipc::mqueue::receive(task, args),
+        __NR_mq_notify => ipc::mqueue::notify(task, args.int(0), args.addr(1)),
+        __NR_mq_getsetattr => ipc::mqueue::attributes(task, args.int(0), args.addr(1), args.addr(2)),
     }
 }

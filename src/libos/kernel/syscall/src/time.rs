@@ -14,6 +14,7 @@ use linux_raw_sys::general::{
     CLOCK_BOOTTIME, CLOCK_MONOTONIC, CLOCK_REALTIME, CLOCK_TAI, RUSAGE_CHILDREN, RUSAGE_SELF,
     RUSAGE_THREAD, TIMER_ABSTIME,
 };
+use zerocopy::{FromBytes, IntoBytes};
 
 use crate::args::Args;
 
@@ -96,4 +97,14 @@ fn sleep(task: &Task, deadline: Deadline, remainder: UserAddr) -> Result<()> {
     }
     task.write_optional(remainder, &Timespec::from(deadline.remaining()))?;
     Err(INTERRUPTED)
+}
+
+/// Refuses as Linux refuses a container.
+pub fn set_clock<T: FromBytes + IntoBytes>(
+    task: &Task,
+    from: UserAddr,
+    check: fn(T) -> Result<Duration>,
+) -> Result<()> {
+    task.read_optional(from)?.map(check).transpose()?;
+    Err(error!(EPERM, "the clock is the host's"))
 }

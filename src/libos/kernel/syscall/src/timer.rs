@@ -24,10 +24,10 @@ const MAX_POSIX_TIMERS: usize = signal::MAX_QUEUED;
 /// `struct sigevent`.
 #[derive(FromBytes, IntoBytes)]
 #[repr(C)]
-struct Notification {
-    value: u64,
-    signal: u32,
-    kind: u32,
+pub struct Notification {
+    pub value: u64,
+    pub signal: u32,
+    pub kind: u32,
     tid: u32,
     padding: [u32; 11],
 }

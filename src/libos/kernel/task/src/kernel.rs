@@ -1,7 +1,10 @@
 //! What all processes share.
 
 use alloc::boxed::Box;
-use core::sync::atomic::AtomicU64;
+use alloc::collections::BTreeSet;
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::sync::atomic::{AtomicU64, AtomicUsize};
 
 use bellows_abi::call::Ending;
 use bellows_abi::config::Config;
@@ -14,8 +17,9 @@ use bellows_rt::Mutex;
 use bellows_rt::user::Context;
 
 use crate::ending::Counts;
+use crate::ipc::Ipc;
 use crate::machine::MAX_CPUS;
-use crate::{Task, futex, process, sysv, timer};
+use crate::{Task, futex, process, timer};
 
 /// What the layer that starts the kernel does for it.
 pub trait Supervisor: Sync {
@@ -36,7 +40,13 @@ pub struct Kernel {
     pub unix_sockets: UnixSockets,
     pub processes: Mutex<process::table::Table>,
     pub futexes: futex::buckets::Buckets,
-    pub segments: sysv::Segments,
+    pub ipc: Ipc,
+    /// What has been logged as unsupported.
+    pub logged: Mutex<BTreeSet<String>>,
+    /// That of `uname`.
+    pub domain_name: Mutex<Vec<u8>>,
+    pub boot_id: [u8; 16],
+    pub(crate) aio_slots: AtomicUsize,
     /// Notified whenever a signal becomes pending anywhere.
     pub signal_arrivals: WaitQueue,
     pub counts: Counts,
@@ -56,6 +66,8 @@ impl Kernel {
         vfs: &'static Vfs,
         supervisor: &'static dyn Supervisor,
     ) -> &'static Self {
+        let mut boot_id = [0; _];
+        bellows_rt::cpu::fill_random(&mut boot_id);
         let kernel = Box::leak(Box::new(Self {
             config,
             cpus: usize::from(cpus).clamp(1, MAX_CPUS),
@@ -65,7 +77,11 @@ impl Kernel {
             unix_sockets: UnixSockets::default(),
             processes: Mutex::default(),
             futexes: futex::buckets::Buckets::default(),
-            segments: sysv::Segments::default(),
+            ipc: Ipc::default(),
+            logged: Mutex::default(),
+            domain_name: Mutex::new(b"(none)".into()),
+            boot_id,
+            aio_slots: AtomicUsize::new(0),
             signal_arrivals: WaitQueue::new(),
             counts: Counts::default(),
             last_host_poll: AtomicU64::new(0),
@@ -74,6 +90,7 @@ impl Kernel {
             supervisor,
         }));
         vfs.memory.set_reclaim(kernel);
+        process::add_init(kernel);
         kernel
     }
 

@@ -8,17 +8,19 @@
 
 extern crate alloc;
 
+pub mod aio;
 pub mod cpuid;
 pub mod ending;
 pub mod exec;
 pub mod futex;
+pub mod ipc;
 mod kernel;
 pub mod machine;
 pub mod oom;
 pub mod process;
 pub mod signal;
-pub mod sysv;
 pub mod task;
+pub mod terminal;
 pub mod time;
 pub mod timer;
 mod wait;

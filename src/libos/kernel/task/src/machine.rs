@@ -6,7 +6,7 @@ use bellows_abi::policy::Policy;
 /// The processors that a `cpu_set_t` holds.
 pub const MAX_CPUS: usize = 1024;
 
-/// With no limit, this much is reported: runtimes size their heaps from it.
+/// With no limit and an EPC of no known size, this much is reported: runtimes size their heaps from it.
 const DEFAULT_MEMORY: usize = 8 << 30;
 
 /// C libraries and language runtimes refuse to start on a system or release they do not know.
@@ -20,10 +20,15 @@ pub const UTS_FIELDS: [&str; 6] = [
 ];
 
 /// The bytes of memory that programs are told of.
-pub fn total_memory(config: &Config) -> usize {
+/// `epc_size` is the host's word.
+pub fn total_memory(config: &Config, epc_size: Option<usize>) -> usize {
     match config.tuning.commit_limit {
         Some(limit) => limit,
         None if config.policy == Policy::Static => config.user_max_size,
-        None => config.user_max_size.max(DEFAULT_MEMORY),
+        None => epc_size
+            .filter(|&size| size > 0)
+            .map_or(config.user_max_size.max(DEFAULT_MEMORY), |size| {
+                size.clamp(1 << 20, 1 << 46)
+            }),
     }
 }

@@ -2,6 +2,7 @@
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
+use core::any::Any;
 use core::cell::Cell;
 
 use bellows_base::FsCredentials;
@@ -11,6 +12,7 @@ use bellows_fs::{Caller, Files};
 use bellows_mm::{AddressSpace, Turn};
 use bellows_rt::thread;
 use bellows_rt::thread::Handle;
+use linux_raw_sys::general::RLIMIT_NOFILE;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::ending::LocalCount;
@@ -28,13 +30,13 @@ pub struct Task {
     pub kernel: &'static Kernel,
     /// Held except within a wait.
     pub turn: Turn,
-    files: Arc<Files>,
+    pub(crate) files: Arc<Files>,
     pub(crate) is_blocking: Cell<bool>,
     pub(crate) waker: Arc<Handle>,
     /// The word to clear, and the futex to wake, when it leaves its address space.
     pub clear_tid: Cell<UserAddr>,
     /// What `execve` has loaded, for the loop to switch to.
-    pub next_program: Cell<Option<Box<Program>>>,
+    pub next_program: Cell<Option<Box<(Program, Arc<Files>)>>>,
     /// Makes the loop look at `next_program` and at signals before the program resumes.
     pub has_pending_work: Cell<bool>,
     pub patched_calls: LocalCount,
@@ -87,6 +89,24 @@ impl Task {
         signal::raise(self, signal);
     }
 
+    /// Those by which System V objects know it.
+    pub fn effective_credentials(&self) -> FsCredentials {
+        self.thread
+            .credentials()
+            .as_effective()
+            .for_files(self.pid, self.tid)
+    }
+
+    pub fn has(&self, capability: u32) -> bool {
+        self.thread.attributes.lock().credentials.has(capability)
+    }
+
+    /// The task that a file was called by.
+    pub fn of(caller: &dyn Caller) -> &Self {
+        let caller: &dyn Any = caller;
+        caller.downcast_ref().expect("only a task uses files")
+    }
+
     /// Reads an argument that may be left out.
     pub fn read_optional<T>(&self, from: UserAddr) -> Result<Option<T>>
     where
@@ -124,6 +144,6 @@ impl Caller for Task {
     }
 
     fn open_file_limit(&self) -> u64 {
-        self.process.limits.open_files().0
+        self.process.limits.soft(RLIMIT_NOFILE)
     }
 }

@@ -150,6 +150,11 @@ impl<H: Host> Volume<H> {
     }
 
     pub fn origin(&mut self, id: Id) -> Result<Option<Origin>> {
+        self.joined(&ItemKey::origin_pieces(id)).map(Origin::decode)
+    }
+
+    /// The values of some items, one after another.
+    pub fn joined(&mut self, keys: &core::ops::Range<ItemKey>) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         let gather = |_: &[u8], piece: &[u8]| match bytes.try_reserve(piece.len()) {
             Ok(()) => {
@@ -158,8 +163,8 @@ impl<H: Host> Volume<H> {
             }
             Err(_) => ControlFlow::Break(Error::NoMemory),
         };
-        let failure = self.tree.scan(&ItemKey::origin_pieces(id), gather)?;
-        failure.map_or_else(|| Ok(Origin::decode(bytes)), Err)
+        let failure = self.tree.scan(keys, gather)?;
+        failure.map_or(Ok(bytes), Err)
     }
 
     pub fn covered(&mut self, directory: Id, name: &[u8]) -> Result<Option<Digest>> {

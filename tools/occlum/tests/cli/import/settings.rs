@@ -16,6 +16,7 @@ fn translate(config: Value) -> (Value, String) {
         "usr/sbin/sh/",
         "app/start",
         "etc/passwd=root:x:0:0::/root:/bin/sh\nweb:x:33:33::/var/www:/bin/sh\n",
+        "etc/group=web:x:33:\nlogs:x:4:other,web\n",
     ]);
     let layer = layer.entry(EntryType::Regular, "usr/local/bin/tool", 0o644, "");
     let archive = Image::new([layer]).with("config", config).saved();
@@ -85,13 +86,45 @@ fn the_host_gets_no_variable_and_no_mount() {
 }
 
 #[test]
-fn what_is_not_applied_is_said() {
-    let config = json!({ "User": "33:33", "Volumes": { "/data": {} }, "StopSignal": "SIGQUIT" });
-    let (file, output) = translate(config);
-    for words in ["User \"33:33\" is not", "run/: /data", "\"SIGQUIT\" is not"] {
-        assert!(output.contains(words), "{output}");
+fn the_user_and_the_stop_signal_are_kept() {
+    for (user, ids, groups, home) in [
+        ("web", "33:33", json!([4]), "/var/www"),
+        ("33:logs", "33:4", json!([]), "/var/www"),
+        ("1000", "1000:0", json!([]), "/"),
+    ] {
+        let config = json!({ "User": user, "Volumes": { "/data": {} }, "StopSignal": "SIGQUIT" });
+        let (file, output) = translate(config);
+        assert!(output.contains("run/: /data"), "{output}");
+        assert_eq!(
+            (&file["process"]["user"], &file["process"]["groups"]),
+            (&json!(ids), &groups)
+        );
+        assert_eq!(file["process"]["stop_signal"], "SIGQUIT");
+        assert_eq!(file["env"]["default"][0], format!("HOME={home}"));
     }
-    assert_eq!(file["env"]["default"][0], "HOME=/var/www");
+    for (config, words) in [
+        (json!({ "User": "nobody" }), "/etc/passwd lacks"),
+        (json!({ "StopSignal": "SIGNONE" }), "must name a signal"),
+    ] {
+        refused(&Image::of(&[]).with("config", config).saved(), &[], words);
+    }
+}
+
+#[test]
+fn owners_and_extended_attributes_are_recorded() {
+    let layer = Tar::default().entry(
+        EntryType::XHeader,
+        "pax",
+        0,
+        "11 uid=999\n26 SCHILY.xattr.user.a=hi\n",
+    );
+    let archive = Image::new([layer.file("data", "").file("plain", "")]).saved();
+    let sandbox = Sandbox::new();
+    succeeds(&mut import(&sandbox, &archive));
+    let found: Value =
+        serde_json::from_str(&read(sandbox.path("work/new/image-attributes.json"))).unwrap();
+    let files = json!({ "/data": { "uid": 999, "gid": 0, "xattrs": { "user.a": "6869" } } });
+    assert_eq!(found, json!({ "version": 1, "files": files }));
 }
 
 #[test]

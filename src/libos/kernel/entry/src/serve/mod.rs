@@ -90,6 +90,21 @@ impl Server {
     }
 
     fn kill(&self, kernel: &Kernel, target: Target, number: u32) -> Result<()> {
+        if let Target::Group(pid) = target {
+            let table = kernel.processes.lock();
+            let session = table
+                .get(pid)
+                .filter(|_| table.hosted.contains(&pid))
+                .map(|it| it.session);
+            drop(table);
+            if session.is_some_and(|it| {
+                Signal::new(number)
+                    .and_then(|signal| signal::signal_terminal(kernel, it, signal))
+                    .is_ok()
+            }) {
+                return Ok(());
+            }
+        }
         ensure!(
             FORWARDED_SIGNALS.contains(&number) || number == Signal::KILL.number(),
             EPERM,
@@ -104,7 +119,16 @@ impl Server {
             ESRCH,
             "the host has created no such process, or it has ended"
         );
-        signal::send_from_host(&processes, Signal::new(number)?);
+        for process in &processes {
+            let is_stop = number == Signal::TERM.number()
+                && kernel.processes.lock().hosted.contains(&process.pid);
+            let signal = if is_stop {
+                signal::stop_signal(kernel)
+            } else {
+                Signal::new(number)?
+            };
+            signal::send_from_host(core::slice::from_ref(process), signal);
+        }
         Ok(())
     }
 

@@ -20,13 +20,13 @@ use linux_raw_sys::general::{S_ISGID, S_ISUID, S_IXUSR};
 
 use self::notes::{Failure, Notes, Outcome};
 use crate::inode::{
-    Directory, Kind, MAX_PATH_LEN, NAME_TAKEN, NO_SUCH_FILE, NOT_A_DIRECTORY, New, Node,
+    Directory, Kind, Link, MAX_PATH_LEN, NAME_TAKEN, NO_SUCH_FILE, NOT_A_DIRECTORY, New, Node,
     PERMISSIONS, ancestry,
 };
 use crate::listing::Listing;
 use crate::mounts::Mounts;
 use crate::walk::Last;
-use crate::{Vfs, host, walk};
+use crate::{Vfs, host};
 
 /// The modes of copies that are not finished.
 const PRIVATE_FILE: u32 = 0o600;
@@ -49,13 +49,9 @@ impl Vfs {
 
 fn export(vfs: &'static Vfs, job: &Export, destination: usize, notes: &mut Notes) -> Outcome<()> {
     let mounts = vfs.mounts();
-    let found = walk::walk(
-        mounts,
-        FsCredentials::INIT,
-        mounts.root(),
-        &job.path,
-        Last::NoFollow,
-    )?;
+    let found = mounts
+        .walker()
+        .walk(mounts.root(), &job.path, Last::NoFollow)?;
     let node = found.existing()?;
     let directory = node.clone().as_directory();
     if job.must_be_directory && directory.is_err() {
@@ -104,7 +100,7 @@ fn export(vfs: &'static Vfs, job: &Export, destination: usize, notes: &mut Notes
 /// Why the file system that holds `directory` is not exported, if it is not.
 fn exclusion(mounts: &Mounts, directory: Arc<dyn Directory>) -> Option<&'static str> {
     let root = mounts.path_of(&ancestry(directory).last()?, None).ok()?;
-    match mounts.list().filter(|(path, _)| *path == root).last()?.1 {
+    match mounts.list().filter(|(path, ..)| *path == root).last()?.1 {
         "hostfs" => Some("it is on a host mount, so the host has it already"),
         "devtmpfs" | "proc" | "sysfs" => Some("the LibOS makes it up at each run"),
         _ => None,
@@ -248,7 +244,10 @@ impl Copier<'_> {
                 return self.link(first, target).map_err(Failure::Write);
             }
             Kind::Symlink => {
-                let text = walk::link_text(self.mounts, node.link(FsCredentials::INIT)?)?;
+                let text = match node.link(&FsCredentials::INIT)? {
+                    Link::Path(path) => path,
+                    Link::Direct(node) => self.mounts.name_of(&node)?,
+                };
                 let copy = target.create(New {
                     target: &text,
                     ..New::of(NewKind::Symlink, 0)

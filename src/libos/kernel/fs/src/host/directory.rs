@@ -5,7 +5,7 @@ use alloc::sync::Arc;
 use bellows_abi::file_call::{
     Access, FileCall, LIST_LEN, NewKind, Record, Removal, RenameMode, Status, is_plain_name,
 };
-use bellows_base::buffer::zeroed;
+use bellows_base::buffer::{at_most, zeroed};
 use bellows_base::ensure;
 use bellows_base::errno::Result;
 use bellows_base::rt::violation;
@@ -25,6 +25,19 @@ use crate::listing::Listing;
 pub fn root(vfs: &'static Vfs, mount: usize) -> Result<Arc<dyn Directory>> {
     let (fd, status) = HostFd::open(vfs.io, |new| FileCall::Root { mount, new }, &[])?;
     check_kind(&status, Kind::Directory);
+    Ok(HostNode::intern(vfs, fd, &status, mount, None))
+}
+
+/// The same for a folder that a program mounts, absolute or relative to the instance.
+pub fn root_at(vfs: &'static Vfs, folder: &str) -> Result<Arc<dyn Directory>> {
+    let request = |new| FileCall::RootAt {
+        new,
+        len: folder.len(),
+    };
+    let (fd, status) = HostFd::open(vfs.io, request, folder.as_bytes())?;
+    check_kind(&status, Kind::Directory);
+    // Handles are never reused, so this number is no other mount's.
+    let mount = usize::MAX - at_most(fd.0, usize::MAX);
     Ok(HostNode::intern(vfs, fd, &status, mount, None))
 }
 

@@ -6,6 +6,6 @@ mod fd;
 mod node;
 mod stream;
 
-pub use self::directory::root;
+pub use self::directory::{root, root_at};
 pub(crate) use self::node::Nodes;
 pub use self::stream::{adopt_stream, open_stream};

@@ -165,7 +165,7 @@ impl Inode for HostNode {
         true
     }
 
-    fn link(&self, _by: FsCredentials) -> Result<Link> {
+    fn link(&self, _by: &FsCredentials) -> Result<Link> {
         if self.kind() != Kind::Symlink {
             return Err(NOT_A_LINK);
         }

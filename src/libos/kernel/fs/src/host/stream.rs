@@ -16,7 +16,10 @@ use bellows_base::rt::host;
 use bellows_base::rt::host::{HostError, Output};
 use bellows_base::wait::WaitQueue;
 use linux_raw_sys::errno::{EAGAIN, EBADF};
-use linux_raw_sys::general::{O_ACCMODE, O_APPEND, O_LARGEFILE, O_NONBLOCK, POLLERR};
+use linux_raw_sys::general::{
+    O_ACCMODE, O_APPEND, O_LARGEFILE, O_NONBLOCK, POLLERR, S_IFCHR, S_IFMT, S_IFREG,
+};
+use linux_raw_sys::ioctl::TCGETS;
 
 use super::fd;
 use super::fd::HostFd;
@@ -28,6 +31,7 @@ struct Stream {
     io: &'static HostIo,
     fd: HostFd,
     is_regular: bool,
+    is_terminal: bool,
     /// The host's `O_NONBLOCK`, which other processes share and so is left as it is.
     host_nonblock: u32,
     queue: WaitQueue,
@@ -52,11 +56,18 @@ pub fn open_stream(io: &'static HostIo, handle: Handle) -> Result<Option<Arc<Ope
         Err(HostError(errno)) if u32::from(errno) == EBADF => return Ok(None),
         answer => u32::try_from(answer? & u64::from(KNOWN_FLAGS)).expect("the mask has 32 bits"),
     };
-    let is_regular = Kind::of(fd.status()?.mode) == Kind::Regular;
+    let format = fd.status()?.mode & S_IFMT;
+    let is_regular = format == S_IFREG;
+    let settings = HostCall::File(FileCall::Control {
+        handle,
+        request: TCGETS,
+    });
+    let is_terminal = format == S_IFCHR && host::call(settings, &[]).is_ok();
     let stream = Arc::new_cyclic(|this| Stream {
         io,
         fd,
         is_regular,
+        is_terminal,
         host_nonblock: flags & O_NONBLOCK,
         queue: WaitQueue::for_host(),
         this: this.clone(),
@@ -145,6 +156,10 @@ impl Channel for Stream {
 
     fn seek(&self, to: Seek) -> Result<u64> {
         self.fd.seek(to)
+    }
+
+    fn is_terminal(&self) -> bool {
+        self.is_terminal
     }
 
     fn may_block(&self) -> bool {

@@ -2,9 +2,10 @@
 
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
-use alloc::format;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use alloc::{format, vec};
+use core::mem;
 
 use bellows_abi::file_call::{NewKind, Removal, RenameMode};
 use bellows_base::errno::Result;
@@ -23,14 +24,26 @@ use crate::pipe::Fifo;
 pub type Entries = BTreeMap<Vec<u8>, Arc<MemoryNode>>;
 
 impl MemoryNode {
-    pub fn add_device(&self, name: &str, device: Box<dyn Device>) -> Result<()> {
-        self.add(
-            name.as_bytes(),
-            0o666,
-            FileOwner::ROOT,
-            Body::Device(device),
-        )
-        .map(drop)
+    pub fn add_device(
+        &self,
+        name: &str,
+        mode: u32,
+        owner: FileOwner,
+        device: Box<dyn Device>,
+    ) -> Result<Node> {
+        self.add(name.as_bytes(), mode, owner, Body::Device(device))
+    }
+
+    /// Removes all names in and below a directory, which would otherwise keep each other for ever.
+    pub fn clear(self: Arc<Self>) {
+        let mut rest = vec![self];
+        while let Some(node) = rest.pop() {
+            rest.extend(
+                node.with_entries(mem::take)
+                    .unwrap_or_default()
+                    .into_values(),
+            );
+        }
     }
 
     pub fn add_symlink(&self, name: &str, target: &str) -> Result<()> {

@@ -4,6 +4,7 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use core::any::Any;
 use core::ops::Range;
+use core::sync::atomic::AtomicU32;
 
 use bellows_abi::file_call::Allocation;
 use bellows_base::errno::Result;
@@ -97,6 +98,10 @@ impl Content for MemoryFile {
 }
 
 impl Regular for MemoryFile {
+    fn seals(&self) -> Option<&AtomicU32> {
+        Some(&self.node.seals)
+    }
+
     fn find(&self, extent: Extent, from: u64) -> Result<u64> {
         self.data
             .lock()

@@ -14,12 +14,15 @@ mod unnamed;
 use alloc::boxed::Box;
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
+use core::sync::atomic::AtomicU32;
 
 use bellows_abi::file_call::{Access, Change, Status, Time, Usage};
 use bellows_base::errno::Result;
 use bellows_base::rt::Mutex;
 use bellows_base::{FsCredentials, error};
-use linux_raw_sys::general::{S_IFCHR, S_IFDIR, S_IFIFO, S_IFLNK, S_IFREG, S_IFSOCK, TMPFS_MAGIC};
+use linux_raw_sys::general::{
+    F_SEAL_SEAL, S_IFCHR, S_IFDIR, S_IFIFO, S_IFLNK, S_IFREG, S_IFSOCK, TMPFS_MAGIC,
+};
 
 use self::data::Data;
 use self::directory::Entries;
@@ -60,6 +63,7 @@ pub struct MemoryNode {
     volume: Arc<Volume>,
     inode: u64,
     record: Mutex<Record>,
+    seals: AtomicU32,
     body: Body,
 }
 
@@ -70,6 +74,7 @@ struct Record {
     /// Where a file other than a directory last got a name, and that name.
     parent: Weak<MemoryNode>,
     name: Vec<u8>,
+    xattrs: Vec<u8>,
 }
 
 enum Body {
@@ -132,12 +137,14 @@ impl MemoryNode {
             awaits_name: false,
             parent: Weak::new(),
             name: Vec::new(),
+            xattrs: Vec::new(),
         });
         Arc::new_cyclic(|this| Self {
             this: this.clone(),
             volume,
             inode,
             record,
+            seals: AtomicU32::new(F_SEAL_SEAL),
             body,
         })
     }
@@ -212,7 +219,7 @@ impl Inode for MemoryNode {
                 *open = Arc::downgrade(&file);
                 Ok(Object::Regular(file))
             }
-            Body::Device(device) => device.open(access).map(Object::Channel),
+            Body::Device(_) => Err(error!(EACCES, "a device opens only for a caller")),
             Body::Fifo(fifo) => Ok(fifo.open(access)),
             Body::Socket(_) => Err(error!(ENXIO, "a socket cannot be opened")),
             Body::Symlink(_) => Err(error!(ELOOP, "a link cannot be opened")),
@@ -223,11 +230,30 @@ impl Inode for MemoryNode {
         false
     }
 
-    fn link(&self, _by: FsCredentials) -> Result<Link> {
+    fn link(&self, _by: &FsCredentials) -> Result<Link> {
         match &self.body {
             Body::Symlink(target) => Ok(Link::Path(target.clone())),
             _ => Err(NOT_A_LINK),
         }
+    }
+
+    fn device(&self) -> Option<&dyn Device> {
+        match &self.body {
+            Body::Device(device) => Some(&**device),
+            _ => None,
+        }
+    }
+
+    fn xattrs(&self) -> Result<Vec<u8>> {
+        Ok(self.record.lock().xattrs.clone())
+    }
+
+    fn change_xattrs(&self, change: &dyn Fn(&[u8]) -> Result<Vec<u8>>) -> Result<()> {
+        self.volume.lifetime.check_room()?;
+        let (now, mut record) = (now(), self.record.lock());
+        record.xattrs = self.volume.lifetime.charge(|| change(&record.xattrs))?;
+        record.attributes.changed = now;
+        Ok(())
     }
 
     fn socket(&self) -> Option<&Socket> {

@@ -1,6 +1,7 @@
 //! Files that are in no directory.
 
 use alloc::sync::Arc;
+use core::sync::atomic::Ordering::Relaxed;
 
 use bellows_abi::file_call::Access;
 use bellows_base::errno::Result;
@@ -35,8 +36,9 @@ fn zeros(vfs: &'static Vfs, size: u64, lifetime: Lifetime) -> Result<Arc<dyn Con
 }
 
 /// What `memfd_create` gives.
-pub fn memory_file(vfs: &'static Vfs, name: &[u8]) -> Result<Arc<OpenFile>> {
+pub fn memory_file(vfs: &'static Vfs, name: &[u8], seals: u32) -> Result<Arc<OpenFile>> {
     let node = unnamed(vfs, &[b"memfd:", name].concat(), Lifetime::Process)?;
+    node.seals.store(seals, Relaxed);
     let object = node.clone().open(Access::Both)?;
     Ok(OpenFile::new(node, object, O_RDWR | O_LARGEFILE))
 }

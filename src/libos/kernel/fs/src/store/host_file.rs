@@ -168,3 +168,13 @@ impl Host for HostFile {
         self.say_once(topic, format_args!("{state}: {event}"));
     }
 }
+
+/// Has the host open a folder as the store with this index.
+pub fn attach(store: usize, folder: &str) -> core::result::Result<(), HostError> {
+    let operation = Operation::Attach { len: folder.len() };
+    host::call(
+        HostCall::Store(StoreCall { store, operation }),
+        folder.as_bytes(),
+    )
+    .map(drop)
+}

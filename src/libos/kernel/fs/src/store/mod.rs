@@ -5,15 +5,15 @@ mod sealing;
 
 use core::fmt::Display;
 
-use bellows_abi::config::Config;
+use bellows_abi::config::StoreConfig;
 use bellows_abi::file_call::Usage;
 use bellows_base::errno::Result;
 use bellows_base::error;
 use bellows_base::rt::cpu::fill_random;
 use bellows_mm::Memory;
-use bellows_store::{BLOCK_LEN, Error, LABEL_LEN, MIN_CACHE_SIZE, OpenError, Options};
+use bellows_store::{BLOCK_LEN, Error, Key, LABEL_LEN, MIN_CACHE_SIZE, OpenError, Options};
 
-pub use self::host_file::HostFile;
+pub use self::host_file::{HostFile, attach};
 
 /// What `statfs` gives as the type: "BSFS".
 const MAGIC: u64 = 0x4253_4653;
@@ -22,8 +22,12 @@ const OR_RESET: &str = "or erase the store with `occlum build --reset`";
 pub type Store = bellows_store::Store<HostFile>;
 
 /// Opens the store with this index, and writes nothing. If it fails, the user has been told why.
-pub fn open(memory: &'static Memory, config: &Config, index: usize) -> Result<Store> {
-    let settings = &config.stores[index];
+pub fn open(
+    memory: &'static Memory,
+    settings: &StoreConfig,
+    index: usize,
+    given: Option<&Key>,
+) -> Result<Store> {
     let default_size = memory
         .settings
         .cache_budget
@@ -40,9 +44,9 @@ pub fn open(memory: &'static Memory, config: &Config, index: usize) -> Result<St
         return Ok(Store::new(file(), &[0; LABEL_LEN], &key, options));
     }
     let opened = match file().exists() {
-        Ok(true) => Store::open(file(), sealing::key_for, options),
+        Ok(true) => Store::open(file(), |label| sealing::key_for(label, given), options),
         Ok(false) => {
-            let (label, key) = sealing::new_key();
+            let (label, key) = sealing::new_key(given);
             Ok(Store::new(file(), &label, &key, options))
         }
         Err(error) => Err(OpenError::Store(error)),

@@ -14,12 +14,15 @@ pub enum NoKey {
     Malformed,
     Enclave(Mismatch),
     Processor,
+    /// The key that a program gave is not the store's.
+    Given,
 }
 
 impl fmt::Display for NoKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Malformed => f.write_str("its key request is damaged; restore it from a backup"),
+            Self::Given => f.write_str("it was made with another key; give that one"),
             Self::Enclave(mismatch) => mismatch.fmt(f),
             Self::Processor => f.write_str(
                 "it was sealed on another processor, under newer microcode or in the other \
@@ -38,8 +41,13 @@ fn sealer(report: &Report) -> Sealer {
     }
 }
 
-/// The label and the key for a new store.
-pub fn new_key() -> (bellows_store::Label, Key) {
+/// The label and the key for a new store. A program that mounts one may give a key of its own.
+pub fn new_key(given: Option<&Key>) -> (bellows_store::Label, Key) {
+    if let Some(given) = given {
+        let mut salt = [0; _];
+        fill_random(&mut salt);
+        return seal::from_given_key(given, &salt);
+    }
     let report = keys::own_report();
     let (cpu_svn, mut key_id) = (report.cpu_svn, [0; _]);
     fill_random(&mut key_id);
@@ -56,7 +64,10 @@ pub fn new_key() -> (bellows_store::Label, Key) {
 
 /// The key for a label from the host. The comparisons only explain a failure: it is the processor
 /// that keeps the key from other enclaves.
-pub fn key_for(label: &bellows_store::Label) -> Result<Key, NoKey> {
+pub fn key_for(label: &bellows_store::Label, given: Option<&Key>) -> Result<Key, NoKey> {
+    if let Some(given) = given {
+        return seal::given_key_for(given, label).ok_or(NoKey::Given);
+    }
     let label = Label::decode(label).ok_or(NoKey::Malformed)?;
     let own = sealer(&keys::own_report());
     label.sealer.admits(&own).map_err(NoKey::Enclave)?;

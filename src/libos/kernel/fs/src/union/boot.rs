@@ -3,7 +3,7 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use bellows_abi::config::Config;
+use bellows_abi::config::{Config, StoreConfig};
 use bellows_abi::file_call::{Change, Removal};
 use bellows_abi::image::{Blob, ROOT_INODE};
 use bellows_base::errno::Result;
@@ -19,6 +19,7 @@ use super::{Body, FIRST_BOOT_NUMBER, Layer, UnionNode, upgrade};
 use crate::attributes::now;
 use crate::inode::{Directory, Provision, READABLE_FILE};
 use crate::naming::check_removable;
+use crate::store::Store;
 use crate::{Vfs, attributes, store};
 
 const ROOT_PERMISSIONS: u32 = 0o755;
@@ -31,7 +32,23 @@ pub fn root(
     target: &str,
     image: Option<Blob>,
 ) -> Result<Arc<dyn Directory>> {
-    let store = store::open(vfs.memory, config, index)?;
+    let settings = &config.stores[index];
+    root_of(
+        vfs,
+        store::open(vfs.memory, settings, index, None)?,
+        settings,
+        target,
+        image,
+    )
+}
+
+pub(super) fn root_of(
+    vfs: &'static Vfs,
+    store: Store,
+    settings: &StoreConfig,
+    target: &str,
+    image: Option<Blob>,
+) -> Result<Arc<dyn Directory>> {
     let layer = match store.inode(ROOT)? {
         Some(_) => Layer::Upper(ROOT),
         None => Layer::Lower(attributes::initial(S_IFDIR | ROOT_PERMISSIONS, now())),
@@ -40,7 +57,7 @@ pub fn root(
         vfs,
         device: vfs.new_device(),
         target: target.into(),
-        is_temporary: config.stores[index].temporary,
+        is_temporary: settings.temporary,
         image,
         store,
         names: RwLock::new(()),

@@ -161,6 +161,9 @@ impl UnionNode {
         let id = volume.transact(purpose, parent.map(|(id, _)| id), |transaction| {
             let id = given.unwrap_or_else(|| transaction.new_id());
             transaction.put(id, &attributes)?;
+            if let Some(xattrs) = self.image_xattrs.get() {
+                transaction.set_xattrs(id, xattrs)?;
+            }
             if origin.is_some() {
                 transaction.set_origin(id, origin.as_ref())?;
             }

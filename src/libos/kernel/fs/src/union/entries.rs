@@ -186,8 +186,13 @@ impl UnionNode {
             seconds: entry.mtime,
             nanos: 0,
         };
-        let attributes = attributes::initial(body.format() | entry.mode & PERMISSIONS, time);
-        Self::new(&self.volume, entry.inode, Layer::Lower(attributes), body)
+        let mut attributes = attributes::initial(body.format() | entry.mode & PERMISSIONS, time);
+        [attributes.user, attributes.group] = entry.extra.owner;
+        let node = Self::new(&self.volume, entry.inode, Layer::Lower(attributes), body);
+        if !entry.extra.xattrs.is_empty() {
+            node.image_xattrs.call_once(|| entry.extra.xattrs.into());
+        }
+        node
     }
 
     pub(super) fn stored_entry(&self, name: &[u8]) -> Result<Option<Entry>> {

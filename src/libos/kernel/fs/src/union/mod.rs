@@ -9,6 +9,7 @@
 //! Lock order: a file's `copying`; a volume's `names`; a directory's entries; a volume's tables;
 //! a file's reader; the store; a layer or a place. Dropping a node takes the tables and the store.
 
+mod attached;
 mod boot;
 mod copy_up;
 mod directory;
@@ -20,6 +21,7 @@ mod upgrade;
 mod volume;
 mod writeback;
 
+use alloc::boxed::Box;
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 use core::sync::atomic::{AtomicBool, Ordering};
@@ -30,7 +32,10 @@ use bellows_base::rt::Mutex;
 use bellows_base::{FsCredentials, error};
 use bellows_store::{Id, Inode as Stored, Purpose};
 use linux_raw_sys::general::{S_IFDIR, S_IFIFO, S_IFLNK, S_IFREG, S_IFSOCK};
+use spin::Once;
 
+pub(crate) use self::attached::Attached;
+pub use self::attached::attach;
 pub use self::boot::root;
 use self::entries::Entries;
 use self::file::{FileBody, UnionFile};
@@ -60,6 +65,8 @@ pub struct UnionNode {
     is_orphan: AtomicBool,
     /// Whether it may get a name although it has none.
     awaits_name: AtomicBool,
+    /// Those of the image's file, which count while it is a lower one.
+    image_xattrs: Once<Box<[u8]>>,
     body: Body,
 }
 
@@ -113,6 +120,7 @@ impl UnionNode {
             place: Place::nowhere(),
             is_orphan: AtomicBool::new(false),
             awaits_name: AtomicBool::new(false),
+            image_xattrs: Once::new(),
             body,
         })
     }
@@ -217,11 +225,30 @@ impl Inode for UnionNode {
         false
     }
 
-    fn link(&self, _by: FsCredentials) -> Result<Link> {
+    fn link(&self, _by: &FsCredentials) -> Result<Link> {
         match &self.body {
             Body::Symlink(target) => Ok(Link::Path(target.clone())),
             _ => Err(NOT_A_LINK),
         }
+    }
+
+    fn xattrs(&self) -> Result<Vec<u8>> {
+        match self.id() {
+            Some(id) => Ok(self.volume.reading().xattrs(id)?),
+            None => Ok(self.image_xattrs.get().map_or(Vec::new(), |it| it.to_vec())),
+        }
+    }
+
+    fn change_xattrs(&self, change: &dyn Fn(&[u8]) -> Result<Vec<u8>>) -> Result<()> {
+        // A change that is refused must copy nothing up.
+        change(&self.xattrs()?)?;
+        let (id, now) = (self.copy_up()?, now());
+        let _names = self.volume.names.write();
+        let new = change(&self.xattrs()?)?;
+        self.volume.transact(Purpose::Grow, [id], |transaction| {
+            transaction.set_xattrs(id, &new)?;
+            update(transaction, id, |it| it.changed = now)
+        })
     }
 
     fn socket(&self) -> Option<&Socket> {

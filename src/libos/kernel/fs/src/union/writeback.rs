@@ -4,8 +4,9 @@
 //! Two tasks do the timing, and sleep for good while no store is used. Work that waits for the
 //! host's disk gets a thread for as long as it takes.
 
+use alloc::boxed::Box;
 use alloc::sync::Arc;
-use alloc::vec::Vec;
+use core::iter;
 use core::ops::Deref;
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering};
 use core::time::Duration;
@@ -14,7 +15,8 @@ use bellows_base::errno::{Error, Result};
 use bellows_base::error;
 use bellows_base::rt::executor::Channel;
 use bellows_base::rt::logging::tell_user;
-use bellows_base::rt::{RwLock, executor, park, thread};
+use bellows_base::rt::{executor, park, thread};
+use spin::Once;
 
 use super::volume::Volume;
 use crate::store::Store;
@@ -30,10 +32,15 @@ const EMERGENCY_PAUSE: Duration = Duration::from_millis(1);
 
 const AWAKE: u8 = 4;
 
-/// Every store that is mounted.
+struct Link {
+    volume: Arc<Volume>,
+    next: Box<Once<Link>>,
+}
+
+/// Every store that has been mounted.
 pub struct Stores {
-    /// Written only at boot, so a reader never waits and may read again.
-    volumes: RwLock<Vec<Arc<Volume>>>,
+    /// It only grows, and is read without a lock.
+    first: Once<Link>,
     /// The [`Use`]s since the task that commits last looked, and [`AWAKE`].
     uses: AtomicU8,
     commit_doorbell: Channel<()>,
@@ -48,7 +55,7 @@ pub struct Stores {
 impl Default for Stores {
     fn default() -> Self {
         Self {
-            volumes: RwLock::default(),
+            first: Once::new(),
             uses: AtomicU8::new(0),
             commit_doorbell: Channel::new(1),
             is_checkpoint_due: AtomicBool::new(false),
@@ -120,9 +127,13 @@ fn patiently<T>(attempt: impl Fn() -> Option<T>) -> Option<T> {
 }
 
 impl Stores {
+    fn volumes(&self) -> impl Iterator<Item = &Arc<Volume>> {
+        iter::successors(self.first.get(), |link| link.next.get()).map(|link| &link.volume)
+    }
+
+    /// No two calls overlap.
     pub(super) fn watch(&'static self, volume: Arc<Volume>) {
-        let mut volumes = self.volumes.write();
-        if volumes.is_empty() {
+        if self.first.get().is_none() {
             executor::spawn(self.serve()).detach();
             executor::spawn(self.make_checkpoints()).detach();
         }
@@ -130,7 +141,14 @@ impl Stores {
         if volume.store.has_changes() {
             drop(volume.changing());
         }
-        volumes.push(volume);
+        let mut last = &self.first;
+        while let Some(link) = last.get() {
+            last = &link.next;
+        }
+        last.call_once(|| Link {
+            volume,
+            next: Box::default(),
+        });
     }
 
     async fn serve(&'static self) {
@@ -156,7 +174,7 @@ impl Stores {
     }
 
     fn commit_all(&self) {
-        for volume in self.volumes.read().iter() {
+        for volume in self.volumes() {
             if let Err(error) = volume.commit() {
                 log::error!("cannot commit {}: {}", volume.target, error.reason);
             }
@@ -178,7 +196,7 @@ impl Stores {
     /// Says whether `attempt` passed over no store.
     fn checkpoint_all(&self, attempt: fn(&Store) -> Option<bellows_store::Result<()>>) -> bool {
         let mut is_done = true;
-        for volume in self.volumes.read().iter().filter(|it| !it.is_temporary) {
+        for volume in self.volumes().filter(|it| !it.is_temporary) {
             match attempt(&volume.store) {
                 None => is_done = false,
                 Some(Ok(())) => {}
@@ -190,20 +208,17 @@ impl Stores {
 
     /// Frees what can be read again, and returns how many bytes. It neither waits nor allocates.
     pub fn drop_clean(&self) -> usize {
-        self.volumes.try_read().map_or(0, |volumes| {
-            volumes.iter().map(|it| it.store.drop_clean()).sum()
-        })
+        self.volumes().map(|it| it.store.drop_clean()).sum()
     }
 
     /// Frees the caches of all stores, and returns how many bytes. It takes the locks of a `Content`.
     pub fn shrink_caches(&self) -> usize {
-        let volumes = self.volumes.read();
-        volumes.iter().map(|it| it.store.shrink_cache()).sum()
+        self.volumes().map(|it| it.store.shrink_cache()).sum()
     }
 
     /// What `sync` does, which has no way to report a failure.
     pub fn sync_all(&self) {
-        for volume in self.volumes.read().iter() {
+        for volume in self.volumes() {
             _ = volume.sync();
         }
     }
@@ -235,11 +250,7 @@ impl Stores {
     }
 
     fn commit_each(&self, commit: impl Fn(&Volume) -> Result<()>) {
-        // Only boot can hold it, and then no program has changed anything.
-        let Some(volumes) = self.volumes.try_read() else {
-            return;
-        };
-        for volume in volumes.iter().filter(|volume| !volume.is_temporary) {
+        for volume in self.volumes().filter(|volume| !volume.is_temporary) {
             if let Err(error) = commit(volume) {
                 self.has_lost_changes.store(true, Ordering::Relaxed);
                 tell_user(format_args!(

@@ -51,6 +51,8 @@ fn config() -> Config {
         stores: vec![store],
         working_directory: "/".into(),
         default_command: Vec::new(),
+        user: Default::default(),
+        stop_signal: 15,
         address_space_size: 64 << 30,
     }
 }
@@ -59,7 +61,7 @@ pub fn boot(on: &Host) -> Thread {
     on.attach();
     let config = config();
     let vfs = Vfs::new(Box::leak(Box::default()), fake::memory(config.tuning).0);
-    let mut mounts = Mounts::new(union::root(vfs, &config, 0, "/", None).unwrap());
+    let mounts = Mounts::new(union::root(vfs, &config, 0, "/", None).unwrap());
     mounts
         .mount("/mem", "tmpfs", MemoryNode::empty_root(vfs, 0o777))
         .unwrap();
@@ -93,7 +95,7 @@ impl Thread {
 
     pub fn find(&self, path: &str) -> Result<Found> {
         self.files
-            .walk(FsCredentials::INIT, path.as_bytes(), Last::Follow)
+            .walk(&FsCredentials::INIT, path.as_bytes(), Last::Follow)
     }
 
     pub fn create(&self, path: &str, new: New<'_>) {

@@ -87,6 +87,11 @@ impl PageCache {
         })
     }
 
+    /// Whether any process has the file mapped shared.
+    pub fn is_shared(&self) -> bool {
+        !self.mapped.read().is_empty()
+    }
+
     pub(crate) fn views(&self) -> Vec<Arc<View>> {
         self.views.lock().iter().filter_map(Weak::upgrade).collect()
     }

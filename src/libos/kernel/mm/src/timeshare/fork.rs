@@ -41,7 +41,29 @@ impl Turn {
     /// taken again only when the child has a thread.
     pub fn fork(&self) -> Result<Forked> {
         let space = &self.space().inner;
-        // The copy must be of one moment, so the other threads stop first.
+        // The copy must be of one moment.
+        self.stop_others()?;
+        let forked = space.lock(|maps| {
+            maps.entry(space).is_forking = false;
+            stall::measure(|| maps.fork())
+        });
+        self.release();
+        forked.inspect_err(|_| self.take())
+    }
+
+    /// Returns once each other thread of the space has passed through the kernel, and so a barrier.
+    pub fn barrier(&self) -> Result<()> {
+        let space = &self.space().inner;
+        self.stop_others()?;
+        space.lock(|maps| maps.entry(space).is_forking = false);
+        self.release();
+        self.take();
+        Ok(())
+    }
+
+    /// They stay stopped until `is_forking` is cleared.
+    fn stop_others(&self) -> Result<()> {
+        let space = &self.space().inner;
         while !space.lock(|maps| maps.begin_fork())? {
             self.release();
             self.take();
@@ -49,16 +71,10 @@ impl Turn {
         loop {
             space.gate.watch();
             if space.gate.close() == 1 {
-                break;
+                return Ok(());
             }
             thread::park(None);
         }
-        let forked = space.lock(|maps| {
-            maps.entry(space).is_forking = false;
-            stall::measure(|| maps.fork())
-        });
-        self.release();
-        forked.inspect_err(|_| self.take())
     }
 
     /// The turn of a child's first thread, already taken.
@@ -144,6 +160,7 @@ impl MapsGuard<'_> {
             {
                 *view = file.content.cache().add_view(&child, file.bias);
             }
+            area.is_locked = false;
             maps.set(range, area);
         }
         for sibling in self.siblings() {

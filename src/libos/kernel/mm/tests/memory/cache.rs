@@ -2,8 +2,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bellows_abi::page::{PAGE_SIZE, Perms};
 use bellows_abi::policy::{Policy, Tuning};
-use bellows_mm::fake::{self, File};
-use bellows_mm::{Backing, Fault, Map, Position};
+use bellows_mm::fake::File;
+use bellows_mm::{Backing, Fault, Map, Position, fake};
 
 use crate::{load, memory_under, numbered, process, store};
 

@@ -1,7 +1,7 @@
 use bellows_abi::page::{PAGE_SIZE, Perms};
 use bellows_abi::policy::Policy;
-use bellows_mm::fake::{self, File};
-use bellows_mm::{Backing, Fault, Map, Turn};
+use bellows_mm::fake::File;
+use bellows_mm::{Backing, Fault, Map, Turn, fake};
 
 use crate::{load, memory_under, numbered, process, store};
 

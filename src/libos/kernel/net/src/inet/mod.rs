@@ -6,27 +6,30 @@ mod endpoint;
 mod state;
 
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::sync::atomic::{AtomicBool, Ordering};
 
 use bellows_abi::call::HostCall;
 use bellows_abi::entry::DATA_SIZE;
 use bellows_abi::file_call::Handle;
 use bellows_abi::socket_call::{
-    Answer, Family, Operation, Readiness, SocketCall, Transport, option_size,
+    Answer, CONTROL_LEN, Family, Operation, Readiness, SocketCall, Transport, asks_for_control,
+    control_messages, is_control_allowed, option_size,
 };
+use bellows_base::buffer::zeroed;
 use bellows_base::errno::{Error, Result};
 use bellows_base::host_io::{Chunk, HostIo, Source, Traffic};
 use bellows_base::rt::host::Output;
 use bellows_base::rt::{Mutex, host, violation};
 use bellows_base::wait::WaitQueue;
-use bellows_base::{ensure, error, host_io};
+use bellows_base::{ensure, error, host_io, unsupported};
 use bellows_fs::{Caller, Channel, WOULD_BLOCK, WRITABLE, bits_if, give_count};
 use linux_raw_sys::errno::EISCONN;
 use linux_raw_sys::general::POLLHUP;
 use linux_raw_sys::ioctl::{FIONREAD, TIOCOUTQ};
 use linux_raw_sys::net::{
     AF_INET, MSG_CONFIRM, MSG_DONTROUTE, MSG_EOR, MSG_ERRQUEUE, MSG_MORE, MSG_OOB, MSG_PEEK,
-    SHUT_RD, SOCK_DGRAM, SOCK_RAW, SOCK_STREAM,
+    SHUT_RD, SOCK_DGRAM, SOCK_RAW, SOCK_STREAM, SOL_IP, SOL_SOCKET,
 };
 use zerocopy::FromZeros;
 
@@ -37,7 +40,7 @@ use crate::{Address, Identity, Outgoing, Received, Socket};
 const TCP: u32 = 6;
 const UDP: u32 = 17;
 const MAX_DATAGRAM: usize = 65_535;
-const MAX_TRANSFER: usize = DATA_SIZE - size_of::<Answer>();
+const MAX_TRANSFER: usize = DATA_SIZE - size_of::<Answer>() - CONTROL_LEN;
 const SEND_FLAGS: u32 = MSG_OOB | MSG_DONTROUTE | MSG_EOR | MSG_CONFIRM | MSG_MORE;
 
 struct Inet {
@@ -67,7 +70,8 @@ pub fn create(
         (SOCK_STREAM, 0 | TCP) => Transport::Tcp,
         (SOCK_DGRAM, 0 | UDP) => Transport::Udp,
         (SOCK_STREAM | SOCK_DGRAM, _) => return Err(error!(EPROTONOSUPPORT, "not TCP or UDP")),
-        (SOCK_RAW, _) => return Err(error!(EPERM, "raw sockets are refused")),
+        (SOCK_RAW, 0) => return Err(error!(EPROTONOSUPPORT, "a raw socket needs a protocol")),
+        (SOCK_RAW, _) => return Err(unsupported!(EPERM, "raw socket")),
         _ => return Err(error!(ESOCKTNOSUPPORT, "not a stream or datagrams")),
     };
     let socket = Inet::new(
@@ -179,6 +183,33 @@ impl Inet {
         let chunks = state.chunks;
         let operation = Operation::Receive { len, flags, chunks };
         self.ask_into(state, operation, &[], &mut into[..len], most)
+    }
+
+    fn fetch_with_control(
+        &self,
+        state: &mut State,
+        into: &mut [u8],
+        flags: u32,
+        control: &mut Vec<u8>,
+    ) -> Result<Answer> {
+        let len = into.len().min(MAX_DATAGRAM);
+        let mut both = zeroed(CONTROL_LEN + len)?;
+        let operation = Operation::ReceiveWithControl { len, flags };
+        let mut answer =
+            self.ask_into(state, operation, &[], &mut both, CONTROL_LEN + MAX_DATAGRAM)?;
+        let (messages, bytes) = both.split_at(CONTROL_LEN);
+        let is_allowed = |it: Option<(u32, u32, &[u8])>| {
+            it.is_some_and(|(level, kind, data)| is_control_allowed(level, kind, data.len()))
+        };
+        if answer.count < CONTROL_LEN || !control_messages(messages).all(is_allowed) {
+            violation(format_args!(
+                "the host gave a control message that no datagram has"
+            ));
+        }
+        answer.count -= CONTROL_LEN;
+        into[..len].copy_from_slice(bytes);
+        control.extend(messages);
+        Ok(answer)
     }
 
     fn receive_stream(&self, state: &mut State, into: &mut [u8], flags: u32) -> Result<usize> {
@@ -322,28 +353,40 @@ impl Socket for Inet {
         let (bytes, flags) = (&message.bytes[..len], message.flags & SEND_FLAGS);
         self.locked(|state| {
             state.error.take().map_or(Ok(()), Err)?;
-            if flags == 0 && state.queue(self.io, self.handle, bytes) {
+            let control = &message.ancillary.control;
+            if flags == 0 && control.is_empty() && state.queue(self.io, self.handle, bytes) {
                 return Ok(len);
             }
             state.allowance = 0;
             let to = endpoint::outward(message.to.unwrap_or_default());
+            let operation = Operation::Send {
+                len,
+                flags,
+                to,
+                control_len: control.len(),
+            };
+            let joined = (!control.is_empty()).then(|| [bytes, control].concat());
             Ok(self
-                .ask(state, Operation::Send { len, flags, to }, bytes, len)?
+                .ask(state, operation, joined.as_deref().unwrap_or(bytes), len)?
                 .count)
         })
     }
 
     fn receive(&self, into: &mut [u8], flags: u32) -> Result<Received> {
-        ensure!(
-            flags & MSG_ERRQUEUE == 0,
-            EOPNOTSUPP,
-            "ancillary data is refused"
-        );
+        if flags & MSG_ERRQUEUE != 0 {
+            return Err(unsupported!(
+                EAGAIN,
+                "MSG_ERRQUEUE: the queue is always empty"
+            ));
+        }
         let mut received = Received::default();
         if self.transport == Transport::Tcp {
             received.len = self.locked(|state| self.receive_stream(state, into, flags))?;
         } else {
-            let answer = self.locked(|state| self.fetch(state, into, flags))?;
+            let answer = self.locked(|state| match state.wants_control {
+                true => self.fetch_with_control(state, into, flags, &mut received.control),
+                false => self.fetch(state, into, flags),
+            })?;
             received.len = answer.count;
             // A socket that is shut down gives nothing, from nobody.
             if answer.count > 0 || answer.address.bytes[0] != 0 {
@@ -370,6 +413,12 @@ impl Socket for Inet {
     }
 
     fn option(&self, level: u32, name: u32, into: &mut [u8]) -> Result<usize> {
+        let levels = [SOL_IP, SOL_SOCKET, self.identity().protocol];
+        ensure!(
+            self.family == Family::V6 || levels.contains(&level),
+            EOPNOTSUPP,
+            "the socket has no such level"
+        );
         let len = into
             .len()
             .min(option_size(level, name).ok_or(NO_SUCH_OPTION)?);
@@ -387,7 +436,10 @@ impl Socket for Inet {
             Operation::SetOption(level, name, len),
             endpoint::without_padding(level, name, &value[..len]),
         );
-        self.locked(|state| self.ask(state, operation, &value, 0))
-            .map(drop)
+        self.locked(|state| {
+            state.wants_control |= asks_for_control(level, name);
+            self.ask(state, operation, &value, 0)
+        })
+        .map(drop)
     }
 }

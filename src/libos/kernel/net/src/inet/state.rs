@@ -30,6 +30,8 @@ pub struct State {
     /// The bytes that may be queued. Only input renews it, which bounds the host's backlog.
     pub allowance: usize,
     pub is_shut: bool,
+    /// Whether an option has ever asked for control messages.
+    pub wants_control: bool,
     /// The last batch that holds bytes of this socket.
     pub batch: u64,
 }

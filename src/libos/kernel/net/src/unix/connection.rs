@@ -47,7 +47,7 @@ impl Core {
                 "the socket is unnamed or connected"
             );
             state.backlog.get_or_insert_default().limit = limit;
-            state.peer_pid = Some(caller.credentials().pid);
+            state.peer_credentials = Some(caller.credentials().ucred());
         }
         self.wake_stalled();
         Ok(())
@@ -117,16 +117,16 @@ impl Core {
             State {
                 name: state.name.clone(),
                 peer: Some(self.clone()),
-                peer_pid: Some(caller.credentials().pid),
+                peer_credentials: Some(caller.credentials().ucred()),
                 options: state.options,
                 ..State::default()
             },
         );
         backlog.pending.push_back(Unix(server.clone()));
-        let peer_pid = state.peer_pid;
+        let peer_credentials = state.peer_credentials;
         drop(guard);
         let mut own = self.state.lock();
-        (own.peer, own.peer_pid) = (Some(server), peer_pid);
+        (own.peer, own.peer_credentials) = (Some(server), peer_credentials);
         Ok(())
     }
 

@@ -16,7 +16,7 @@ const OVERHEAD: usize = 512;
 pub struct Message {
     pub bytes: Vec<u8>,
     pub from: Name,
-    pub sender: u32,
+    pub sender: [u32; 3],
     pub rights: Rights,
 }
 
@@ -127,6 +127,7 @@ impl Message {
                 Taking::Consume => self.rights.take(),
             },
             sender: Some(self.sender),
+            control: Vec::new(),
         }
     }
 }

@@ -34,11 +34,6 @@ use crate::{Address, Identity, Outgoing, Received, Socket};
 
 const REFUSED: Error = error!(ECONNREFUSED, "no socket listens at the address");
 
-/// The `struct ucred` of a process. All run as root.
-pub fn credentials(pid: u32) -> [u32; 3] {
-    [pid, 0, 0]
-}
-
 /// What all Unix sockets share.
 #[derive(Default)]
 pub struct UnixSockets {
@@ -66,7 +61,7 @@ pub struct State {
     name: Name,
     peer: Option<Arc<Core>>,
     /// The process that `SO_PEERCRED` names. A listener has its own.
-    peer_pid: Option<u32>,
+    peer_credentials: Option<[u32; 3]>,
     backlog: Option<Backlog>,
     inbox: Inbox,
     /// The sockets that wait for room in the inbox or the backlog.
@@ -156,7 +151,7 @@ impl Unix {
         for (one, other) in pair.iter().zip(pair.iter().rev()) {
             let mut state = one.0.state.lock();
             state.peer = Some(other.0.clone());
-            state.peer_pid = Some(caller.credentials().pid);
+            state.peer_credentials = Some(caller.credentials().ucred());
         }
         Ok(pair)
     }

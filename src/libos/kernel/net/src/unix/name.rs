@@ -81,7 +81,7 @@ impl Name {
             }
             Self::Path(path) => caller.files().bind_socket(
                 path,
-                caller.credentials(),
+                &caller.credentials(),
                 Arc::<Core>::downgrade(socket),
             )?,
             Self::Abstract(name) => {
@@ -120,7 +120,7 @@ impl Name {
             Self::None => return Err(error!(EINVAL, "the address has no name")),
             Self::Path(path) => caller
                 .files()
-                .find_socket(path, caller.credentials())?
+                .find_socket(path, &caller.credentials())?
                 .downcast()
                 .map_err(|_| REFUSED)?,
             Self::Abstract(name) => by

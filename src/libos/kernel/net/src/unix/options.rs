@@ -10,7 +10,7 @@ use linux_raw_sys::net::{
 };
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::{State, credentials};
+use super::State;
 use crate::socket::{NO_SUCH_OPTION, give_option, int_option};
 
 /// These three are Linux's.
@@ -73,7 +73,7 @@ pub(super) fn get(state: &State, level: u32, name: u32, into: &mut [u8]) -> Resu
         SO_PEERCRED => {
             return Ok(give_option(
                 into,
-                state.peer_pid.map_or(NOBODY, credentials).as_bytes(),
+                state.peer_credentials.unwrap_or(NOBODY).as_bytes(),
             ));
         }
         SO_LINGER => return Ok(give_option(into, options.linger.as_bytes())),

@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 
 use bellows_base::buffer::reserve;
 use bellows_base::errno::{Error, Result};
-use bellows_base::{ensure, error};
+use bellows_base::{ensure, error, unsupported};
 use bellows_fs::{Caller, WOULD_BLOCK};
 use linux_raw_sys::net::{MSG_OOB, MSG_PEEK, SOCK_DGRAM, SOCK_STREAM};
 
@@ -19,7 +19,7 @@ use crate::{Outgoing, Received};
 /// How much smaller than the send buffer a datagram must be, as on Linux.
 const DATAGRAM_MARGIN: usize = 32;
 const SHUT_DOWN: Error = error!(EPIPE, "the connection is shut down");
-const NO_URGENT_DATA: Error = error!(EOPNOTSUPP, "Unix sockets carry no urgent data");
+const NO_URGENT_DATA: Error = unsupported!(EOPNOTSUPP, "urgent data on a Unix socket");
 
 impl State {
     /// A datagram socket that has a peer hears no other.
@@ -82,7 +82,7 @@ impl Core {
         }
 
         // Made before the lock is taken, so that a failure drops it after the lock.
-        let rights = Rights::new(self.all, message.files)?;
+        let rights = Rights::new(self.all, &message.ancillary.files)?;
         let mut state = target.state.lock();
         if state.is_closed && !self.has_connections() {
             drop(state);
@@ -112,7 +112,10 @@ impl Core {
         state.inbox.push(Message {
             bytes,
             from,
-            sender: caller.credentials().pid,
+            sender: message
+                .ancillary
+                .sender
+                .unwrap_or_else(|| caller.credentials().ucred()),
             rights,
         });
         // A program that waits for an edge after a short write never sees EAGAIN.

@@ -57,9 +57,15 @@ pub fn meminfo(kernel: &Kernel, _: u32) -> Result<Vec<u8>> {
         ("MemAvailable:", free),
         ("Buffers:", 0),
         ("Cached:", kernel.memory.clean_bytes()),
+        ("SwapCached:", 0),
         ("SwapTotal:", 0),
         ("SwapFree:", 0),
+        ("Dirty:", 0),
+        ("Shmem:", heap::lasting().bytes()),
         ("Slab:", heap::in_use()),
+        ("SReclaimable:", 0),
+        ("CommitLimit:", total),
+        ("Committed_AS:", total - free),
     ] {
         writeln!(text, "{name:<16}{:>8} kB", bytes >> 10)?;
     }
@@ -121,7 +127,9 @@ pub fn version(_: &Kernel, _: u32) -> Result<Vec<u8>> {
 
 pub fn filesystems(_: &Kernel, _: u32) -> Result<Vec<u8>> {
     let mut text = Text::default();
-    for kind in ["rootfs", "devtmpfs", "tmpfs", "proc", "sysfs", "hostfs"] {
+    for kind in [
+        "rootfs", "devtmpfs", "tmpfs", "proc", "sysfs", "hostfs", "ramfs", "devpts", "cgroup2",
+    ] {
         writeln!(text, "nodev\t{kind}")?;
     }
     Ok(text.0)

@@ -4,10 +4,16 @@
 //! directory the file lies. No lock is held while it runs.
 
 mod cpu;
+mod ipc;
 mod machine;
 mod maps;
+mod mounts;
+mod net;
 mod node;
+mod oom;
 mod process;
+mod sys;
+mod sysctl;
 mod text;
 
 use alloc::format;
@@ -15,12 +21,10 @@ use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use bellows_abi::layout::LOWEST_ADDRESS;
 use bellows_base::FsCredentials;
 use bellows_base::errno::Result;
 use bellows_fs::inode::{Directory, Link};
-use bellows_task::machine::UTS_FIELDS;
-use bellows_task::{Kernel, sysv};
+use bellows_task::Kernel;
 use linux_raw_sys::general::{PROC_SUPER_MAGIC, SYSFS_MAGIC};
 
 use self::node::Generated;
@@ -36,8 +40,10 @@ enum Shape {
     File(Generate),
     Link(fn(&Kernel, u32) -> Result<Link>),
     /// A link whose target depends on who follows it.
-    OwnLink(fn(FsCredentials) -> String),
+    OwnLink(fn(&FsCredentials) -> String),
     Descriptor(i32),
+    DescriptorInfo(i32),
+    OomAdjustment,
 }
 
 #[derive(Clone, Copy)]
@@ -45,6 +51,7 @@ enum Numbered {
     Processes,
     Threads,
     Descriptors,
+    DescriptorInfos,
     Processors,
 }
 
@@ -69,10 +76,19 @@ pub fn proc_root(kernel: &'static Kernel) -> Arc<dyn Directory> {
 }
 
 pub fn sys_root(kernel: &'static Kernel) -> Arc<dyn Directory> {
-    Generated::root(kernel, fixed(SYS), SYSFS_MAGIC)
+    Generated::root(kernel, fixed(sys::SYS), SYSFS_MAGIC)
 }
 
 const PROC: Entries = &[
+    (
+        "cgroups",
+        Shape::File(|_, _| {
+            line(
+                "#subsys_name\thierarchy\tnum_cgroups\tenabled\ncpuset\t0\t1\t1\ncpu\t0\t1\t1\nmemory\t0\t1\t1\npids\t0\t1\t1",
+            )
+        }),
+    ),
+    ("cmdline", Shape::File(|_, _| line(""))),
     ("cpuinfo", Shape::File(cpu::cpuinfo)),
     ("filesystems", Shape::File(machine::filesystems)),
     ("loadavg", Shape::File(machine::loadavg)),
@@ -81,35 +97,24 @@ const PROC: Entries = &[
         "mounts",
         Shape::Link(|_, _| Ok(Link::Path(b"self/mounts".into()))),
     ),
+    (
+        "net",
+        Shape::Link(|_, _| Ok(Link::Path(b"self/net".into()))),
+    ),
     ("self", Shape::OwnLink(|by| format!("{}", by.pid))),
     ("stat", Shape::File(machine::stat)),
     (
-        "sys",
-        fixed(&[("kernel", fixed(KERNEL)), ("vm", fixed(VM))]),
+        "swaps",
+        Shape::File(|_, _| line("Filename\t\t\t\tType\t\tSize\t\tUsed\t\tPriority")),
     ),
+    ("sys", fixed(sysctl::SYSCTL)),
+    ("sysvipc", fixed(ipc::SYSVIPC)),
     (
         "thread-self",
         Shape::OwnLink(|by| format!("{}/task/{}", by.pid, by.tid)),
     ),
     ("uptime", Shape::File(machine::uptime)),
     ("version", Shape::File(machine::version)),
-];
-
-const KERNEL: Entries = &[
-    (
-        "hostname",
-        Shape::File(|kernel, _| Ok([&kernel.vfs.host_name()[..], b"\n"].concat())),
-    ),
-    ("osrelease", Shape::File(|_, _| line(UTS_FIELDS[2]))),
-    ("ostype", Shape::File(|_, _| line(UTS_FIELDS[0]))),
-    ("shmmax", Shape::File(|_, _| line(sysv::MAX_SEGMENT_LEN))),
-    ("shmmni", Shape::File(|_, _| line(sysv::MAX_SEGMENTS))),
-];
-
-const VM: Entries = &[
-    ("mmap_min_addr", Shape::File(|_, _| line(LOWEST_ADDRESS))),
-    // No mapping is refused for want of memory that it has not touched.
-    ("overcommit_memory", Shape::File(|_, _| line(1))),
 ];
 
 /// A process's directory. A thread's has all but the first entry.
@@ -119,6 +124,8 @@ const PROCESS: Entries = &[
         "cmdline",
         Shape::File(|kernel, id| Ok(process::find(kernel, id)?.command_line)),
     ),
+    ("auxv", Shape::File(process::auxv)),
+    ("cgroup", Shape::File(|_, _| line("0::/"))),
     ("comm", Shape::File(process::comm)),
     ("cwd", Shape::Link(process::cwd)),
     (
@@ -127,24 +134,20 @@ const PROCESS: Entries = &[
     ),
     ("exe", Shape::Link(process::exe)),
     ("fd", Shape::Directory(&[], Some(Numbered::Descriptors))),
+    (
+        "fdinfo",
+        Shape::Directory(&[], Some(Numbered::DescriptorInfos)),
+    ),
     ("limits", Shape::File(process::limits)),
     ("maps", Shape::File(maps::maps)),
-    ("mounts", Shape::File(process::mounts)),
+    ("mountinfo", Shape::File(mounts::mountinfo)),
+    ("mounts", Shape::File(mounts::mounts)),
+    ("net", fixed(net::NET)),
+    ("oom_score_adj", Shape::OomAdjustment),
+    ("smaps", Shape::File(maps::smaps)),
+    ("smaps_rollup", Shape::File(maps::smaps_rollup)),
     ("root", Shape::Link(process::root)),
     ("stat", Shape::File(process::stat)),
     ("statm", Shape::File(process::statm)),
     ("status", Shape::File(process::status)),
-];
-
-const SYS: Entries = &[(
-    "devices",
-    fixed(&[(
-        "system",
-        fixed(&[("cpu", Shape::Directory(CPU, Some(Numbered::Processors)))]),
-    )]),
-)];
-
-const CPU: Entries = &[
-    ("online", Shape::File(|kernel, _| line(cpu::list(kernel)))),
-    ("possible", Shape::File(|kernel, _| line(cpu::list(kernel)))),
 ];

@@ -1,5 +1,6 @@
 //! A file or directory of a generated tree.
 
+use alloc::boxed::Box;
 use alloc::string::ToString;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -7,7 +8,7 @@ use alloc::vec::Vec;
 use bellows_abi::file_call::{Access, Change, Removal, RenameMode, Status, Usage};
 use bellows_abi::page::PAGE_SIZE;
 use bellows_base::errno::{Error, Result};
-use bellows_base::{FsCredentials, ensure, error};
+use bellows_base::{FsCredentials, error};
 use bellows_fs::attributes::now;
 use bellows_fs::inode::{
     Directory, Inode, Kind, Link, NO_SUCH_FILE, NOT_A_DIRECTORY, NOT_A_LINK, New, Node,
@@ -16,7 +17,7 @@ use bellows_fs::inode::{
 use bellows_fs::listing::Listing;
 use bellows_task::Kernel;
 use bellows_task::process::{describe, pids};
-use linux_raw_sys::general::{S_IFDIR, S_IFLNK, S_IFREG};
+use linux_raw_sys::general::{CGROUP2_SUPER_MAGIC, S_IFDIR, S_IFLNK, S_IFREG};
 
 use super::text::Snapshot;
 use super::{Numbered, PROCESS, Shape, fixed, process};
@@ -57,12 +58,31 @@ impl Generated {
         })
     }
 
+    fn snapshot(
+        &self,
+        generate: impl Fn(&Kernel, u32) -> Result<Vec<u8>> + Send + Sync + 'static,
+    ) -> Result<Object> {
+        Ok(Object::Regular(Snapshot::take(
+            self.kernel,
+            Box::new(generate),
+            self.id,
+        )?))
+    }
+
+    /// The cgroup is a file system of its own to programs, which tell its version by `statfs`.
+    fn is_in_cgroup(&self) -> bool {
+        matches!(
+            self.shape,
+            Shape::Directory([("cgroup.controllers", _), ..], _)
+        )
+    }
+
     fn numbers(&self, numbered: Numbered) -> Result<Vec<u32>> {
         Ok(match numbered {
             Numbered::Processes => pids(self.kernel),
             Numbered::Processors => (0..).take(self.kernel.cpus).collect(),
             Numbered::Threads => process::find(self.kernel, self.id)?.threads,
-            Numbered::Descriptors => {
+            Numbered::Descriptors | Numbered::DescriptorInfos => {
                 let files = process::find(self.kernel, self.id)?.files;
                 let open = files.iter().flat_map(|files| files.open_descriptors());
                 open.map(|(fd, _)| fd.cast_unsigned()).collect()
@@ -81,10 +101,15 @@ impl Generated {
                 let is_there = describe(self.kernel, self.id)?.threads.contains(&number);
                 is_there.then(|| (fixed(&PROCESS[1..]), number))
             }
-            Numbered::Descriptors => {
+            Numbered::Descriptors | Numbered::DescriptorInfos => {
+                let shape = if matches!(numbered, Numbered::Descriptors) {
+                    Shape::Descriptor
+                } else {
+                    Shape::DescriptorInfo
+                };
                 let fd = number.try_into().ok()?;
                 let file = process::descriptor(self.kernel, self.id, fd).ok();
-                file.map(|_| (Shape::Descriptor(fd), self.id))
+                file.map(|_| (shape(fd), self.id))
             }
         }
     }
@@ -94,9 +119,10 @@ impl Shape {
     fn mode(self) -> u32 {
         match self {
             Self::Directory(..) => S_IFDIR | 0o555,
-            Self::File(_) => S_IFREG | 0o444,
+            Self::File(_) | Self::DescriptorInfo(_) => S_IFREG | 0o444,
             Self::Link(_) | Self::OwnLink(_) => S_IFLNK | 0o777,
             Self::Descriptor(_) => S_IFLNK | 0o700,
+            Self::OomAdjustment => S_IFREG | 0o644,
         }
     }
 }
@@ -125,12 +151,18 @@ impl Inode for Generated {
             // For a directory, one link says that its subdirectories are not counted.
             _ => 1,
         };
+        let thread = self.kernel.processes.lock().thread(self.id).ok().cloned();
+        let [[_, user], [_, group]] = thread
+            .map(|it| it.credentials().for_program())
+            .unwrap_or_default();
         let now = now();
         Ok(Status {
             device: self.device,
             inode: self.inode,
             links,
             mode: self.shape.mode(),
+            user,
+            group,
             block_size: PAGE_SIZE as u64,
             accessed: now,
             modified: now,
@@ -141,7 +173,12 @@ impl Inode for Generated {
 
     fn usage(&self) -> Result<Usage> {
         Ok(Usage {
-            magic: self.magic.into(),
+            magic: if self.is_in_cgroup() {
+                CGROUP2_SUPER_MAGIC
+            } else {
+                self.magic
+            }
+            .into(),
             block_size: PAGE_SIZE as u64,
             ..Usage::default()
         })
@@ -154,13 +191,16 @@ impl Inode for Generated {
     fn open(self: Arc<Self>, access: Access) -> Result<Object> {
         match self.shape {
             Shape::Directory(..) => Ok(Object::Directory(self)),
-            Shape::File(generate) => {
-                ensure!(access == Access::Read, EACCES, "the file is read-only");
-                Ok(Object::Regular(Snapshot::take(
-                    self.kernel,
-                    generate,
-                    self.id,
-                )?))
+            Shape::File(_) | Shape::DescriptorInfo(_) if access != Access::Read => {
+                Err(error!(EACCES, "the file is read-only"))
+            }
+            Shape::OomAdjustment => Ok(Object::Channel(Arc::new(super::oom::Adjustment::of(
+                self.kernel,
+                self.id,
+            )?))),
+            Shape::File(generate) => self.snapshot(generate),
+            Shape::DescriptorInfo(fd) => {
+                self.snapshot(move |kernel, id| process::fdinfo(kernel, id, fd))
             }
             Shape::Link(_) | Shape::OwnLink(_) | Shape::Descriptor(_) => {
                 Err(error!(ELOOP, "a link cannot be opened"))
@@ -172,14 +212,14 @@ impl Inode for Generated {
         false
     }
 
-    fn link(&self, by: FsCredentials) -> Result<Link> {
+    fn link(&self, by: &FsCredentials) -> Result<Link> {
         match self.shape {
             Shape::Link(target) => target(self.kernel, self.id),
             Shape::OwnLink(target) => Ok(Link::Path(target(by).into())),
             Shape::Descriptor(fd) => {
                 process::descriptor(self.kernel, self.id, fd).map(Link::Direct)
             }
-            Shape::Directory(..) | Shape::File(_) => Err(NOT_A_LINK),
+            _ => Err(NOT_A_LINK),
         }
     }
 
@@ -241,6 +281,7 @@ impl Directory for Generated {
         let format = match numbered {
             Numbered::Processes | Numbered::Threads | Numbered::Processors => S_IFDIR,
             Numbered::Descriptors => S_IFLNK,
+            Numbered::DescriptorInfos => S_IFREG,
         };
         let numbers = self.numbers(numbered)?;
         (numbers.iter())

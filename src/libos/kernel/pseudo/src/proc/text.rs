@@ -1,5 +1,6 @@
 //! The text of a generated file.
 
+use alloc::boxed::Box;
 use alloc::format;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -17,7 +18,6 @@ use bellows_mm::{Content, PageCache};
 use bellows_rt::Mutex;
 use bellows_task::Kernel;
 
-use super::Generate;
 use super::node::FIXED;
 
 /// Text that grows only while the heap has room. `write!` works on it.
@@ -57,10 +57,12 @@ pub fn ticks(time: Duration) -> u128 {
     time.as_millis() / 10
 }
 
+type Generator = dyn Fn(&Kernel, u32) -> Result<Vec<u8>> + Send + Sync;
+
 /// An open file. Its text is made when it is opened, and again when a later read starts at 0.
 pub struct Snapshot {
     kernel: &'static Kernel,
-    generate: Generate,
+    generate: Box<Generator>,
     id: u32,
     text: Mutex<Vec<u8>>,
     was_read: AtomicBool,
@@ -68,11 +70,11 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn take(kernel: &'static Kernel, generate: Generate, id: u32) -> Result<Arc<Self>> {
+    pub fn take(kernel: &'static Kernel, generate: Box<Generator>, id: u32) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
+            text: Mutex::new(generate(kernel, id)?),
             generate,
             id,
-            text: Mutex::new(generate(kernel, id)?),
             was_read: AtomicBool::new(false),
             cache: PageCache::new(kernel.memory),
             kernel,

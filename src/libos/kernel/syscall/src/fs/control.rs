@@ -1,25 +1,24 @@
 //! Calls on descriptors and on the state of open files.
 
-use bellows_abi::file_call::ControlData;
 use bellows_base::errno::Result;
-use bellows_base::user::UserAddr;
-use bellows_base::{ensure, error};
+use bellows_base::{ensure, error, unsupported};
+use bellows_fs::channel::NOT_SEEKABLE;
 use bellows_fs::descriptors::OnExec;
-use bellows_fs::inode::{NO_SUCH_CONTROL, Object};
-use bellows_fs::{Caller, pipe};
-use bellows_pseudo::devices::Device;
-use bellows_pseudo::sgx;
+use bellows_fs::inode::{MAX_FILE_SIZE, Object};
+use bellows_fs::{Caller, permission, pipe};
 use bellows_task::Task;
 use bellows_task::process::describe;
 use linux_raw_sys::general::{
-    F_DUPFD, F_DUPFD_CLOEXEC, F_GETFD, F_GETFL, F_GETLK, F_GETPIPE_SZ, F_OFD_GETLK, F_OFD_SETLK,
-    F_OFD_SETLKW, F_SETFD, F_SETFL, F_SETLK, F_SETLKW, F_SETPIPE_SZ, FASYNC, FD_CLOEXEC, O_CLOEXEC,
-    O_NONBLOCK, POSIX_FADV_NOREUSE,
+    F_ADD_SEALS, F_DUPFD, F_DUPFD_CLOEXEC, F_GET_SEALS, F_GETFD, F_GETFL, F_GETLEASE, F_GETLK,
+    F_GETOWN, F_GETOWN_EX, F_GETPIPE_SZ, F_GETSIG, F_OFD_GETLK, F_OFD_SETLK, F_OFD_SETLKW, F_SETFD,
+    F_SETFL, F_SETLEASE, F_SETLK, F_SETLKW, F_SETOWN, F_SETOWN_EX, F_SETPIPE_SZ, F_SETSIG, FASYNC,
+    FD_CLOEXEC, O_CLOEXEC, O_NOATIME, POSIX_FADV_NOREUSE, SYNC_FILE_RANGE_WRITE,
+    SYNC_FILE_RANGE_WRITE_AND_WAIT,
 };
-use linux_raw_sys::ioctl::{FIOCLEX, FIONBIO, FIONCLEX, FIONREAD, TIOCOUTQ};
 
 use super::{check_flags, descriptor, locking, non_negative};
 use crate::args::Args;
+use crate::fs::lock_for_writing;
 
 const CLOSE_RANGE_UNSHARE: u32 = 2;
 const CLOSE_RANGE_CLOEXEC: u32 = 4;
@@ -73,7 +72,7 @@ pub fn close_range(task: &Task, first: u32, last: u32, flags: u32) -> Result<()>
     let is_alone =
         || describe(task.kernel, task.pid()).is_some_and(|process| process.threads.len() == 1);
     ensure!(
-        flags & CLOSE_RANGE_UNSHARE == 0 || is_alone(),
+        flags & CLOSE_RANGE_UNSHARE == 0 || (is_alone() && !task.files().shares_descriptors()),
         EINVAL,
         "threads cannot stop sharing their descriptors"
     );
@@ -114,8 +113,15 @@ pub fn fcntl(task: &Task, args: &Args) -> Result<u64> {
             .set_on_exec(fd, OnExec::from_bit(argument, FD_CLOEXEC))
             .map(|()| 0),
         F_GETFL => Ok(descriptors.get(fd)?.flags().into()),
-        F_SETFL if argument & FASYNC != 0 => Err(error!(EINVAL, "there is no SIGIO")),
-        F_SETFL => descriptors.usable(fd)?.set_flags(argument).map(|()| 0),
+        F_SETFL => set_flags(task, fd, argument).map(|()| 0),
+        F_GETOWN | F_SETOWN | F_GETOWN_EX | F_SETOWN_EX | F_GETSIG | F_SETSIG | F_GETLEASE
+        | F_SETLEASE => super::owner::fcntl(task, args),
+        F_GET_SEALS => descriptors.usable(fd)?.seals().map(u64::from),
+        F_ADD_SEALS => {
+            let file = descriptors.usable(fd)?;
+            let _gate = lock_for_writing(task, &file);
+            file.add_seals(argument).map(|()| 0)
+        }
         F_GETLK | F_SETLK | F_SETLKW | F_OFD_GETLK | F_OFD_SETLK | F_OFD_SETLKW => {
             locking::lock_range(task, fd, command, args.addr(2)).map(|()| 0)
         }
@@ -133,45 +139,49 @@ pub fn fcntl(task: &Task, args: &Args) -> Result<u64> {
         }
         _ => descriptors
             .usable(fd)
-            .and(Err(error!(EINVAL, "an unsupported command"))),
+            .and(Err(unsupported!(EINVAL, "command"))),
     }
 }
 
-pub fn ioctl(task: &Task, fd: i32, request: u32, argument: UserAddr) -> Result<()> {
-    let (descriptors, memory) = (&task.files().descriptors, task.memory());
-    let file = descriptors.usable(fd)?;
-    match (request, &file.object) {
-        (FIOCLEX, _) => descriptors.set_on_exec(fd, OnExec::Close),
-        (FIONCLEX, _) => descriptors.set_on_exec(fd, OnExec::Keep),
-        (FIONBIO, _) => file.set_flags(match memory.read_value::<i32>(argument)? {
-            0 => file.flags() & !O_NONBLOCK,
-            _ => file.flags() | O_NONBLOCK,
-        }),
-        (FIONREAD, Object::Regular(_)) => {
-            let remaining = file.remaining(None)?.unwrap_or(0);
-            memory.write_value(argument, &i32::try_from(remaining).unwrap_or(i32::MAX))
-        }
-        _ if file.channel_as() == Some(&Device::Sgx) => sgx::control(task, request, argument),
-        (_, Object::Channel(channel)) => {
-            let mut data = [0; ControlData::MAX_LEN];
-            let of_socket = (request == TIOCOUTQ && !file.node.is_on_host())
-                .then_some(ControlData::Gives(size_of::<i32>()));
-            match ControlData::of(request)
-                .or(of_socket)
-                .ok_or(NO_SUCH_CONTROL)?
-            {
-                ControlData::Takes(len) => {
-                    memory.read(argument, &mut data[..len])?;
-                    channel.control(request, &mut data[..len])
-                }
-                ControlData::Gives(len) => {
-                    channel.control(request, &mut data[..len])?;
-                    memory.write(argument, &data[..len])
-                }
-            }
-        }
-        _ => Err(NO_SUCH_CONTROL),
+fn set_flags(task: &Task, fd: i32, flags: u32) -> Result<()> {
+    let file = task.files().get(fd)?;
+    if flags & !file.flags() & O_NOATIME != 0 {
+        permission::check_owner(&task.credentials(), &*file.node)?;
     }
+    file.set_flags(flags)?;
+    file.set_async(task.kernel.vfs, fd, flags & FASYNC != 0)
+}
+
+/// Linux promises no durability here, only that the bytes are on their way. A write has gone through
+/// to the file system already, so only what was stored through mappings is left to do.
+pub fn sync_file_range(task: &Task, args: &Args) -> Result<()> {
+    let file = task.files().get(args.int(0))?;
+    check_flags(args.uint(3), SYNC_FILE_RANGE_WRITE_AND_WAIT)?;
+    let (start, len) = (non_negative(args.long(1))?, non_negative(args.long(2))?);
+    ensure!(
+        start + len <= MAX_FILE_SIZE,
+        EINVAL,
+        "past the largest size"
+    );
+    match &file.object {
+        Object::Regular(file) if args.uint(3) & SYNC_FILE_RANGE_WRITE != 0 => file
+            .pages()
+            .write_back(start..if len == 0 { MAX_FILE_SIZE } else { start + len }),
+        Object::Channel(_) => Err(NOT_SEEKABLE),
+        _ => Ok(()),
+    }
+}
+
+/// Like advice, it steers no cache of the enclave's.
+pub fn readahead(task: &Task, fd: i32) -> Result<()> {
+    let file = task.files().get(fd)?;
+    ensure!(file.is_readable(), EBADF, "not open for reading");
+    ensure!(
+        matches!(file.object, Object::Regular(_)),
+        EINVAL,
+        "not a regular file"
+    );
+    Ok(())
 }
 
 pub fn fsync(task: &Task, fd: i32) -> Result<()> {

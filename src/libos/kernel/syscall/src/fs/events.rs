@@ -2,22 +2,26 @@
 
 use alloc::sync::Arc;
 
+use bellows_abi::file_call::Change;
 use bellows_base::errno::{Error, Result};
 use bellows_base::time::Timespec;
 use bellows_base::user::UserAddr;
 use bellows_base::{ensure, error};
-use bellows_fs::{Channel, anonymous, memory_file, pipe};
+use bellows_fs::channel::bits_if;
+use bellows_fs::{Caller, Channel, OpenFile, anonymous, memory_file, pipe};
 use bellows_pseudo::eventfd::EventFd;
 use bellows_pseudo::pidfd::PidFd;
 use bellows_pseudo::signalfd::SignalFd;
 use bellows_pseudo::timerfd::TimerFd;
 use bellows_rt::clock;
+use bellows_task::process::table::NO_PROCESS;
 use bellows_task::time::Clock;
 use bellows_task::{Task, process};
 use linux_raw_sys::errno::ENAMETOOLONG;
 use linux_raw_sys::general::{
-    CLOCK_BOOTTIME, CLOCK_MONOTONIC, CLOCK_REALTIME, EFD_SEMAPHORE, MFD_ALLOW_SEALING, MFD_CLOEXEC,
-    O_CLOEXEC, O_NONBLOCK, O_RDWR, TFD_TIMER_ABSTIME, TFD_TIMER_CANCEL_ON_SET,
+    CAP_SYS_PTRACE, CLOCK_BOOTTIME, CLOCK_MONOTONIC, CLOCK_REALTIME, EFD_SEMAPHORE, F_SEAL_SEAL,
+    MFD_ALLOW_SEALING, MFD_CLOEXEC, O_CLOEXEC, O_DIRECT, O_NONBLOCK, O_RDWR, TFD_TIMER_ABSTIME,
+    TFD_TIMER_CANCEL_ON_SET,
 };
 
 use super::{check_flags, descriptor, install_pair};
@@ -41,14 +45,19 @@ pub fn install(task: &Task, channel: impl Channel, label: &'static str, flags: u
         .map(descriptor)
 }
 
+/// Makes the caller the owner of a new file.
+fn own(task: &Task, file: &OpenFile) -> Result<()> {
+    let by = task.credentials();
+    file.node
+        .change(Change::Owner(Some(by.user), Some(by.group)))
+}
+
 pub fn pipe(task: &Task, to: UserAddr, flags: u32) -> Result<()> {
-    check_flags(flags, COMMON_FLAGS)?;
-    install_pair(
-        task,
-        pipe::pair(task.kernel.vfs, flags & O_NONBLOCK),
-        flags & O_CLOEXEC != 0,
-        to,
-    )
+    check_flags(flags, COMMON_FLAGS | O_DIRECT)?;
+    let ends = pipe::pair(task.kernel.vfs, flags & O_NONBLOCK);
+    own(task, &ends[0])?;
+    ends[1].set_flags(flags)?;
+    install_pair(task, ends, flags & O_CLOEXEC != 0, to)
 }
 
 pub fn eventfd(task: &Task, count: u32, flags: u32) -> Result<u64> {
@@ -80,8 +89,34 @@ pub fn pidfd_open(task: &Task, pid: i32, flags: u32) -> Result<u64> {
     check_flags(flags, O_NONBLOCK)?;
     ensure!(pid > 0, EINVAL, "not a process id");
     let pid = pid.cast_unsigned();
+    ensure!(
+        process::owner(task.kernel, pid).is_none_or(|owner| owner == pid),
+        EINVAL,
+        "the id names a thread"
+    );
     let exit = process::exit_watch(task.kernel, pid).ok_or(error!(ESRCH, "no such process"))?;
     install(task, PidFd { pid, exit }, "pidfd", flags | O_CLOEXEC)
+}
+
+pub fn pidfd_getfd(task: &Task, args: &Args) -> Result<u64> {
+    check_flags(args.uint(2), 0)?;
+    let file = task.files().get(args.int(0))?;
+    file.channel_as::<PidFd>()
+        .ok_or(error!(EBADF, "the file is not a process"))?;
+    let other = bellows_pseudo::pidfd::process_of(task.kernel, &file)?;
+    ensure!(
+        task.thread
+            .credentials()
+            .may_inspect(&process::credentials(&other)?, CAP_SYS_PTRACE),
+        EPERM,
+        "the process is another user's"
+    );
+    let files = process::describe(task.kernel, other.pid)
+        .and_then(|it| it.files)
+        .ok_or(NO_PROCESS)?;
+    task.files()
+        .install(task, files.get_any(args.int(1))?, true)
+        .map(descriptor)
 }
 
 pub fn memfd_create(task: &Task, name: UserAddr, flags: u32) -> Result<u64> {
@@ -93,12 +128,14 @@ pub fn memfd_create(task: &Task, name: UserAddr, flags: u32) -> Result<u64> {
             ENAMETOOLONG => error!(EINVAL, "the name is over 249 bytes"),
             _ => error,
         })?;
+    let file = memory_file(
+        task.kernel.vfs,
+        &name,
+        bits_if(flags & MFD_ALLOW_SEALING == 0, F_SEAL_SEAL),
+    )?;
+    own(task, &file)?;
     task.files()
-        .install(
-            task,
-            memory_file(task.kernel.vfs, &name)?,
-            flags & MFD_CLOEXEC != 0,
-        )
+        .install(task, file, flags & MFD_CLOEXEC != 0)
         .map(descriptor)
 }
 

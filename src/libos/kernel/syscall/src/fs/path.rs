@@ -5,11 +5,13 @@ use alloc::vec::Vec;
 use bellows_base::ensure;
 use bellows_base::errno::Result;
 use bellows_base::user::UserAddr;
+use bellows_fs::Caller;
 use bellows_fs::inode::{MAX_PATH_LEN, Node};
-use bellows_fs::walk::{Found, Last};
-use bellows_fs::{Caller, walk};
+use bellows_fs::walk::{Found, Last, Walker};
 use bellows_task::Task;
-use linux_raw_sys::general::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW};
+use linux_raw_sys::general::{
+    AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW, RESOLVE_BENEATH, RESOLVE_IN_ROOT,
+};
 
 use super::check_flags;
 use crate::args::Args;
@@ -43,12 +45,25 @@ impl At {
     }
 
     pub fn follow(self, task: &Task, path: &[u8], last: Last) -> Result<Found> {
-        let mounts = task.files().vfs.mounts();
+        self.resolve(task, path, last, 0)
+    }
+
+    /// The same under the `RESOLVE_*` flags of `openat2`.
+    pub fn resolve(self, task: &Task, path: &[u8], last: Last, resolve: u32) -> Result<Found> {
+        let by = task.credentials();
+        let mut walker = Walker {
+            resolve,
+            ..task.files().walker(&by)
+        };
+        let is_scoped = resolve & (RESOLVE_BENEATH | RESOLVE_IN_ROOT) != 0;
         let start = match path {
-            [] | [b'/', ..] => mounts.root(),
+            [] | [b'/', ..] if !is_scoped => walker.root.clone(),
             _ => self.start(task)?,
         };
-        walk::walk(mounts, task.credentials(), start, path, last)
+        if is_scoped {
+            walker.root = start.clone();
+        }
+        walker.walk(start, path, last)
     }
 
     pub fn start(self, task: &Task) -> Result<Node> {

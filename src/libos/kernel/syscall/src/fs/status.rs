@@ -5,13 +5,13 @@ use bellows_base::ensure;
 use bellows_base::errno::Result;
 use bellows_base::user::UserAddr;
 use bellows_fs::attributes::{major_and_minor, saturated};
-use bellows_fs::inode::{ANY_EXECUTE, Kind, MAX_NAME_LEN};
+use bellows_fs::inode::{Kind, MAX_NAME_LEN};
 use bellows_fs::walk::Last;
-use bellows_fs::{Caller, walk};
+use bellows_fs::{Caller, permission};
 use bellows_task::Task;
 use linux_raw_sys::general::{
-    AT_EACCESS, AT_EMPTY_PATH, AT_NO_AUTOMOUNT, AT_STATX_SYNC_TYPE, R_OK, STATX__RESERVED,
-    STATX_BASIC_STATS, W_OK, X_OK,
+    AT_EACCESS, AT_EMPTY_PATH, AT_NO_AUTOMOUNT, AT_STATX_SYNC_TYPE, AT_SYMLINK_NOFOLLOW, R_OK,
+    STATX__RESERVED, STATX_BASIC_STATS, W_OK, X_OK,
 };
 use zerocopy::{Immutable, IntoBytes};
 
@@ -114,18 +114,36 @@ pub fn statfs(task: &Task, subject: Subject, into: UserAddr) -> Result<()> {
     task.memory().write_value(into, &statfs)
 }
 
-/// The superuser may do anything but run a file that has no execute bit.
 pub fn access(task: &Task, at: At, mode: u32, flags: u32) -> Result<()> {
     check_flags(mode, R_OK | W_OK | X_OK)?;
-    let node = Subject::Path(at, flags & !AT_EACCESS).node(task)?;
-    if mode & X_OK != 0 && node.kind() != Kind::Directory {
-        ensure!(
-            node.status()?.mode & ANY_EXECUTE != 0,
-            EACCES,
-            "no execute bit"
-        );
+    check_flags(flags, AT_EACCESS | AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW)?;
+    let own = task.thread.credentials();
+    let by = if flags & AT_EACCESS == 0 {
+        own.as_real()
+    } else {
+        own
     }
-    Ok(())
+    .for_files(task.pid(), task.tid);
+    let path = read_path(task, at.path)?;
+    let start = if path.starts_with(b"/") {
+        task.files().root()
+    } else {
+        at.start(task)?
+    };
+    let last = if flags & AT_SYMLINK_NOFOLLOW == 0 {
+        Last::Follow
+    } else {
+        Last::NoFollow
+    };
+    let node = match path.is_empty() && flags & AT_EMPTY_PATH != 0 {
+        true => start,
+        false => task
+            .files()
+            .walker(&by)
+            .walk(start, &path, last)?
+            .existing()?,
+    };
+    permission::check(&by, &*node, mode)
 }
 
 pub fn readlink(task: &Task, at: At, into: UserAddr, room: i32) -> Result<u64> {
@@ -138,7 +156,7 @@ pub fn readlink(task: &Task, at: At, into: UserAddr, room: i32) -> Result<u64> {
     } else {
         at.follow(task, &path, Last::NoFollow)?.existing()?
     };
-    let mut text = walk::link_text(task.files().vfs.mounts(), node.link(task.credentials())?)?;
+    let mut text = task.files().link_text(node.link(&task.credentials())?)?;
     text.truncate(room.unsigned_abs() as usize);
     task.memory().write(into, &text)?;
     Ok(text.len() as u64)

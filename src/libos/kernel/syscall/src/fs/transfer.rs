@@ -4,30 +4,32 @@ use alloc::sync::Arc;
 
 use bellows_abi::file_call::Seek;
 use bellows_abi::page::Perms;
+use bellows_base::buffer::at_most;
 use bellows_base::errno::Result;
 use bellows_base::user::UserAddr;
-use bellows_base::wait::WaiterExt;
-use bellows_base::{ensure, error};
+use bellows_base::{ensure, error, unsupported};
 use bellows_fs::channel::{Direction, NOT_SEEKABLE, block_on};
 use bellows_fs::inode::Object;
 use bellows_fs::open_file::OpenFile;
 use bellows_fs::scratch::PIECE_LEN;
-use bellows_rt::Mutex;
+use bellows_pseudo::pty::ends::PtyEnd;
 use bellows_task::Task;
-use linux_raw_sys::errno::EPIPE;
+use bellows_task::process::limits::UNLIMITED;
+use linux_raw_sys::errno::{EAGAIN, EPIPE};
 use linux_raw_sys::general::{
-    O_APPEND, O_DSYNC, RWF_APPEND, RWF_DSYNC, RWF_HIPRI, RWF_SYNC, SEEK_CUR, SEEK_DATA, SEEK_END,
-    SEEK_HOLE, SEEK_SET, SIGPIPE,
+    IN_ACCESS, IN_MODIFY, O_APPEND, O_DSYNC, O_NONBLOCK, RLIMIT_FSIZE, RWF_APPEND, RWF_DSYNC,
+    RWF_HIPRI, RWF_SYNC, SEEK_CUR, SEEK_DATA, SEEK_END, SEEK_HOLE, SEEK_SET, SIGPIPE,
 };
 
 use super::non_negative;
 use crate::buffers::{BAD_BUFFER, Buffers, MAX_LEN, Segments, unless_moved, write_pieces};
+use crate::fs::{check_size_limit, lock_for_writing};
 
 /// Where and how to transfer.
 #[derive(Clone, Copy, Default)]
 pub struct Request {
     /// `None` is the file's position.
-    offset: Option<u64>,
+    pub offset: Option<u64>,
     /// Status flags that hold for this call only.
     pub flags: u32,
 }
@@ -46,11 +48,9 @@ impl Request {
         } else {
             Self::at(offset)?
         };
-        ensure!(
-            flags & !(RWF_HIPRI | RWF_DSYNC | RWF_SYNC | RWF_APPEND) == 0,
-            EOPNOTSUPP,
-            "unsupported flags"
-        );
+        if flags & !(RWF_HIPRI | RWF_DSYNC | RWF_SYNC | RWF_APPEND) != 0 {
+            return Err(unsupported!(EOPNOTSUPP, "flags"));
+        }
         let when = |bits, flag| if flags & bits == 0 { 0 } else { flag };
         Ok(Self {
             flags: when(RWF_APPEND, O_APPEND) | when(RWF_DSYNC | RWF_SYNC, O_DSYNC),
@@ -64,7 +64,12 @@ impl Request {
 }
 
 /// The file of a transfer, if it is open in that direction and has the offset asked for.
-fn file_for(task: &Task, fd: i32, direction: Direction, request: Request) -> Result<Arc<OpenFile>> {
+pub fn file_for(
+    task: &Task,
+    fd: i32,
+    direction: Direction,
+    request: Request,
+) -> Result<Arc<OpenFile>> {
     let file = task.files().get(fd)?;
     if request.offset.is_some() && file.may_block() {
         return Err(NOT_SEEKABLE);
@@ -73,6 +78,7 @@ fn file_for(task: &Task, fd: i32, direction: Direction, request: Request) -> Res
         Direction::Read => ensure!(file.is_readable(), EBADF, "not open for reading"),
         Direction::Write => ensure!(file.is_writable(), EBADF, "not open for writing"),
     }
+    super::terminal::check_transfer(task, &file, direction)?;
     Ok(file)
 }
 
@@ -85,9 +91,17 @@ pub fn read(task: &Task, fd: i32, buffers: Buffers, request: Result<Request>) ->
     }
     let count = match (file.may_block(), segments.len) {
         (true, 0) => 0,
-        (true, _) => read_stream(task, &file, &mut segments)?,
+        (true, _) => read_stream(task, &file, &mut segments).or_else(|error| {
+            let is_timed_out = error.errno == EAGAIN
+                && file.flags() & O_NONBLOCK == 0
+                && file.channel_as().is_some_and(PtyEnd::times_out_quietly);
+            if is_timed_out { Ok(0) } else { Err(error) }
+        })?,
         (false, _) => read_pieces(task, &file, &segments, request)?,
     };
+    if count > 0 {
+        file.announce(IN_ACCESS);
+    }
     Ok(count as u64)
 }
 
@@ -149,17 +163,27 @@ pub fn write(task: &Task, fd: i32, buffers: Buffers, request: Result<Request>) -
 }
 
 /// Writes up to `len` bytes, which `source` puts in each piece, given the count so far.
-fn write_from(
+pub fn write_from(
     task: &Task,
     file: &OpenFile,
     request: Request,
-    len: usize,
+    mut len: usize,
     mut source: impl FnMut(usize, &mut [u8]) -> Result<usize>,
 ) -> Result<u64> {
     let is_regular = matches!(file.object, Object::Regular(_));
-    let lock = |gate| Mutex::try_lock(gate).unwrap_or_else(|| task.blocking(|| gate.lock()));
-    let _gate = file.write_gate().map(lock);
+    let _gate = lock_for_writing(task, file);
     let flags = file.flags() | request.flags;
+    let limit = if is_regular && len > 0 {
+        task.process.limits.soft(RLIMIT_FSIZE)
+    } else {
+        UNLIMITED
+    };
+    if limit != UNLIMITED
+        && let Some(start) = file.write_start(request.offset, flags)?
+    {
+        check_size_limit(task, start.saturating_add(1))?;
+        len = at_most(limit.saturating_sub(start), len);
+    }
     let written = write_pieces(task, file, len, false, |done, piece| {
         let count = source(done, piece)?;
         if count == 0 && len > 0 {
@@ -172,6 +196,9 @@ fn write_from(
                 }
             })
     })?;
+    if written > 0 {
+        file.announce(IN_MODIFY);
+    }
     if flags & O_DSYNC != 0 && is_regular {
         file.sync()?;
     }
@@ -211,6 +238,9 @@ pub fn sendfile(task: &Task, to: i32, from: i32, offset: UserAddr, len: usize) -
         len.min(MAX_LEN),
         |done, piece| from.read(task, Some(start + done as u64), piece),
     )?;
+    if sent > 0 {
+        from.announce(IN_ACCESS);
+    }
     let end = start + sent;
     if offset.is_null() {
         from.seek(Seek::Start(end.cast_signed()))?;
@@ -231,7 +261,20 @@ pub fn lseek(task: &Task, fd: i32, offset: i64, whence: u32) -> Result<u64> {
     })
 }
 
-pub fn getdents(task: &Task, fd: i32, into: UserAddr, room: usize) -> Result<u64> {
+/// Where a directory entry has its type.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum EntryFormat {
+    TypeBeforeName,
+    TypeLast,
+}
+
+pub fn getdents(
+    task: &Task,
+    fd: i32,
+    into: UserAddr,
+    room: usize,
+    format: EntryFormat,
+) -> Result<u64> {
     let file = task.files().descriptors.usable(fd)?;
     let usable = task
         .memory()
@@ -239,7 +282,16 @@ pub fn getdents(task: &Task, fd: i32, into: UserAddr, room: usize) -> Result<u64
     if usable == 0 && room > 0 {
         return Err(BAD_BUFFER);
     }
-    let records = file.read_entries(usable)?;
+    let mut records = file.read_entries(usable)?;
+    file.announce(IN_ACCESS);
+    let mut rest = &mut records[..];
+    while format == EntryFormat::TypeLast
+        && let Some(&[low, high]) = rest.get(16..18)
+    {
+        let record;
+        (record, rest) = rest.split_at_mut(u16::from_le_bytes([low, high]).into());
+        record[18..].rotate_left(1);
+    }
     task.memory().write(into, &records)?;
     Ok(records.len() as u64)
 }

@@ -1,15 +1,14 @@
 //! The calls that act on the pages of mappings and leave the mappings as they are.
 
-use bellows_abi::page::{PageRange, Perms};
+use bellows_abi::page::Perms;
 use bellows_base::errno::Result;
-use bellows_base::{ensure, error};
+use bellows_base::{ensure, error, unsupported};
 use bellows_mm::{AddressSpace, Advice, OnFork};
 use linux_raw_sys::general::{
     MADV_COLD, MADV_DODUMP, MADV_DOFORK, MADV_DONTDUMP, MADV_DONTFORK, MADV_DONTNEED,
     MADV_DONTNEED_LOCKED, MADV_FREE, MADV_HUGEPAGE, MADV_KEEPONFORK, MADV_NOHUGEPAGE, MADV_NORMAL,
     MADV_PAGEOUT, MADV_POPULATE_READ, MADV_POPULATE_WRITE, MADV_RANDOM, MADV_REMOVE,
-    MADV_SEQUENTIAL, MADV_WILLNEED, MADV_WIPEONFORK, MLOCK_ONFAULT, MS_ASYNC, MS_INVALIDATE,
-    MS_SYNC,
+    MADV_SEQUENTIAL, MADV_WILLNEED, MADV_WIPEONFORK, MS_ASYNC, MS_INVALIDATE, MS_SYNC,
 };
 
 use super::page_range;
@@ -20,7 +19,8 @@ const MINCORE_STEP: usize = 4096;
 
 fn parse_advice(advice: u32) -> Result<Advice> {
     Ok(match advice {
-        MADV_DONTNEED | MADV_DONTNEED_LOCKED => Advice::DontNeed,
+        MADV_DONTNEED => Advice::DontNeed,
+        MADV_DONTNEED_LOCKED => Advice::DontNeedLocked,
         MADV_FREE => Advice::Free,
         MADV_REMOVE => Advice::Remove,
         MADV_POPULATE_READ => Advice::Populate(Perms::READ),
@@ -31,7 +31,7 @@ fn parse_advice(advice: u32) -> Result<Advice> {
         MADV_KEEPONFORK => Advice::ClearOnFork(OnFork::Wipe),
         MADV_NORMAL | MADV_RANDOM | MADV_SEQUENTIAL | MADV_WILLNEED | MADV_COLD | MADV_PAGEOUT
         | MADV_HUGEPAGE | MADV_NOHUGEPAGE | MADV_DONTDUMP | MADV_DODUMP => Advice::Hint,
-        _ => return Err(error!(EINVAL, "unknown advice")),
+        _ => return Err(unsupported!(EINVAL, "advice")),
     })
 }
 
@@ -48,6 +48,11 @@ pub fn msync(memory: &AddressSpace, args: &Args) -> Result<()> {
     let is_valid = matches!(flags & !MS_INVALIDATE, 0 | MS_ASYNC | MS_SYNC);
     ensure!(is_valid, EINVAL, "unknown or contrary flags");
     let range = page_range(args, error!(ENOMEM, "the range wraps around"))?;
+    ensure!(
+        flags & MS_INVALIDATE == 0 || memory.locked_len(range) == 0,
+        EBUSY,
+        "some pages are locked"
+    );
     memory.sync(range, flags & MS_SYNC != 0)
 }
 
@@ -59,26 +64,4 @@ pub fn mincore(memory: &AddressSpace, args: &Args) -> Result<()> {
         memory.write(args.addr(2).offset(step * MINCORE_STEP), resident)?;
     }
     Ok(())
-}
-
-fn lockable_range(memory: &AddressSpace, args: &Args) -> Result<PageRange> {
-    let range = PageRange::covering(args.size(0), args.size(1));
-    let range = range.ok_or(error!(EINVAL, "the range wraps around"))?;
-    memory.check_mapped(range).map(|()| range)
-}
-
-/// A page in use is never trimmed, and never leaves the EPC in the clear, so committing it is all
-/// that locking takes.
-pub fn mlock(memory: &AddressSpace, args: &Args, flags: u32) -> Result<()> {
-    ensure!(flags & !MLOCK_ONFAULT == 0, EINVAL, "unknown flags");
-    let range = lockable_range(memory, args)?;
-    if flags == MLOCK_ONFAULT {
-        Ok(())
-    } else {
-        memory.populate(range)
-    }
-}
-
-pub fn munlock(memory: &AddressSpace, args: &Args) -> Result<()> {
-    lockable_range(memory, args).map(drop)
 }

@@ -1,17 +1,21 @@
 //! `mmap`.
 
+use core::sync::atomic::Ordering::Relaxed;
+
 use bellows_abi::layout::LOWEST_ADDRESS;
 use bellows_abi::page::{PAGE_SIZE, PageRange, Perms, page_floor};
 use bellows_base::errno::Result;
-use bellows_base::{ensure, error};
+use bellows_base::{ensure, error, unsupported};
 use bellows_fs as fs;
+use bellows_fs::channel::bits_if;
 use bellows_mm::{Backing, Map, Mappable};
 use bellows_task::Task;
 use bellows_vm::{Kind, Placement};
+use linux_raw_sys::errno::ENOMEM;
 use linux_raw_sys::general::{
     MAP_32BIT, MAP_ANONYMOUS, MAP_DENYWRITE, MAP_EXECUTABLE, MAP_FIXED, MAP_FIXED_NOREPLACE,
     MAP_GROWSDOWN, MAP_HUGETLB, MAP_LOCKED, MAP_NONBLOCK, MAP_NORESERVE, MAP_POPULATE, MAP_PRIVATE,
-    MAP_SHARED, MAP_SHARED_VALIDATE, MAP_STACK, MAP_TYPE,
+    MAP_SHARED, MAP_SHARED_VALIDATE, MAP_STACK, MAP_TYPE, MCL_CURRENT,
 };
 
 use super::{TASK_SIZE, perms_of};
@@ -64,21 +68,47 @@ pub fn mmap(task: &Task, args: &Args) -> Result<usize> {
         EINVAL,
         "the offset is not page-aligned"
     );
+    if !flags.has(MAP_ANONYMOUS) {
+        task.files().get(args.int(4))?;
+    }
+    ensure!(args.size(1) > 0, EINVAL, "the length is zero");
+    ensure!(
+        flags.has(MAP_TYPE),
+        EINVAL,
+        "the mapping is neither private nor shared"
+    );
     let file = (!flags.has(MAP_ANONYMOUS))
         .then(|| task.files().mappable(args.int(4)))
         .transpose()?;
-    ensure!(args.size(1) > 0, EINVAL, "the length is zero");
     ensure!(
         !flags.has(MAP_HUGETLB) || file.is_none(),
         EINVAL,
         "the file has no huge pages"
     );
-    ensure!(!flags.has(MAP_HUGETLB), ENOMEM, "the EPC has no huge pages");
+    if flags.has(MAP_HUGETLB) {
+        return Err(unsupported!(ENOMEM, "flags"));
+    }
     let len = args
         .size(1)
         .checked_next_multiple_of(PAGE_SIZE)
         .filter(|&len| len <= TASK_SIZE);
     let len = len.ok_or(error!(ENOMEM, "the length is too great"))?;
+    if flags.0 & MAP_TYPE != MAP_PRIVATE
+        && perms.contains(Perms::WRITE)
+        && matches!(
+            file,
+            Some(Mappable::File {
+                writable: false,
+                ..
+            })
+        )
+    {
+        ensure!(
+            !task.files().get(args.int(4))?.is_writable(),
+            EPERM,
+            "the file is sealed"
+        );
+    }
     if !matches!(file, Some(Mappable::File { .. })) {
         task.kernel.memory.check_promise(len, perms, flags.kind())?;
     }
@@ -100,10 +130,32 @@ pub fn mmap(task: &Task, args: &Args) -> Result<usize> {
         kind: flags.kind(),
         backing,
     };
-    Ok(task
-        .memory()
-        .map_with(map, hint, flags.populates())?
-        .start())
+    let replaced = match placement {
+        Placement::Replace(start) => PageRange::sized(start, len),
+        _ => PageRange::default(),
+    };
+    super::limits::check_growth(
+        task,
+        len,
+        flags.0 & MAP_TYPE == MAP_PRIVATE && perms.contains(Perms::WRITE),
+        replaced,
+    )?;
+    let locking =
+        task.process.locks_future.load(Relaxed) | bits_if(flags.has(MAP_LOCKED), MCL_CURRENT);
+    if locking != 0 {
+        super::lock::check_limit(task, len).map_err(|error| {
+            if error.errno == ENOMEM {
+                error!(EAGAIN, "RLIMIT_MEMLOCK is reached")
+            } else {
+                error
+            }
+        })?;
+    }
+    let range = task.memory().map_with(map, hint, flags.populates())?;
+    if locking != 0 {
+        super::lock::lock_new(task, range, locking);
+    }
+    Ok(range.start())
 }
 
 fn backing(
@@ -132,6 +184,19 @@ fn backing(
     let Some(Mappable::File { content, writable }) = file else {
         if !is_shared {
             return Ok(Backing::Zero);
+        }
+        if let Some(Mappable::Zero { writable: false }) = file {
+            ensure!(
+                !perms.contains(Perms::WRITE),
+                EACCES,
+                "the file is not open for writing"
+            );
+            let content = fs::anonymous_file(task.kernel.vfs, len as u64)?;
+            return Ok(Backing::SharedFile {
+                content,
+                offset: 0,
+                may_write: false,
+            });
         }
         return Ok(Backing::SharedAnonymous {
             content: fs::anonymous_file(task.kernel.vfs, len as u64)?,

@@ -2,16 +2,23 @@
 
 pub mod advise;
 pub mod host_areas;
+pub mod limits;
+pub mod lock;
 pub mod mmap;
+
+use core::sync::atomic::Ordering::Relaxed;
 
 use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
 use bellows_base::errno::{Error, Result};
 use bellows_base::{ensure, error};
 use bellows_mm::AddressSpace;
 use bellows_mm::remap::{Original, Target};
+use bellows_task::Task;
+use bellows_task::process::limits::UNLIMITED;
 use bellows_vm::Placement;
 use linux_raw_sys::general::{
-    MREMAP_DONTUNMAP, MREMAP_FIXED, MREMAP_MAYMOVE, PROT_GROWSDOWN, PROT_SEM,
+    MREMAP_DONTUNMAP, MREMAP_FIXED, MREMAP_MAYMOVE, PROT_GROWSDOWN, PROT_SEM, RLIMIT_AS,
+    RLIMIT_DATA,
 };
 
 use crate::args::Args;
@@ -57,7 +64,7 @@ pub fn mprotect(memory: &AddressSpace, args: &Args) -> Result<()> {
     memory.protect(range, perms_of(prot))
 }
 
-pub fn mremap(memory: &AddressSpace, args: &Args) -> Result<usize> {
+pub fn mremap(task: &Task, args: &Args) -> Result<usize> {
     let flags = args.0[3];
     let has = |flag: u32| flags & u64::from(flag) != 0;
     let known = u64::from(MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP);
@@ -110,5 +117,34 @@ pub fn mremap(memory: &AddressSpace, args: &Args) -> Result<usize> {
     } else {
         Target::InPlace
     };
-    memory.remap(old, len, target)
+    if len > old.len() {
+        limits::check_growth(task, len - old.len(), false, PageRange::default())?;
+    }
+    task.memory().remap(old, len, target)
+}
+
+pub fn brk(task: &Task, wanted: usize) -> usize {
+    let (memory, locking) = (task.memory(), task.process.locks_future.load(Relaxed));
+    let limits = task.process.limits.all();
+    if locking == 0
+        && [RLIMIT_AS, RLIMIT_DATA]
+            .iter()
+            .all(|&it| limits[it as usize].soft == UNLIMITED)
+    {
+        return memory.move_break(wanted);
+    }
+    let old = memory.move_break(0);
+    let [start, end] = [old, wanted.clamp(old, TASK_SIZE)].map(|it| it.next_multiple_of(PAGE_SIZE));
+    let may_lock = || locking == 0 || lock::check_limit(task, end - start).is_ok();
+    if end > start
+        && !(may_lock()
+            && limits::check_growth(task, end - start, true, PageRange::default()).is_ok())
+    {
+        return old;
+    }
+    let new = memory.move_break(wanted);
+    if locking != 0 && new > old {
+        lock::lock_new(task, PageRange::new(start, end), locking);
+    }
+    new
 }

@@ -3,15 +3,16 @@
 use alloc::sync::Arc;
 
 use bellows_base::errno::Result;
-use bellows_base::{ensure, error};
+use bellows_base::{ensure, error, unsupported};
 use bellows_fs::{Direction, WOULD_BLOCK, block_on};
 use bellows_net::endpoint::Endpoint;
+use bellows_net::netlink::Netlink;
 use bellows_net::unix::Unix;
 use bellows_net::{Address, Socket, inet};
 use bellows_task::Task;
 use linux_raw_sys::errno::{EAGAIN, EALREADY, EINPROGRESS};
 use linux_raw_sys::general::{O_CLOEXEC, O_NONBLOCK, POLLERR, POLLHUP, POLLOUT};
-use linux_raw_sys::net::{AF_INET, AF_INET6, AF_UNIX, SHUT_RDWR};
+use linux_raw_sys::net::{AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, SHUT_RDWR};
 
 use super::{read_address, write_address};
 use crate::args::Args;
@@ -41,10 +42,8 @@ fn create(task: &Task, args: &Args) -> Result<Arc<dyn Socket>> {
             protocol,
         )?)),
         domain @ (AF_INET | AF_INET6) => inet::create(task.kernel.io, domain, kind, protocol),
-        _ => Err(error!(
-            EAFNOSUPPORT,
-            "only Unix and Internet sockets are supported"
-        )),
+        AF_NETLINK => Ok(Arc::new(Netlink::new(kind, protocol)?)),
+        _ => Err(unsupported!(EAFNOSUPPORT, "family")),
     }
 }
 

@@ -1,6 +1,5 @@
 //! Sending and receiving.
 
-use alloc::sync::Arc;
 use core::mem::offset_of;
 
 use bellows_base::ensure;
@@ -9,7 +8,7 @@ use bellows_base::time::{Deadline, Timespec};
 use bellows_base::user::UserAddr;
 use bellows_fs::{Direction, OpenFile, bits_if, block_on};
 use bellows_net::endpoint::Endpoint;
-use bellows_net::socket::MAX_ADDRESS_LEN;
+use bellows_net::socket::{Ancillary, MAX_ADDRESS_LEN};
 use bellows_net::{Address, Outgoing, Received};
 use bellows_task::Task;
 use linux_raw_sys::errno::EPIPE;
@@ -75,12 +74,16 @@ fn send(
     file: &OpenFile,
     buffers: Buffers,
     to: Option<&[u8]>,
-    files: &[Arc<OpenFile>],
+    ancillary: &Ancillary,
     flags: u32,
 ) -> Result<usize> {
     let socket = &Endpoint::of(file)?.socket;
     let segments = Segments::new(task, buffers, Direction::Write)?;
     ensure!(!segments.is_cut, EFAULT, "the buffer is not mapped");
+    let rest = Ancillary {
+        sender: ancillary.sender,
+        ..Ancillary::default()
+    };
     let result = write_pieces(
         task,
         file,
@@ -88,14 +91,14 @@ fn send(
         flags & MSG_DONTWAIT != 0,
         |done, piece| {
             segments.gather(task, done, piece)?;
-            let files = if done == 0 { files } else { &[] };
+            let ancillary = if done == 0 { ancillary } else { &rest };
             socket.send(
                 task,
                 Outgoing {
                     bytes: piece,
                     to,
                     flags: flags & !(MSG_DONTWAIT | MSG_NOSIGNAL),
-                    files,
+                    ancillary,
                 },
             )
         },
@@ -111,15 +114,29 @@ pub fn sendto(task: &Task, args: &Args) -> Result<u64> {
     let file = task.files().get(args.int(0))?;
     let to = destination(task, args.addr(4), args.uint(5) as usize)?;
     let buffers = Buffers::One(args.addr(1), args.size(2));
-    Ok(send(task, &file, buffers, to.as_deref(), &[], args.uint(3))? as u64)
+    Ok(send(
+        task,
+        &file,
+        buffers,
+        to.as_deref(),
+        &Ancillary::default(),
+        args.uint(3),
+    )? as u64)
 }
 
 fn send_message(task: &Task, file: &OpenFile, at: UserAddr, flags: u32) -> Result<usize> {
     let (socket, header) = (&*Endpoint::of(file)?.socket, Header::read(task, at)?);
     let name_len = MAX_ADDRESS_LEN.min(header.name_len.unsigned_abs() as usize);
     let to = destination(task, UserAddr(header.name), name_len)?;
-    let files = ancillary::read(task, socket, UserAddr(header.control), header.control_len)?;
-    send(task, file, header.buffers(), to.as_deref(), &files, flags)
+    let ancillary = ancillary::read(task, socket, UserAddr(header.control), header.control_len)?;
+    send(
+        task,
+        file,
+        header.buffers(),
+        to.as_deref(),
+        &ancillary,
+        flags,
+    )
 }
 
 pub fn sendmsg(task: &Task, args: &Args) -> Result<u64> {

@@ -1,26 +1,30 @@
 //! `prctl` and its kin.
 
+use alloc::sync::Arc;
 use core::sync::atomic::Ordering;
 
 use bellows_base::errno::Result;
 use bellows_base::user::{USER_END, UserAddr};
-use bellows_base::{ensure, error};
+use bellows_base::{ensure, error, unsupported};
 use bellows_rt::cpu;
 use bellows_task::Task;
 use bellows_task::futex::ROBUST_HEAD_SIZE;
 use bellows_task::process::table;
-use bellows_task::process::thread::{DEFAULT_TIMER_SLACK_NS, NAME_SIZE};
+use bellows_task::process::thread::NAME_SIZE;
 use bellows_task::signal::Signal;
-use linux_raw_sys::general::ARCH_SET_FS;
+use linux_raw_sys::general::{ARCH_SET_FS, CAP_SYS_PTRACE};
 use linux_raw_sys::prctl::{
     PR_GET_CHILD_SUBREAPER, PR_GET_DUMPABLE, PR_GET_NAME, PR_GET_NO_NEW_PRIVS, PR_GET_PDEATHSIG,
-    PR_GET_TIMERSLACK, PR_SET_CHILD_SUBREAPER, PR_SET_DUMPABLE, PR_SET_NAME, PR_SET_NO_NEW_PRIVS,
-    PR_SET_PDEATHSIG, PR_SET_TIMERSLACK,
+    PR_GET_SECCOMP, PR_GET_THP_DISABLE, PR_GET_TID_ADDRESS, PR_GET_TIMERSLACK,
+    PR_SET_CHILD_SUBREAPER, PR_SET_DUMPABLE, PR_SET_NAME, PR_SET_NO_NEW_PRIVS, PR_SET_PDEATHSIG,
+    PR_SET_THP_DISABLE, PR_SET_TIMERSLACK,
 };
 
 use crate::args::Args;
 
 const ARCH_GET_FS: u32 = 0x1003;
+const ARCH_GET_CPUID: u32 = 0x1011;
+const ARCH_SET_CPUID: u32 = 0x1012;
 
 pub fn prctl(task: &Task, args: &Args) -> Result<u64> {
     let (attributes, is_dumpable) = (&task.thread.attributes, &task.process.is_dumpable);
@@ -56,7 +60,15 @@ pub fn prctl(task: &Task, args: &Args) -> Result<u64> {
         (PR_GET_NO_NEW_PRIVS, 0, [0, 0, 0]) => {
             return Ok(attributes.lock().no_new_privileges.into());
         }
-        (PR_SET_TIMERSLACK, 0, _) => attributes.lock().timer_slack_ns = DEFAULT_TIMER_SLACK_NS,
+        (PR_SET_TIMERSLACK, 0, _) => {
+            let attributes = &mut *attributes.lock();
+            attributes.timer_slack_ns = attributes.default_timer_slack_ns;
+        }
+        (PR_GET_SECCOMP, ..) => {}
+        (PR_GET_TID_ADDRESS, ..) => memory.write_value(address, &task.clear_tid.get().0)?,
+        // The EPC has no huge pages.
+        (PR_SET_THP_DISABLE, 1, [0, 0, 0]) => {}
+        (PR_GET_THP_DISABLE, 0, [0, 0, 0]) => return Ok(1),
         (PR_SET_TIMERSLACK, ..) => attributes.lock().timer_slack_ns = value,
         (PR_GET_TIMERSLACK, ..) => return Ok(attributes.lock().timer_slack_ns),
         (option, ..) => {
@@ -78,7 +90,7 @@ fn read_name(task: &Task, from: UserAddr) -> Result<[u8; NAME_SIZE]> {
     Ok(name)
 }
 
-pub fn arch_prctl(task: &Task, option: u32, address: UserAddr) -> Result<()> {
+pub fn arch_prctl(task: &Task, option: u32, address: UserAddr) -> Result<u64> {
     match option {
         ARCH_SET_FS => {
             ensure!(
@@ -87,11 +99,13 @@ pub fn arch_prctl(task: &Task, option: u32, address: UserAddr) -> Result<()> {
                 "the FS base is not a user address"
             );
             cpu::set_fs_base(address.0);
-            Ok(())
         }
-        ARCH_GET_FS => task.memory().write_value(address, &cpu::fs_base()),
-        _ => Err(error!(EINVAL, "only FS is the program's")),
+        ARCH_GET_FS => task.memory().write_value(address, &cpu::fs_base())?,
+        ARCH_GET_CPUID => return Ok(1),
+        ARCH_SET_CPUID => return Err(error!(ENODEV, "cpuid cannot be made to fault")),
+        _ => return Err(unsupported!(EINVAL, "option")),
     }
+    Ok(0)
 }
 
 pub fn set_robust_list(task: &Task, head: UserAddr, len: usize) -> Result<()> {
@@ -106,7 +120,26 @@ pub fn set_robust_list(task: &Task, head: UserAddr, len: usize) -> Result<()> {
 
 pub fn get_robust_list(task: &Task, args: &Args) -> Result<()> {
     let thread = table::named_thread(task, args.uint(0))?;
+    ensure!(
+        Arc::ptr_eq(&thread, &task.thread)
+            || task
+                .thread
+                .credentials()
+                .may_inspect(&thread.credentials(), CAP_SYS_PTRACE),
+        EPERM,
+        "the thread is another user's"
+    );
     let head = thread.robust_list.load(Ordering::Relaxed);
     task.memory().write_value(args.addr(2), &ROBUST_HEAD_SIZE)?;
     task.memory().write_value(args.addr(1), &head)
+}
+
+/// Only Linux's own domain, with flags that change nothing here: addresses are not random.
+pub fn personality(task: &Task, new: u32) -> Result<u64> {
+    const ADDR_NO_RANDOMIZE: u32 = 0x4_0000;
+    if new == u32::MAX {
+        return Ok(task.process.personality.load(Ordering::Relaxed).into());
+    }
+    crate::fs::check_flags(new, ADDR_NO_RANDOMIZE)?;
+    Ok(task.process.personality.swap(new, Ordering::Relaxed).into())
 }

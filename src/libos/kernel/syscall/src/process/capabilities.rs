@@ -1,4 +1,4 @@
-//! `capget` and `capset`. Like ids, capabilities guard only the changing of ids and limits.
+//! `capget` and `capset`.
 
 use bellows_base::errno::Result;
 use bellows_base::user::{UserAddr, low_half};

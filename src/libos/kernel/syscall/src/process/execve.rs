@@ -11,13 +11,15 @@ use bellows_base::errno::{Error, INTERRUPTED, Result};
 use bellows_base::user::UserAddr;
 use bellows_base::{ensure, error};
 use bellows_fs::Caller;
+use bellows_fs::inode::Kind;
 use bellows_rt::heap;
 use bellows_task::exec::{Command, Program};
 use bellows_task::{Task, exec, signal};
 use linux_raw_sys::errno::ENAMETOOLONG;
-use linux_raw_sys::general::{AT_EMPTY_PATH, AT_FDCWD, PATH_MAX};
+use linux_raw_sys::general::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW, CLONE_FS, PATH_MAX};
 
 use crate::args::Args;
+use crate::fs::path::{At, Subject};
 
 /// Linux's limits on one string, and on all of them with their pointers.
 const MAX_STRING_SIZE: usize = 32 * PAGE_SIZE;
@@ -35,11 +37,23 @@ pub fn execve(task: &Task, args: &Args) -> Result<()> {
 
 pub fn execveat(task: &Task, args: &Args) -> Result<()> {
     let (fd, flags) = (args.int(0), args.uint(4));
-    ensure!(flags & !AT_EMPTY_PATH == 0, EINVAL, "unsupported flags");
+    crate::fs::check_flags(flags, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW)?;
     let mut path = read_path(task, args.addr(1))?;
-    ensure!(!path.is_empty() || flags != 0, ENOENT, "the path is empty");
+    ensure!(
+        !path.is_empty() || flags & AT_EMPTY_PATH != 0,
+        ENOENT,
+        "the path is empty"
+    );
+    if flags & AT_SYMLINK_NOFOLLOW != 0 {
+        let node = Subject::Path(At::pair(args, 0), flags).node(task)?;
+        ensure!(
+            node.kind() != Kind::Symlink,
+            ELOOP,
+            "a link, and AT_SYMLINK_NOFOLLOW is set"
+        );
+    }
     if fd != AT_FDCWD && !path.starts_with(b"/") {
-        task.files().get(fd)?;
+        task.files().get_any(fd)?;
         let slash = if path.is_empty() { "" } else { "/" };
         path.splice(..0, format!("/proc/self/fd/{fd}{slash}").into_bytes());
     }
@@ -96,6 +110,10 @@ fn execute(task: &Task, path: &[u8], args: UserAddr, env: UserAddr) -> Result<()
         .kernel
         .memory
         .retrying(|| load(task, path, args, env))?;
+    let files = match task.files().shares_descriptors() {
+        true => task.files().for_child(CLONE_FS)?,
+        false => task.files().clone(),
+    };
     signal::kill_other_threads(task)?;
     let is_alone = || {
         task.kernel
@@ -108,7 +126,7 @@ fn execute(task: &Task, path: &[u8], args: UserAddr, env: UserAddr) -> Result<()
     };
     task.wait_killably(&process.changes, is_alone)
         .map_err(|_| INTERRUPTED)?;
-    task.next_program.set(Some(Box::new(program)));
+    task.next_program.set(Some(Box::new((program, files))));
     task.has_pending_work.set(true);
     Ok(())
 }

@@ -8,7 +8,7 @@ use bellows_base::{ensure, error};
 use bellows_task::Task;
 pub use bellows_task::process::ids::UNCHANGED;
 use bellows_task::process::ids::{EFFECTIVE, FILES, Kind, NOT_ROOT, REAL, SAVED, assign, change};
-use linux_raw_sys::general::NGROUPS_MAX;
+use linux_raw_sys::general::{CAP_SETGID, NGROUPS_MAX};
 use zerocopy::IntoBytes;
 
 use crate::args::Args;
@@ -79,7 +79,7 @@ pub fn getgroups(task: &Task, room: i32, to: UserAddr) -> Result<u64> {
 }
 
 pub fn setgroups(task: &Task, count: u32, from: UserAddr) -> Result<()> {
-    if !task.thread.credentials().is_root() {
+    if !task.has(CAP_SETGID) {
         return Err(NOT_ROOT);
     }
     ensure!(count <= NGROUPS_MAX, EINVAL, "too many groups");

@@ -13,6 +13,7 @@ use bellows_abi::page::PageRange;
 use bellows_base::errno::Error;
 use bellows_base::{FsCredentials, error};
 use bellows_fs::Files;
+use bellows_fs::uses::Running;
 use bellows_mm::{AddressSpace, Content, FilePages};
 use bellows_rt::cpu;
 use bellows_rt::cpu::VectorState;
@@ -63,24 +64,27 @@ impl Program {
 
 /// How a program started.
 pub struct Layout {
-    /// The resolved path of its ELF file.
-    pub executable: Vec<u8>,
+    /// Its ELF file.
+    pub executable: Option<Running>,
     /// Strings that each end with a NUL.
     pub command_line: Vec<u8>,
     pub environment: Vec<u8>,
     pub stack: PageRange,
     pub stack_pointer: usize,
+    /// The auxiliary vector, as far as it does not point into the stack.
+    pub auxiliary: Vec<(u32, usize)>,
 }
 
 impl Layout {
     /// That of a zombie.
     pub fn empty() -> Self {
         Self {
-            executable: Vec::new(),
+            executable: None,
             command_line: Vec::new(),
             environment: Vec::new(),
             stack: PageRange::new(0, 0),
             stack_pointer: 0,
+            auxiliary: Vec::new(),
         }
     }
 }
@@ -140,12 +144,13 @@ struct Source {
     path: Vec<u8>,
     role: Role,
     content: Arc<dyn Content>,
+    running: Running,
     /// Its first bytes, padded with zeros.
     head: [u8; HEAD_SIZE],
 }
 
 impl Source {
-    fn open(files: &Files, by: FsCredentials, path: &[u8], role: Role) -> Result<Self, LoadError> {
+    fn open(files: &Files, by: &FsCredentials, path: &[u8], role: Role) -> Result<Self, LoadError> {
         let open = || {
             let file = files.open_executable(by, path)?;
             if file.on_host && role != Role::Program {
@@ -157,6 +162,7 @@ impl Source {
                 path: file.path,
                 role,
                 content: file.content,
+                running: file.running,
                 head,
             })
         };
@@ -187,7 +193,7 @@ pub fn load(
     let elf = source.blame(Elf::parse(&source))?;
     let loader = match source.blame(elf.loader_path(&source))? {
         Some(path) => {
-            let source = Source::open(files, command.by, &path, Role::Loader)?;
+            let source = Source::open(files, &command.by, &path, Role::Loader)?;
             Some((source.blame(Elf::parse(&source))?, source))
         }
         None => None,
@@ -211,11 +217,12 @@ pub fn load(
     Ok(Program {
         memory: memory.clone(),
         layout: Arc::new(Layout {
-            executable: source.path,
+            executable: Some(source.running),
             command_line: joined(&command.args),
             environment: joined(&command.env),
             stack,
             stack_pointer,
+            auxiliary,
         }),
         name: name.unwrap_or_default().into(),
         entry: loader.unwrap_or(program).entry,
@@ -225,7 +232,7 @@ pub fn load(
 /// Opens the command's file or, for a script, its interpreter, whose arguments it then gets.
 fn follow_scripts(files: &Files, command: &mut Command<'_>) -> Result<Source, LoadError> {
     let mut path = command.path.to_vec();
-    let mut source = Source::open(files, command.by, &path, Role::Program)?;
+    let mut source = Source::open(files, &command.by, &path, Role::Program)?;
     for _ in 0..=MAX_SCRIPTS {
         let Some(script) = source.blame(Script::parse(&source.head))? else {
             return Ok(source);
@@ -236,7 +243,7 @@ fn follow_scripts(files: &Files, command: &mut Command<'_>) -> Result<Source, Lo
         command
             .args
             .splice(replaced, leading.into_iter().flatten().map(Vec::from));
-        source = Source::open(files, command.by, &interpreter, Role::Interpreter)?;
+        source = Source::open(files, &command.by, &interpreter, Role::Interpreter)?;
         path = interpreter;
     }
     source.blame(Err(error!(ELOOP, "scripts are nested more than 5 deep")))

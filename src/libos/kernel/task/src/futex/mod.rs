@@ -1,7 +1,10 @@
 //! Futexes.
 
 pub mod buckets;
+pub mod pi;
 mod robust;
+
+use alloc::vec::Vec;
 
 use bellows_base::errno::{Error, INTERRUPTED, RESTART, Result};
 use bellows_base::time::Deadline;
@@ -98,4 +101,33 @@ pub fn update(task: &Task, address: UserAddr, change: impl Fn(u32) -> Option<u32
         }
     }
     Ok(old)
+}
+
+/// Waits on several futexes, each with the value that it must hold. Returns the index of one that was woken.
+pub fn wait_for_any(
+    task: &Task,
+    futexes: &[(Futex, u32)],
+    deadline: Option<Deadline>,
+) -> Result<usize> {
+    let (buckets, mut waiters) = (&task.kernel.futexes, Vec::new());
+    let enqueued = futexes.iter().try_for_each(|&(futex, expected)| {
+        let waiter = futex.while_holding(task, expected, |check| {
+            buckets.enqueue(futex.key, FUTEX_BITSET_MATCH_ANY, check)
+        });
+        waiter.map(|waiter| waiters.push(waiter))
+    });
+    let waited = enqueued.map(|()| {
+        task.wait_for(&[], deadline, || {
+            waiters.iter().any(|it| it.is_woken()).then_some(())
+        })
+    });
+    let woken: Vec<_> = waiters
+        .iter()
+        .map(|waiter| !buckets.withdraw(waiter))
+        .collect();
+    woken.iter().position(|&it| it).ok_or(match waited {
+        Err(error) => error,
+        Ok(Err(Woken::ByDeadline)) => error!(ETIMEDOUT, "nobody woke a futex"),
+        Ok(_) => RESTART,
+    })
 }

@@ -22,6 +22,8 @@ use crate::process::{Holder, Process};
 use crate::signal::{Event, Signal};
 use crate::{Kernel, process, signal};
 
+/// An `oom_score_adj` of this much counts as all of memory.
+pub const MAX_ADJUSTMENT: i32 = 1000;
 /// How long a thread waits for memory that is being freed, before it does without. The victim may
 /// be waiting for a file's position that this thread holds.
 const PATIENCE: Duration = Duration::from_secs(10);

@@ -6,6 +6,7 @@
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
+use core::sync::atomic::Ordering::Relaxed;
 
 use bellows_abi::page::PAGE_SIZE;
 use bellows_rt::heap::{Account, Shortage};
@@ -82,7 +83,9 @@ pub fn choose<'a>(
             }
         }
         let bytes = pages * PAGE_SIZE + holder.threads * thread::size();
-        tree.add(&holder.account, bytes);
+        let step = holder.process.kernel.memory.settings.total / super::MAX_ADJUSTMENT as usize;
+        let adjustment = holder.process.oom_adjustment.load(Relaxed) as isize * step.cast_signed();
+        tree.add(&holder.account, bytes.saturating_add_signed(adjustment));
     }
     tree.add(caller, shortage.bytes());
     let chosen = tree.heaviest().filter(|&key| key != Arc::as_ptr(caller))?;

@@ -14,8 +14,8 @@ use bellows_rt::heap::Account;
 use bellows_rt::user::Context;
 use bellows_rt::{cpu, heap, thread};
 use linux_raw_sys::general::{
-    CLONE_CHILD_CLEARTID, CLONE_CHILD_SETTID, CLONE_FILES, CLONE_PARENT_SETTID, CLONE_THREAD,
-    CLONE_VFORK, CLONE_VM, CSIGNAL,
+    CLONE_CHILD_CLEARTID, CLONE_CHILD_SETTID, CLONE_PARENT, CLONE_PARENT_SETTID, CLONE_THREAD,
+    CLONE_VFORK, CLONE_VM, CSIGNAL, RLIMIT_NPROC, SCHED_RESET_ON_FORK,
 };
 
 use super::table::Entry;
@@ -33,6 +33,8 @@ pub struct Request {
     pub parent_tid: UserAddr,
     pub child_tid: UserAddr,
     pub fs_base: usize,
+    /// `CLONE_CLEAR_SIGHAND`.
+    pub clears_handlers: bool,
     pub prologue: Option<Prologue>,
 }
 
@@ -90,6 +92,12 @@ impl Child {
         }
         cpu::set_fs_base(request.fs_base);
         self.vectors.install(&mut self.context);
+        if !request.has(CLONE_THREAD) {
+            task.process.follow_limits();
+        }
+        if request.clears_handlers {
+            signal::reset_for_spawn(&task, 0, None);
+        }
         if let Some(prologue) = &request.prologue {
             prologue(&task);
         }
@@ -101,10 +109,7 @@ impl Child {
 /// Makes a thread or a process, and returns its id and its process.
 pub fn make(task: &Task, context: &Context, request: Request) -> Result<(u32, Arc<Process>)> {
     let request = Arc::new(request);
-    let files = match request.has(CLONE_FILES) {
-        true => task.files().clone(),
-        false => task.files().duplicate()?,
-    };
+    let files = task.files().for_child(request.flags)?;
     let (tid, process) = if request.has(CLONE_VM) {
         let memory = Memory::Shared(task.memory().clone());
         start(task, context, &request, memory, files)?
@@ -131,7 +136,9 @@ fn start(
     memory: Memory,
     files: Arc<Files>,
 ) -> Result<(u32, Arc<Process>)> {
-    let attributes = task.thread.attributes.lock().clone();
+    let mut attributes = task.thread.attributes.lock().clone();
+    attributes.default_timer_slack_ns = attributes.timer_slack_ns;
+    attributes.policy &= !SCHED_RESET_ON_FORK;
     let thread = Thread::new(attributes);
     let space = match &memory {
         Memory::Shared(space) => space,
@@ -178,7 +185,7 @@ fn register(
     }
     let mut table = task.kernel.processes.lock();
     ensure!(
-        thread.credentials().is_root() || (table.owners.len() as u64) < parent.limits.threads(),
+        !table.has_too_many_threads(&thread.credentials(), parent.limits.soft(RLIMIT_NPROC)),
         EAGAIN,
         "RLIMIT_NPROC is reached"
     );
@@ -194,16 +201,37 @@ fn register(
             account: account.clone(),
         };
         let (limits, signals) = (parent.limits.duplicate(), parent.signals.duplicate());
-        let process = Process::new(tid, parent.kernel, limits, signals, image);
+        let process = Process::new(tid, parent.kernel, limits, signals, Some(image));
         let is_dumpable = parent.is_dumpable.load(Ordering::Relaxed);
         process.is_dumpable.store(is_dumpable, Ordering::Relaxed);
-        let &mut Entry { group, session, .. } = table.entry(parent.pid);
+        process.personality.store(
+            parent.personality.load(Ordering::Relaxed),
+            Ordering::Relaxed,
+        );
+        process.oom_adjustment.store(
+            parent.oom_adjustment.load(Ordering::Relaxed),
+            Ordering::Relaxed,
+        );
+        process.uses_barriers.store(
+            parent.uses_barriers.load(Ordering::Relaxed),
+            Ordering::Relaxed,
+        );
+        let own = table.entry(parent.pid);
+        let (group, session) = (own.group, own.session);
+        let (parent, parent_thread, exit_signal) = match request.has(CLONE_PARENT) {
+            true => (own.parent, own.parent_thread, own.exit_signal),
+            false => (
+                parent.pid,
+                task.tid,
+                Signal::new(request.flags & CSIGNAL).ok(),
+            ),
+        };
         let entry = Entry {
-            parent: parent.pid,
-            parent_thread: task.tid,
+            parent,
+            parent_thread,
             group,
             session,
-            exit_signal: Signal::new(request.flags & CSIGNAL).ok(),
+            exit_signal,
             ..Entry::new(&process, thread)
         };
         table.insert(entry);

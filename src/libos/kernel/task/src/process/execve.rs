@@ -2,8 +2,10 @@
 //!
 //! The new program is loaded beside the old, so every failure returns to the caller.
 
+use alloc::sync::Arc;
 use core::sync::atomic::Ordering;
 
+use bellows_fs::Files;
 use bellows_mm::Turn;
 use bellows_rt::user::Context;
 
@@ -14,10 +16,14 @@ use crate::signal::Signal;
 use crate::{Task, signal};
 
 /// The part of `execve` that cannot fail. The caller is the only thread of its process.
-pub fn switch_program(task: &mut Task, program: Program) -> Context {
+pub fn switch_program(task: &mut Task, (program, files): (Program, Arc<Files>)) -> Context {
+    task.files = files;
     let (process, pid) = (task.process.clone(), task.pid());
     exit::leave_memory(task);
     process.timers.lock().delete_posix();
+    process.aio.lock().clear();
+    process.uses_barriers.store(false, Ordering::Relaxed);
+    process.locks_future.store(0, Ordering::Relaxed);
     process.is_dumpable.store(true, Ordering::Relaxed);
     let mut attributes = task.thread.attributes.lock();
     attributes.name = padded_name(&program.name);

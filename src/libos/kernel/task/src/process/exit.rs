@@ -71,6 +71,9 @@ pub fn exit_thread(task: Task, ending: Ending) {
     if kernel.is_serving() && image.memory.is_out_of_memory() {
         super::tell_owner(kernel, process.pid, format_args!("{LimitReached}"));
     }
+    process.aio.lock().clear();
+    kernel.ipc.undo_semaphores(process.pid);
+    crate::terminal::hang_up_if_leader(kernel, process.pid);
     kernel.vfs.locks.release_process(process.pid);
     drop(image);
     kernel.unix_sockets.close_unreachable();

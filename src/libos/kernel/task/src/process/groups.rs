@@ -7,7 +7,7 @@ use bellows_base::ensure;
 use bellows_base::errno::Result;
 
 use super::table::{Entry, NO_PROCESS, Table};
-use super::{INIT_PID, Process, table};
+use super::{Process, table};
 use crate::{Kernel, Task};
 
 /// The processes that a signal is for.
@@ -57,9 +57,6 @@ impl Table {
 
 /// One of the ids that a process has in the table.
 pub fn related_id(task: &Task, id: u32, pick: fn(&Entry) -> u32) -> Result<u64> {
-    if id == INIT_PID {
-        return Ok(INIT_PID.into());
-    }
     Ok(pick(
         task.kernel
             .processes

@@ -1,4 +1,5 @@
-//! The processes that the host creates in a serving enclave. Each leads a session.
+//! The processes that the host creates in a serving enclave. Like the first process of a run, each
+//! leads a group in a session of its own that it does not lead.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -20,16 +21,17 @@ use crate::{Kernel, Task};
 /// Makes the calling thread a new process, whose turn it has yet to take.
 pub fn start_hosted(kernel: &'static Kernel, files: Arc<Files>, program: &Program) -> Result<Task> {
     let mut table = kernel.processes.lock();
-    let pid = table.free_id()?;
+    let (session, pid) = (table.free_id()?, table.free_id()?);
     let (process, thread) = assemble(pid, kernel, &files, program);
     let entry = Entry {
-        session: pid,
+        session,
         ..Entry::new(&process, &thread)
     };
     table.insert(entry);
     table.add_thread(pid, pid, &thread);
     table.hosted.insert(pid);
     drop(table);
+    crate::terminal::adopt_from_host(kernel, session, pid, &files);
     let turn = Turn::new(program.memory.clone());
     Ok(Task::new(pid, process, thread, turn, files))
 }

@@ -1,10 +1,12 @@
-//! Users and groups. They are recorded, inherited and reported, and guard only their own change.
+//! Users and groups.
 
 use alloc::sync::Arc;
+use core::sync::atomic::Ordering::Relaxed;
 
+use bellows_abi::config::User;
 use bellows_base::errno::{Error, Result};
 use bellows_base::{FsCredentials, error};
-use linux_raw_sys::general::CAP_SETUID;
+use linux_raw_sys::general::{CAP_KILL, CAP_SETGID, CAP_SETUID, CAP_SYS_NICE};
 
 use super::privileges::{Privileges, RootIds};
 use crate::Task;
@@ -34,14 +36,64 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    pub fn is_root(&self) -> bool {
-        self.privileges.has(CAP_SETUID)
+    pub fn has(&self, capability: u32) -> bool {
+        self.privileges.has(capability)
+    }
+
+    /// Those that the host's programs start with.
+    pub fn of_user(user: &User) -> Self {
+        let mut this = Self::default();
+        let root = this.root_ids();
+        this.ids = [[user.uid; 4], [user.gid; 4]];
+        this.groups = (!user.groups.is_empty()).then(|| user.groups[..].into());
+        this.privileges.follow_ids(root, this.root_ids());
+        this
+    }
+
+    /// Whether a thread with these may signal one with `other`.
+    pub fn may_signal(&self, other: &Self) -> bool {
+        let (own, theirs) = (self.of(Kind::User), other.of(Kind::User));
+        self.has(CAP_KILL)
+            || [theirs[REAL], theirs[SAVED]]
+                .iter()
+                .any(|id| own[..SAVED].contains(id))
+    }
+
+    /// Whether it may change how that one is scheduled.
+    pub fn may_schedule(&self, other: &Self) -> bool {
+        self.has(CAP_SYS_NICE)
+            || other.of(Kind::User)[..SAVED].contains(&self.of(Kind::User)[EFFECTIVE])
+    }
+
+    /// Whether all of that one's ids are its own real ones, or else it has `capability`.
+    pub fn may_inspect(&self, other: &Self, capability: u32) -> bool {
+        let mut kinds = self.ids.iter().zip(other.ids);
+        self.has(capability) || kinds.all(|(own, theirs)| theirs[..FILES] == [own[REAL]; 3])
+    }
+
+    /// What `access` goes by: the real ids, with capabilities only if they are root's.
+    pub fn as_real(&self) -> Self {
+        let mut real = self.clone();
+        real.ids.iter_mut().for_each(|ids| ids[FILES] = ids[REAL]);
+        real.privileges.assume_real(self.real_user() == ROOT);
+        real
+    }
+
+    /// What System V objects and Unix sockets go by.
+    pub fn as_effective(&self) -> Self {
+        let mut effective = self.clone();
+        effective
+            .ids
+            .iter_mut()
+            .for_each(|ids| ids[FILES] = ids[EFFECTIVE]);
+        effective
     }
 
     fn root_ids(&self) -> RootIds {
         let users = self.of(Kind::User);
         RootIds {
             effective: users[EFFECTIVE] == ROOT,
+            for_files: users[FILES] == ROOT,
             any: users[..FILES].contains(&ROOT),
         }
     }
@@ -53,6 +105,8 @@ impl Credentials {
             tid,
             user,
             group,
+            groups: self.groups.clone(),
+            capabilities: self.privileges.sets()[0],
         }
     }
 
@@ -78,14 +132,18 @@ impl Credentials {
     }
 }
 
-/// Runs `change` on the ids of one kind. It is told whether the caller is root.
+/// Runs `change` on the ids of one kind. It is told whether the caller may take any.
 pub fn change<T>(task: &Task, kind: Kind, change: impl FnOnce(&mut [u32; 4], bool) -> T) -> T {
     let credentials = &mut task.thread.attributes.lock().credentials;
-    let (is_root, old) = (credentials.is_root(), credentials.root_ids());
-    let result = change(&mut credentials.ids[kind as usize], is_root);
+    let is_free = credentials.has([CAP_SETUID, CAP_SETGID][kind as usize]);
+    let (before, old) = (credentials.ids, credentials.root_ids());
+    let result = change(&mut credentials.ids[kind as usize], is_free);
     credentials
         .privileges
         .follow_ids(old, credentials.root_ids());
+    if before.map(|ids| ids[EFFECTIVE]) != credentials.ids.map(|ids| ids[EFFECTIVE]) {
+        task.process.is_dumpable.store(false, Relaxed);
+    }
     result
 }
 

@@ -1,23 +1,31 @@
-//! Resource limits. One that would have to be enforced, and is not, cannot be lowered.
+//! Resource limits.
+
+use alloc::sync::Arc;
+use core::mem;
+use core::time::Duration;
 
 use bellows_abi::config::Config;
 use bellows_abi::page::PAGE_SIZE;
+use bellows_base::buffer::at_most;
 use bellows_base::errno::Result;
 use bellows_base::{ensure, error};
 use bellows_rt::Mutex;
 use linux_raw_sys::general::{
-    RLIM_NLIMITS, RLIMIT_AS, RLIMIT_CORE, RLIMIT_CPU, RLIMIT_DATA, RLIMIT_FSIZE, RLIMIT_NICE,
-    RLIMIT_NOFILE, RLIMIT_NPROC, RLIMIT_RTPRIO, RLIMIT_SIGPENDING, RLIMIT_STACK,
+    CAP_SYS_RESOURCE, RLIM_NLIMITS, RLIMIT_CORE, RLIMIT_CPU, RLIMIT_MSGQUEUE, RLIMIT_NICE,
+    RLIMIT_NOFILE, RLIMIT_RTPRIO, RLIMIT_SIGPENDING, RLIMIT_STACK,
 };
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::Task;
-use crate::signal::MAX_QUEUED;
+use crate::process::Process;
+use crate::signal::{Event, MAX_QUEUED, Signal};
+use crate::time::Clock;
+use crate::timer::Timer;
+use crate::{Task, signal};
 
-const UNLIMITED: u64 = u64::MAX;
+pub const UNLIMITED: u64 = u64::MAX;
 const DEFAULT_OPEN_FILES: u64 = 1024;
 /// It bounds the descriptor table, which is on the LibOS heap.
-const MAX_OPEN_FILES: u64 = 524_288;
+pub const MAX_OPEN_FILES: u64 = 524_288;
 /// A stack does not grow, so all of it is reserved when a program starts.
 const MIN_STACK_SIZE: usize = 128 << 10;
 const MAX_STACK_SIZE: usize = 1 << 30;
@@ -26,8 +34,8 @@ const MAX_STACK_SIZE: usize = 1 << 30;
 #[derive(Clone, Copy, PartialEq, Eq, FromBytes, Immutable, IntoBytes)]
 #[repr(C)]
 pub struct Limit {
-    soft: u64,
-    hard: u64,
+    pub soft: u64,
+    pub hard: u64,
 }
 
 /// A process's limits, by resource.
@@ -45,6 +53,7 @@ impl Limits {
             (RLIMIT_CORE, 0, UNLIMITED),
             (RLIMIT_NOFILE, DEFAULT_OPEN_FILES, MAX_OPEN_FILES),
             (RLIMIT_SIGPENDING, MAX_QUEUED as u64, MAX_QUEUED as u64),
+            (RLIMIT_MSGQUEUE, 819_200, 819_200),
             (RLIMIT_NICE, 0, 0),
             (RLIMIT_RTPRIO, 0, 0),
         ] {
@@ -55,17 +64,6 @@ impl Limits {
 
     pub fn duplicate(&self) -> Self {
         Self(Mutex::new(*self.0.lock()))
-    }
-
-    /// Soft and hard.
-    pub fn open_files(&self) -> (u64, u64) {
-        let Limit { soft, hard } = self.0.lock()[RLIMIT_NOFILE as usize];
-        (soft, hard)
-    }
-
-    /// How many threads there may be before one that is not root can make no more.
-    pub fn threads(&self) -> u64 {
-        self.0.lock()[RLIMIT_NPROC as usize].soft
     }
 
     /// That of the next program. No limit gives the configured size.
@@ -82,41 +80,78 @@ impl Limits {
         }
     }
 
+    pub fn all(&self) -> [Limit; RLIM_NLIMITS as usize] {
+        *self.0.lock()
+    }
+
+    pub fn soft(&self, resource: u32) -> u64 {
+        self.0.lock()[resource as usize].soft
+    }
+}
+
+impl Process {
     /// Sets a limit if `new` is given, and returns what it was.
-    pub fn get_and_set(&self, caller: &Task, resource: u32, new: Option<Limit>) -> Result<Limit> {
-        let is_root = caller.thread.credentials().is_root();
-        let mut limits = self.0.lock();
+    pub fn get_and_set_limit(
+        self: &Arc<Self>,
+        caller: &Task,
+        resource: u32,
+        new: Option<Limit>,
+    ) -> Result<Limit> {
+        let may_raise = caller.thread.credentials().has(CAP_SYS_RESOURCE);
+        let mut limits = self.limits.0.lock();
         let limit = limits
             .get_mut(resource as usize)
             .ok_or(error!(EINVAL, "no such resource"))?;
-        let new = new.unwrap_or(*limit);
+        let Some(new) = new else { return Ok(*limit) };
         ensure!(
             new.soft <= new.hard,
             EINVAL,
             "the soft limit exceeds the hard one"
         );
         ensure!(
-            is_root || new.hard <= limit.hard,
+            may_raise || new.hard <= limit.hard,
             EPERM,
             "only root may raise a hard limit"
         );
-        match resource {
-            RLIMIT_NOFILE => ensure!(new.hard <= MAX_OPEN_FILES, EPERM, "over 524288 descriptors"),
-            RLIMIT_AS | RLIMIT_CPU | RLIMIT_DATA | RLIMIT_FSIZE => {
-                ensure!(
-                    new.soft >= limit.soft,
-                    EPERM,
-                    "nothing would enforce the new limit"
-                );
-            }
-            RLIMIT_SIGPENDING => ensure!(
-                new.soft >= MAX_QUEUED as u64,
-                EPERM,
-                "the queue has a fixed size"
-            ),
-            // They are enforced, or limit what never happens here, such as writing a core.
-            _ => {}
+        ensure!(
+            resource != RLIMIT_NOFILE || new.hard <= MAX_OPEN_FILES,
+            EPERM,
+            "over 524288 descriptors"
+        );
+        let old = mem::replace(limit, new);
+        drop(limits);
+        if matches!(resource, RLIMIT_CPU | RLIMIT_SIGPENDING) {
+            self.follow_limits();
         }
-        Ok(core::mem::replace(limit, new))
+        Ok(old)
+    }
+
+    /// Tells the signal queues and the clock of the limits that they enforce.
+    pub(super) fn follow_limits(self: &Arc<Self>) {
+        self.signals
+            .set_queue_limit(at_most(self.limits.soft(RLIMIT_SIGPENDING), MAX_QUEUED));
+        let (seconds, process) = (self.limits.soft(RLIMIT_CPU), Arc::downgrade(self));
+        let timer = (seconds != UNLIMITED).then(|| {
+            let timer = Timer::new(self.kernel, Clock::Process(self.pid), move |_| {
+                process.upgrade().inspect(|it| it.pass_cpu_limit());
+            });
+            timer.set(Some(Duration::from_secs(seconds)), Duration::from_secs(1));
+            timer
+        });
+        self.timers.lock().cpu_limit = timer;
+    }
+
+    /// As on Linux, the soft limit moves on by a second at each SIGXCPU.
+    fn pass_cpu_limit(&self) {
+        let mut limits = self.limits.0.lock();
+        let limit = &mut limits[RLIMIT_CPU as usize];
+        let signal = if limit.soft >= limit.hard {
+            Signal::KILL
+        } else {
+            Signal::XCPU
+        };
+        limit.soft = limit.hard.min(limit.soft.saturating_add(1));
+        drop(limits);
+        signal::notify(self, Event::from_kernel(signal));
     }
 }

@@ -2,7 +2,7 @@
 
 pub mod affinity;
 pub mod clone;
-mod describe;
+pub mod describe;
 pub mod execve;
 mod exit;
 pub mod groups;
@@ -16,7 +16,7 @@ pub mod thread;
 pub mod wait;
 
 use alloc::sync::Arc;
-use core::sync::atomic::{AtomicBool, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering};
 use core::time::Duration;
 
 use bellows_base::wait::WaitQueue;
@@ -33,7 +33,7 @@ pub use self::holders::{Holder, holders};
 pub use self::hosted::{living, start_hosted, targets};
 pub use self::ids::Credentials;
 use self::limits::Limits;
-pub use self::table::{children_usage, find, owner, process_usage, thread_usage};
+pub use self::table::{children_usage, credentials, find, owner, process_usage, thread_usage};
 pub use self::thread::{Thread, Usage};
 use crate::exec::{Layout, Program};
 use crate::signal::ProcessSignals;
@@ -58,6 +58,15 @@ pub struct Process {
     /// `None` once its last thread has ended.
     image: Mutex<Option<Image>>,
     pub is_dumpable: AtomicBool,
+    /// Whether it has registered for `membarrier`.
+    pub uses_barriers: AtomicBool,
+    pub personality: AtomicU32,
+    /// Its `oom_score_adj`.
+    pub oom_adjustment: AtomicI32,
+    /// The flags of `mlockall`, if they hold for mappings to come.
+    pub locks_future: AtomicU32,
+    /// Its contexts for asynchronous I/O.
+    pub aio: Mutex<crate::aio::Contexts>,
     /// Notified when a child changes state or a thread ends.
     pub changes: WaitQueue,
     /// When it leaves the address space that it was born in, which ends its parent's `vfork`.
@@ -99,7 +108,7 @@ impl Process {
         kernel: &'static Kernel,
         limits: Limits,
         signals: ProcessSignals,
-        image: Image,
+        image: Option<Image>,
     ) -> Arc<Self> {
         Arc::new(Self {
             pid,
@@ -108,7 +117,12 @@ impl Process {
             signals,
             timers: Mutex::new(Timers::default()),
             started: clock::monotonic(),
-            image: Mutex::new(Some(image)),
+            image: Mutex::new(image),
+            aio: Mutex::default(),
+            locks_future: AtomicU32::new(0),
+            personality: AtomicU32::new(0),
+            oom_adjustment: AtomicI32::new(0),
+            uses_barriers: AtomicBool::new(false),
             is_dumpable: AtomicBool::new(true),
             changes: WaitQueue::new(),
             departure: ExitWatch::default(),
@@ -135,8 +149,8 @@ fn assemble(
         account: own_account(),
     };
     let (limits, signals) = (Limits::new(&kernel.config), ProcessSignals::default());
-    let process = Process::new(pid, kernel, limits, signals, image);
-    let thread = Thread::new(thread::Attributes::first(&program.name, kernel.cpus));
+    let process = Process::new(pid, kernel, limits, signals, Some(image));
+    let thread = Thread::new(thread::Attributes::first(&program.name, kernel));
     process.signals.add_thread(pid, &thread, Default::default());
     (process, thread)
 }
@@ -145,8 +159,27 @@ fn assemble(
 pub fn start_first(kernel: &'static Kernel, files: Arc<Files>, program: &Program) -> Task {
     let (process, thread) = assemble(FIRST_PID, kernel, &files, program);
     kernel.processes.lock().add_first(&process, &thread);
+    crate::terminal::adopt_from_host(kernel, INIT_PID, FIRST_PID, &files);
     let turn = Turn::new(program.memory.clone());
     turn.take();
     Task::new(FIRST_PID, process, thread, turn, files)
 }
 pub use self::hosted::tell_owner;
+
+/// The entry that stands for the LibOS. It has no thread, so it takes no signal.
+pub(crate) fn add_init(kernel: &'static Kernel) {
+    let process = Process::new(
+        INIT_PID,
+        kernel,
+        Limits::new(&kernel.config),
+        ProcessSignals::default(),
+        None,
+    );
+    let mut attributes = thread::Attributes::first(b"init", kernel);
+    attributes.credentials = Credentials::default();
+    let entry = table::Entry {
+        parent: 0,
+        ..table::Entry::new(&process, &Thread::new(attributes))
+    };
+    kernel.processes.lock().init = Some(entry);
+}

@@ -2,15 +2,29 @@
 
 use bellows_base::errno::Result;
 use bellows_base::user::low_half;
-use bellows_base::{ensure, error};
-use linux_raw_sys::general::{CAP_LAST_CAP, CAP_SETPCAP};
+use bellows_base::{ensure, error, unsupported};
+use linux_raw_sys::general::{
+    CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_DAC_READ_SEARCH, CAP_FOWNER, CAP_FSETID, CAP_LAST_CAP,
+    CAP_LINUX_IMMUTABLE, CAP_MAC_OVERRIDE, CAP_MKNOD, CAP_SETPCAP,
+};
 use linux_raw_sys::prctl::{
     PR_CAP_AMBIENT, PR_CAP_AMBIENT_CLEAR_ALL, PR_CAP_AMBIENT_IS_SET, PR_CAP_AMBIENT_LOWER,
-    PR_CAP_AMBIENT_RAISE, PR_CAPBSET_DROP, PR_CAPBSET_READ, PR_GET_KEEPCAPS, PR_GET_SECUREBITS,
-    PR_SET_KEEPCAPS, PR_SET_SECUREBITS,
+    PR_CAP_AMBIENT_RAISE, PR_CAPBSET_DROP, PR_CAPBSET_READ, PR_GET_KEEPCAPS, PR_GET_NO_NEW_PRIVS,
+    PR_GET_SECUREBITS, PR_SET_DUMPABLE, PR_SET_KEEPCAPS, PR_SET_NO_NEW_PRIVS, PR_SET_PDEATHSIG,
+    PR_SET_SECUREBITS,
 };
 
 const ALL: u64 = (2 << CAP_LAST_CAP) - 1;
+
+/// Those that follow the user id for file systems.
+const FOR_FILES: u64 = 1 << CAP_CHOWN
+    | 1 << CAP_DAC_OVERRIDE
+    | 1 << CAP_DAC_READ_SEARCH
+    | 1 << CAP_FOWNER
+    | 1 << CAP_FSETID
+    | 1 << CAP_MKNOD
+    | 1 << CAP_LINUX_IMMUTABLE
+    | 1 << CAP_MAC_OVERRIDE;
 
 // The secure bits. The bit above each one locks it.
 const NO_ROOT: u64 = 1 << 0;
@@ -23,6 +37,7 @@ const LOCKS: u64 = (NO_ROOT | NO_SETUID_FIXUP | KEEP_CAPS | NO_AMBIENT_RAISE) <<
 #[derive(Clone, Copy)]
 pub struct RootIds {
     pub effective: bool,
+    pub for_files: bool,
     /// The real, the effective or the saved one.
     pub any: bool,
 }
@@ -89,7 +104,31 @@ impl Privileges {
         }
         if old.effective != new.effective {
             self.effective = if new.effective { self.permitted } else { 0 };
+        } else if old.for_files != new.for_files {
+            self.effective = self.effective & !FOR_FILES
+                | if new.for_files {
+                    self.permitted & FOR_FILES
+                } else {
+                    0
+                };
         }
+    }
+
+    pub fn assume_real(&mut self, is_root: bool) {
+        if !self.is_set(NO_SETUID_FIXUP) {
+            self.effective = if is_root { self.permitted } else { 0 };
+        }
+    }
+
+    /// The inheritable, permitted, effective, bounding and ambient sets.
+    pub fn all_sets(&self) -> [u64; 5] {
+        [
+            self.inheritable,
+            self.permitted,
+            self.effective,
+            self.bounding,
+            self.ambient,
+        ]
     }
 
     /// No file has capabilities of its own, so only root gets more than the ambient ones.
@@ -129,7 +168,12 @@ impl Privileges {
             (PR_CAP_AMBIENT, 0..=0xff, [capability, 0, 0]) => {
                 return self.control_ambient(low_half(value), capability);
             }
-            _ => return Err(error!(EINVAL, "unsupported prctl option, or bad value")),
+            (
+                PR_SET_KEEPCAPS | PR_CAP_AMBIENT | PR_SET_PDEATHSIG | PR_SET_DUMPABLE
+                | PR_SET_NO_NEW_PRIVS | PR_GET_NO_NEW_PRIVS,
+                ..,
+            ) => return Err(error!(EINVAL, "a bad value")),
+            _ => return Err(unsupported!(EINVAL, "option")),
         }
         Ok(0)
     }

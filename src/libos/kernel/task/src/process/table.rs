@@ -7,14 +7,17 @@ use alloc::vec::Vec;
 use bellows_abi::call::Ending;
 use bellows_base::errno::{Error, Result};
 use bellows_base::error;
+use linux_raw_sys::general::{CAP_SYS_ADMIN, CAP_SYS_RESOURCE};
 
 use super::thread::{Thread, Usage};
 use super::{FIRST_PID, INIT_PID, Process};
+use crate::process::ids::Credentials;
 use crate::signal::Signal;
+use crate::terminal::Terminal;
 use crate::{Kernel, Task};
 
 /// Ids run up to Linux's default limit, and then start again where Linux does.
-const ID_END: u32 = 32768;
+pub const ID_END: u32 = 32768;
 const FIRST_REUSED_ID: u32 = 300;
 
 pub const NO_PROCESS: Error = error!(ESRCH, "no such process");
@@ -29,7 +32,11 @@ pub struct Table {
     groups: BTreeMap<u32, BTreeSet<u32>>,
     /// How many members each session has.
     sessions: BTreeMap<u32, usize>,
-    /// The sessions whose leaders the host created.
+    /// It is among no others, and only a search by id finds it.
+    pub(super) init: Option<Entry>,
+    /// The controlling terminals, by session.
+    pub(crate) terminals: BTreeMap<u32, Arc<Terminal>>,
+    /// The processes that the host created, for as long as they or their groups exist.
     pub hosted: BTreeSet<u32>,
     /// How many processes are not zombies.
     living: usize,
@@ -164,6 +171,11 @@ impl Table {
         if members.is_empty() {
             self.groups.remove(&group);
         }
+        for id in [pid, group] {
+            if !self.processes.contains_key(&id) && !self.groups.contains_key(&id) {
+                self.hosted.remove(&id);
+            }
+        }
         self.leave_session(session);
     }
 
@@ -172,7 +184,7 @@ impl Table {
         *count -= 1;
         if *count == 0 {
             self.sessions.remove(&session);
-            self.hosted.remove(&session);
+            self.terminals.remove(&session);
         }
     }
 
@@ -180,6 +192,19 @@ impl Table {
     pub fn set_ending(&mut self, pid: u32, ending: Ending) {
         self.entry(pid).ending = Some(ending);
         self.living -= 1;
+    }
+
+    /// Whether a user has as many threads as `limit` lets it have.
+    pub fn has_too_many_threads(&self, by: &Credentials, limit: u64) -> bool {
+        let is_exempt = by.real_user() == 0 || by.has(CAP_SYS_RESOURCE) || by.has(CAP_SYS_ADMIN);
+        if is_exempt || (self.owners.len() as u64) < limit {
+            return false;
+        }
+        let threads = self.all().flat_map(|entry| entry.threads.values());
+        threads
+            .filter(|it| it.credentials().real_user() == by.real_user())
+            .count() as u64
+            >= limit
     }
 
     pub fn living(&self) -> usize {
@@ -237,7 +262,8 @@ impl Table {
     /// The process with this id, or with a thread that has it.
     pub fn find(&self, id: u32) -> Result<&Entry> {
         let pid = self.owners.get(&id).unwrap_or(&id);
-        self.processes.get(pid).ok_or(NO_PROCESS)
+        let init = self.init.as_ref().filter(|_| id == INIT_PID);
+        self.processes.get(pid).or(init).ok_or(NO_PROCESS)
     }
 
     pub fn thread(&self, tid: u32) -> Result<&Arc<Thread>> {
@@ -289,4 +315,14 @@ pub fn children_usage(task: &Task) -> Usage {
         .lock()
         .entry(task.pid())
         .children_spent
+}
+
+/// Those of a process's first thread.
+pub fn credentials(process: &Process) -> Result<Credentials> {
+    Ok(process
+        .kernel
+        .processes
+        .lock()
+        .thread(process.pid)?
+        .credentials())
 }

@@ -7,9 +7,11 @@ use core::time::Duration;
 
 use bellows_rt::thread::Handle;
 use bellows_rt::{Mutex, thread};
+use linux_raw_sys::general::SCHED_NORMAL;
 
 use super::affinity::CpuSet;
 use super::ids::Credentials;
+use crate::Kernel;
 
 pub const NAME_SIZE: usize = 16;
 pub const DEFAULT_TIMER_SLACK_NS: u64 = 50_000;
@@ -36,17 +38,25 @@ pub struct Attributes {
     pub credentials: Credentials,
     pub niceness: i32,
     pub affinity: CpuSet,
+    /// `SCHED_*`, and the I/O priority. Like the two above, they are only recorded.
+    pub policy: u32,
+    pub io_priority: u32,
     pub timer_slack_ns: u64,
+    /// What its maker had, and what 0 stands for.
+    pub default_timer_slack_ns: u64,
     pub no_new_privileges: bool,
 }
 
 impl Attributes {
-    pub fn first(name: &[u8], cpus: usize) -> Self {
+    pub fn first(name: &[u8], kernel: &Kernel) -> Self {
         Self {
             name: padded_name(name),
-            credentials: Credentials::default(),
+            credentials: Credentials::of_user(&kernel.config.user),
             niceness: 0,
-            affinity: CpuSet::all(cpus),
+            affinity: CpuSet::all(kernel.cpus),
+            policy: SCHED_NORMAL,
+            io_priority: 0,
+            default_timer_slack_ns: DEFAULT_TIMER_SLACK_NS,
             timer_slack_ns: DEFAULT_TIMER_SLACK_NS,
             no_new_privileges: false,
         }

@@ -3,7 +3,7 @@
 use core::ops::ControlFlow;
 
 use bellows_abi::call::Ending;
-use bellows_base::errno::{Error, INTERRUPTED, RESTART};
+use bellows_base::errno::{Error, INTERRUPTED, RESTART, RESTART_ALWAYS};
 use bellows_base::wait::WaiterExt;
 use bellows_rt::logging;
 use bellows_rt::user::Context;
@@ -77,7 +77,7 @@ fn stop(task: &Task, signal: Signal) {
     if signal != Signal::STOP && process::is_orphaned(task) {
         return;
     }
-    if task.pid() == FIRST_PID && process::pids(task.kernel).len() == 1 {
+    if task.pid() == FIRST_PID && process::living(task.kernel) == 1 {
         logging::tell_user(format_args!("stopped by {signal}"));
     }
     with_all(task, |all, wakeups| {
@@ -100,11 +100,12 @@ pub fn is_killed(task: &Task) -> bool {
 pub fn restarts(task: &Task, error: Error) -> bool {
     // A mask may have been set aside, which delivery puts back.
     task.has_pending_work.set(true);
-    (error == RESTART || error == INTERRUPTED)
-        && match settle(task) {
-            Step::Take(_, action) => error == RESTART && action.has(SA_RESTART),
-            _ => true,
-        }
+    error == RESTART_ALWAYS
+        || (error == RESTART || error == INTERRUPTED)
+            && match settle(task) {
+                Step::Take(_, action) => error == RESTART && action.has(SA_RESTART),
+                _ => true,
+            }
 }
 
 /// Takes every signal that is not blocked, and breaks if the thread must end. Handlers nest, so

@@ -35,6 +35,13 @@ impl Signal {
     pub const SEGV: Self = Self(linux::SIGSEGV);
     pub const STOP: Self = Self(linux::SIGSTOP);
     pub const TRAP: Self = Self(linux::SIGTRAP);
+    pub const IO: Self = Self(linux::SIGIO);
+    pub const TERM: Self = Self(linux::SIGTERM);
+    pub const TSTP: Self = Self(linux::SIGTSTP);
+    pub const TTIN: Self = Self(linux::SIGTTIN);
+    pub const TTOU: Self = Self(linux::SIGTTOU);
+    pub const WINCH: Self = Self(linux::SIGWINCH);
+    pub const XCPU: Self = Self(linux::SIGXCPU);
     pub const VTALRM: Self = Self(linux::SIGVTALRM);
 
     pub fn new(number: u32) -> Result<Self> {
@@ -93,7 +100,7 @@ impl SignalSet {
         linux::SIGURG,
         linux::SIGWINCH,
     ]);
-    const SYNCHRONOUS: Self = Self::of(&[
+    pub const SYNCHRONOUS: Self = Self::of(&[
         linux::SIGSEGV,
         linux::SIGBUS,
         linux::SIGILL,

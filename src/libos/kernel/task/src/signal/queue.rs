@@ -83,6 +83,19 @@ impl Event {
         event
     }
 
+    /// Says that a descriptor is ready. `code` is a `POLL_*`.
+    pub fn from_file(signal: Signal, code: u32, band: u32, fd: i32) -> Self {
+        let mut event = Self::fault(signal, code, band.into());
+        event.info.details[0] = fd.cast_unsigned().into();
+        event
+    }
+
+    /// Adds the value that its receiver asked for.
+    pub fn with_value(mut self, value: u64) -> Self {
+        self.info.details[0] = value;
+        self
+    }
+
     /// Adds what a parent is told of its child.
     pub fn with_status(mut self, status: u32, time: Duration) -> Self {
         self.info.details = [status.into(), time::ticks(time), 0];
@@ -111,8 +124,11 @@ impl Event {
         if let Some((id, overrun)) = self.timer() {
             put(24, id.as_bytes());
             put(32, overrun.as_bytes());
-        } else if self.signal != Signal::CHLD && self.fault_address().is_some() {
+        } else if self.fault_address().is_some() {
             put(72, subject.as_bytes());
+        } else if self.signal != Signal::CHLD && (1..SI_KERNEL.cast_signed()).contains(&code) {
+            put(20, low_half(details[0]).as_bytes());
+            put(28, low_half(subject).as_bytes());
         } else {
             put(12, subject.as_bytes());
         }
@@ -143,9 +159,9 @@ impl Event {
     }
 
     pub fn fault_address(self) -> Option<u64> {
-        (1..SI_KERNEL.cast_signed())
-            .contains(&self.info.code)
-            .then_some(self.info.subject)
+        let is_fault = SignalSet::SYNCHRONOUS.contains(self.signal)
+            && (1..SI_KERNEL.cast_signed()).contains(&self.info.code);
+        is_fault.then_some(self.info.subject)
     }
 
     pub fn info(self) -> PaddedInfo {
@@ -167,7 +183,7 @@ impl Queue {
 
     /// A standard signal merges with one that is pending, and so never fails. A timer's merges
     /// only with that timer's own, as an overrun.
-    pub fn push(&mut self, event: Event) -> Result<()> {
+    pub fn push(&mut self, event: Event, limit: usize) -> Result<()> {
         if let Some((id, overrun)) = event.timer() {
             for queued in &mut self.events {
                 if let Some((_, before)) = queued.timer().filter(|&(other, _)| other == id) {
@@ -177,7 +193,7 @@ impl Queue {
                 }
             }
         }
-        let is_full = self.events.len() >= MAX_QUEUED;
+        let is_full = self.events.len() >= limit;
         if event.signal.is_realtime() && is_full {
             ensure!(
                 event.info.code == SI_USER.cast_signed(),

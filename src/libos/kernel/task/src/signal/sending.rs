@@ -93,7 +93,7 @@ pub fn sender(task: &Task) -> (u32, u32) {
 
 impl All {
     fn post(&mut self, pid: u32, to: Target, event: Event, wakeups: &mut Wakeups) -> Result<()> {
-        let signal = event.signal;
+        let (signal, limit) = (event.signal, self.shared.queue_limit);
         if let Target::Thread(tid) = to
             && !self.threads.contains_key(&tid)
             && tid != pid
@@ -105,7 +105,7 @@ impl All {
         }
         if signal == Signal::KILL {
             self.alert_all(wakeups);
-            return self.shared.pending.push(event);
+            return self.shared.pending.push(event, limit);
         } else if SignalSet::STOPS.contains(signal) {
             self.discard(Signal::CONT.into());
         } else if signal == Signal::CONT {
@@ -125,13 +125,13 @@ impl All {
         }
         match to {
             Target::Process => {
-                self.shared.pending.push(event)?;
+                self.shared.pending.push(event, limit)?;
                 self.choose_thread(pid, signal, wakeups);
             }
             Target::Thread(tid) => {
                 // A first thread that has ended keeps its id, and takes nothing.
                 if let Some(own) = self.threads.get_mut(&tid) {
-                    own.pending.push(event)?;
+                    own.pending.push(event, limit)?;
                     if own.wants(signal) {
                         wakeups.alert(own);
                     }

@@ -15,6 +15,7 @@ use super::queue::{Event, Queue};
 use super::sending::Wakeups;
 use crate::Task;
 use crate::process::Thread;
+use crate::signal::queue::MAX_QUEUED;
 
 /// The signals of a process and of its threads.
 pub struct ProcessSignals(pub(super) Mutex<All>);
@@ -28,6 +29,8 @@ pub struct Shared {
     pub actions: [Action; SIGNAL_COUNT],
     /// Those that any thread may take. SIGKILL is always here.
     pub pending: Queue,
+    /// How many real-time signals each queue takes.
+    pub queue_limit: usize,
     pub job: Job,
     /// What its parent has yet to wait for.
     pub job_change: Option<JobChange>,
@@ -85,6 +88,7 @@ impl ProcessSignals {
             shared: Shared {
                 actions,
                 pending: Queue::default(),
+                queue_limit: MAX_QUEUED,
                 job: Job::Running,
                 job_change: None,
                 ending: None,
@@ -98,6 +102,10 @@ impl ProcessSignals {
     /// How the process ends, if it was told to as a whole.
     pub fn ending(&self) -> Option<Ending> {
         self.0.lock().shared.ending
+    }
+
+    pub fn set_queue_limit(&self, limit: usize) {
+        self.0.lock().shared.queue_limit = limit;
     }
 
     pub fn is_stopped(&self) -> bool {
@@ -242,7 +250,7 @@ impl State<'_> {
             self.reset_action(signal);
             self.set_blocked(self.blocked() & !SignalSet::from(signal));
         }
-        (self.own.pending.push(event)).expect("a standard signal always has room");
+        (self.own.pending.push(event, usize::MAX)).expect("a standard signal always has room");
     }
 
     pub fn take(&mut self, wanted: SignalSet) -> Option<Event> {

@@ -14,6 +14,7 @@ pub const NO_TIMER: Error = error!(EINVAL, "no such timer");
 pub struct Timers {
     pub interval: [Option<Timer>; 3],
     pub posix: BTreeMap<u32, Timer>,
+    pub cpu_limit: Option<Timer>,
     pub next_id: u32,
 }
 

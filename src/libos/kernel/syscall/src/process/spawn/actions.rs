@@ -26,10 +26,15 @@ const UNKNOWN: Error = error!(EINVAL, "an unknown file action");
 pub enum Action {
     Close(u32),
     CloseFrom(u32),
-    Duplicate { from: u32, to: u32 },
+    Duplicate {
+        from: u32,
+        to: u32,
+    },
     Open(Open),
     EnterPath(u64),
     EnterOpen(u32),
+    /// Puts the child's group in the foreground of this terminal.
+    Foreground(u32),
 }
 
 #[derive(Clone, Copy)]
@@ -68,6 +73,7 @@ impl Action {
                     close(fd);
                 }
             }
+            Self::Foreground(fd) => crate::fs::terminal::take_foreground(child, fd.cast_signed())?,
             Self::EnterPath(path) => _ = call(linux::__NR_chdir, [path, 0, 0])?,
             Self::EnterOpen(fd) => _ = call(linux::__NR_fchdir, [fd.into(), 0, 0])?,
         }
@@ -129,7 +135,7 @@ pub fn from_glibc(task: &Task, list: UserAddr) -> Result<Vec<Action>> {
             3 => Action::EnterPath(zerocopy::transmute!(entry.descriptors)),
             4 => Action::EnterOpen(fd),
             5 => Action::CloseFrom(fd),
-            6 => return Err(error!(ENOTTY, "no process has a controlling terminal")),
+            6 => Action::Foreground(fd),
             _ => return Err(UNKNOWN),
         };
         push(&mut actions, action)?;

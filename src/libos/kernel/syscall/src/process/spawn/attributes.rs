@@ -8,7 +8,6 @@ use bellows_base::user::{UserAddr, low_half};
 use bellows_task::process::groups;
 use bellows_task::process::ids::{Kind, REAL};
 use bellows_task::{Task, signal};
-use linux_raw_sys::general::SCHED_NORMAL;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use crate::process::{ids, scheduling};
@@ -61,7 +60,7 @@ impl Attributes {
         if has(SET_PRIORITY | SET_POLICY) {
             let policy = has(SET_POLICY).then_some(fields.policy);
             let priority = self.address.offset(offset_of!(Fields, priority));
-            scheduling::setscheduler(child, 0, policy.unwrap_or(SCHED_NORMAL), priority)?;
+            scheduling::setscheduler(child, 0, policy, priority)?;
         }
         if has(SET_SESSION) {
             groups::setsid(child)?;
