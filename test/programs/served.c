@@ -15,8 +15,8 @@ static void *stay(void *unused) {
     return unused;
 }
 
-CASE(leads_a_session) {
-    CHECK(getsid(0) == getpid() && getpgrp() == getpid() && getppid() == 1);
+CASE(leads_a_group) {
+    CHECK(getsid(0) != getpid() && getpgrp() == getpid() && getppid() == 1);
 }
 
 CASE(has_only_allowed_variables) {

@@ -26,7 +26,7 @@ fn programs_share_files_and_nothing_else() {
         |_| {},
         |server| {
             for case in [
-                "leads_a_session",
+                "leads_a_group",
                 "has_only_allowed_variables",
                 "has_no_input",
             ] {
