@@ -37,6 +37,8 @@ pub const TCS_AEX_NOTIFY: u64 = 2;
 
 const LOW_MEMORY: usize = 4 * GIB;
 const MIN_HEAP_SPACE: usize = 2 * GIB;
+/// The heap has this share of the spare addresses too, for the pages of forked processes.
+const COPIES_DIVISOR: usize = 16;
 const FIXED_PARTS_SPACE: usize = GIB;
 const MIN_RECORDS_SPACE: usize = GIB;
 /// Twice the share that records take if a page of every 2 MiB is touched.
@@ -148,10 +150,7 @@ impl Layout {
         if config.user_max_size.max(config.heap_max_size) > MAX_ENCLAVE_SIZE {
             return Err(LayoutError::TooLarge);
         }
-        let heap_space = config
-            .heap_max_size
-            .max(MIN_HEAP_SPACE)
-            .next_multiple_of(GIB);
+        let heap_space = Self::heap_ceiling(config);
         let system_space = |size| FIXED_PARTS_SPACE + records_space(size) + heap_space;
         let least = (MIN_ENCLAVE_SIZE.ilog2()..=MAX_ENCLAVE_SIZE.ilog2())
             .map(|bits| 1 << bits)
@@ -163,7 +162,9 @@ impl Layout {
         let is_static = config.policy == Policy::Static;
         let size = if is_static { least } else { limit };
 
-        let system = size - system_space(size);
+        let copies_space = (size - least) / COPIES_DIVISOR / GIB * GIB;
+        let system = size - system_space(size) - copies_space;
+        let heap_space = heap_space + copies_space;
         let (user, heap_added) = if is_static {
             let span = PageRange::sized(LOWEST_ADDRESS, config.user_max_size);
             (Area { span, added: span }, config.heap_max_size)
@@ -200,6 +201,15 @@ impl Layout {
             ),
             heap: Area::new(size - heap_space, heap_space, heap_added),
         })
+    }
+
+    /// The addresses that the heap has for everything but the pages of forked processes.
+    #[must_use]
+    pub fn heap_ceiling(config: &Config) -> usize {
+        config
+            .heap_max_size
+            .max(MIN_HEAP_SPACE)
+            .next_multiple_of(GIB)
     }
 
     /// The ranges that belong to no [`Area`]. They never grow or shrink.

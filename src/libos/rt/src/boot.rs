@@ -1,6 +1,7 @@
 //! What each thread does after its first entry.
 
 use alloc::vec;
+use bellows_abi::layout::Layout;
 use core::sync::atomic::{AtomicBool, Ordering};
 
 use bellows_abi::call::{HostCall, Launch, LogLevel};
@@ -10,7 +11,9 @@ use bellows_abi::layout::PROGRAM_THREAD;
 
 use crate::host::Output;
 use crate::thread::page::Thread;
-use crate::{background, clock, executor, fatal, gauges, host, logging, memory, park, thread};
+use crate::{
+    background, clock, executor, fatal, gauges, heap, host, logging, memory, park, thread,
+};
 
 /// Set once the heap and the tasks exist. The host can enter any TCS at any time.
 static BACKGROUND_WANTED: AtomicBool = AtomicBool::new(false);
@@ -53,6 +56,7 @@ fn boot(encoded: &[u8]) -> Boot {
     BACKGROUND_WANTED.store(true, Ordering::Release);
     background::start();
     let manifest: Manifest = postcard::from_bytes(encoded).expect("the manifest is measured");
+    heap::reserve::set_ceiling(Layout::heap_ceiling(&manifest.config));
     let launch = launch();
     park::set_cpus(launch.cpus);
     if manifest.config.exitless {

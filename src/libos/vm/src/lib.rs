@@ -40,6 +40,8 @@ pub enum Error {
     InUse,
     /// Nothing is mapped there, or the mapping does not allow the access.
     Denied,
+    /// The page is pinned, and its owner has not allowed the access.
+    Pinned,
     /// The [`Source`] has no content for the page.
     Unreadable,
     /// The pages would pass `commit_limit`, even with the cache given up.

@@ -29,6 +29,8 @@ pub fn lasting() -> &'static Arc<Account> {
     &LASTING
 }
 
+pub use self::lasting as page_copies;
+
 pub fn charging<T>(_: Option<&Arc<Account>>, work: impl FnOnce() -> T) -> T {
     work()
 }

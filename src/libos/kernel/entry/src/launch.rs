@@ -151,6 +151,7 @@ fn begin(kernel: &'static Kernel) {
     host::require(HostCall::Started);
     executor::spawn(timer::serve(kernel)).detach();
     executor::spawn(kernel.memory.keep_cache_fresh()).detach();
+    executor::spawn(kernel.memory.time_slices()).detach();
 }
 
 /// Runs the first thread of the first process. The last thread of all ends the run.

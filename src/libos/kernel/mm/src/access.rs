@@ -6,7 +6,7 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use bellows_abi::page::{PAGE_SIZE, PageRange, Perms, page_floor};
+use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
 use bellows_base::errno::Result;
 use bellows_base::user::UserAddr;
 use bellows_base::{ensure, error};
@@ -127,12 +127,12 @@ impl AddressSpace {
     /// A process that is out of memory ends with its pages out of place, and must still find its robust futexes.
     fn read_saved(&self, address: UserAddr, into: &mut [u8]) -> Option<()> {
         self.is_out_of_memory().then_some(())?;
-        let maps = self.inner.maps.read();
-        for (index, byte) in into.iter_mut().enumerate() {
-            let UserAddr(at) = address.offset(index);
-            *byte = maps.saved.get(&page_floor(at))?[at % PAGE_SIZE];
-        }
-        Some(())
+        self.inner.lock(|maps| {
+            for (index, byte) in into.iter_mut().enumerate() {
+                *byte = maps.peek(address.offset(index).0)?;
+            }
+            Some(())
+        })
     }
 
     pub fn write(&self, address: UserAddr, bytes: &[u8]) -> Result<()> {

@@ -55,10 +55,12 @@ impl Advice {
                 maps.set_on_fork(part, OnFork::Inherit)
             }
             (Self::ClearOnFork(_), ..) => {}
-            (Self::DontNeed | Self::DontNeedLocked | Self::Free, ..) => maps
-                .absent
-                .gaps(part)
-                .try_for_each(|part| area.discard(maps.memory, part))?,
+            (Self::DontNeed | Self::DontNeedLocked | Self::Free, ..) => {
+                let parts: Vec<_> = maps.absent.gaps(part).collect();
+                parts
+                    .into_iter()
+                    .try_for_each(|part| maps.discard(part, area))?;
+            }
             (Self::Remove, _, Some(file)) => {
                 file.check_writable()?;
                 file.pages()
@@ -148,7 +150,7 @@ impl AddressSpace {
 
     /// Commits the accessible pages of `range` now.
     pub fn populate(&self, range: PageRange) -> Result<()> {
-        self.inner.maps.read().populate(range)
+        self.inner.lock(|maps| maps.populate(range))
     }
 }
 
@@ -157,9 +159,9 @@ impl AddressSpace {
     pub fn write_back_all(&self) {
         let maps = self.inner.maps.read();
         let named = maps
-            .within(maps.memory.span)
+            .in_place(maps.memory.span)
             .filter(|(_, area)| !area.is_anonymous());
-        named.for_each(|(part, _)| maps.write_back_before_loss(part));
+        named.for_each(|(part, area)| area.write_back_before_loss(part));
     }
 }
 
@@ -170,10 +172,14 @@ impl Maps {
                 .map_or(Ok(()), |file| file.pages().write_back(file.bytes_of(part)))
         })
     }
+}
 
+impl Area {
     /// Writes back for a call that has no way to report a failure, and says so if data is lost.
     pub(super) fn write_back_before_loss(&self, range: PageRange) {
-        if let Err(error) = self.write_back(range) {
+        if let Some(file) = self.shared_file()
+            && let Err(error) = file.pages().write_back(file.bytes_of(range))
+        {
             bellows_base::rt::logging::tell_user(format_args!(
                 "changes to a shared mapping could not be written to its file: {}",
                 error.reason

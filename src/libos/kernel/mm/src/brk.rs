@@ -95,9 +95,7 @@ impl MapsGuard<'_> {
 
     fn grow_break(&mut self, range: PageRange) -> Result<()> {
         ensure!(self.is_free(range), ENOMEM, "a mapping is in the way");
-        if !self.claimed.covers(range) {
-            self.claim_if_unshared(range)?;
-        }
+        self.claim_rest(range)?;
         self.occupy(range, Area::new(Perms::RW, Kind::Dense, None))
     }
 }

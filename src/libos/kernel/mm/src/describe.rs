@@ -3,9 +3,9 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use bellows_abi::page::{PageRange, Perms};
+use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
 
-use crate::maps::Maps;
+use crate::timeshare::MapsGuard;
 use crate::{AddressSpace, Content};
 
 /// One mapping.
@@ -39,43 +39,57 @@ impl AddressSpace {
 
     /// The pages that the process has used, in place or not.
     pub fn used_pages(&self) -> usize {
-        let maps = self.inner.maps.read();
-        let in_place = maps.in_place(maps.memory.span);
-        maps.saved.len()
-            + in_place
-                .map(|(part, _)| maps.used_pages(part))
-                .sum::<usize>()
+        self.used_pages_in(self.span())
     }
 
     /// The same within `range`.
     pub fn used_pages_in(&self, range: PageRange) -> usize {
-        let maps = self.inner.maps.read();
-        let in_place = maps.in_place(range).map(|(part, _)| maps.used_pages(part));
-        maps.saved.range(range.start()..range.end()).count() + in_place.sum::<usize>()
+        self.inner.lock(|maps| {
+            let frames = maps.member().table.count(range);
+            frames
+                + maps
+                    .unrecorded(range)
+                    .map(|(pages, _)| pages)
+                    .sum::<usize>()
+        })
     }
 
-    /// Those of them that are in the LibOS heap.
-    pub fn saved_pages(&self) -> usize {
-        self.inner.maps.read().saved.len()
-    }
-
-    /// Those that are in place, of which the ones that siblings may have too count in part.
-    pub fn share_of_pages(&self) -> usize {
-        let maps = self.inner.maps.read();
-        let share = |(part, area): (PageRange, &crate::area::Area)| match area.may_differ() {
-            true => maps.used_pages(part),
-            false => maps.used_pages(part) / (1 + maps.siblings.len()),
-        };
-        maps.in_place(maps.memory.span).map(share).sum()
+    /// The bytes of those pages, of which the ones that siblings have too count in part.
+    pub fn proportional_size(&self) -> usize {
+        self.inner.lock(|maps| {
+            let frames = maps.member().table.share();
+            let shares = maps
+                .unrecorded(self.span())
+                .map(|(pages, users)| pages * PAGE_SIZE / users);
+            frames + shares.sum::<usize>()
+        })
     }
 }
 
-impl Maps {
-    pub(super) fn used_pages(&self, range: PageRange) -> usize {
-        let mut count = 0;
-        self.memory
-            .pages
-            .each_used_run(range, |run| count += run.page_count());
-        count
+impl MapsGuard<'_> {
+    /// Counts of the used pages of `range` that have no frame, each with how many spaces use them.
+    fn unrecorded(&self, range: PageRange) -> impl Iterator<Item = (usize, usize)> {
+        let (pages, is_resident) = (self.memory.pages, self.is_resident());
+        self.in_place(range).map(move |(part, area)| {
+            let mut count = 0;
+            let mut add = |run: PageRange| count += run.page_count();
+            if !area.may_differ() {
+                pages.each_used_run(part, add);
+                return (
+                    count,
+                    self.group
+                        .claims
+                        .get(&part.start())
+                        .map_or(1, |&it| it as usize),
+                );
+            }
+            self.contended
+                .gaps(part)
+                .for_each(|own| pages.each_used_run(own, &mut add));
+            for shared in self.contended.within(part).filter(|_| is_resident) {
+                pages.each_used_run(shared, |run| pages.each_unpinned_run(run, &mut add));
+            }
+            (count, 1)
+        })
     }
 }

@@ -49,4 +49,4 @@ pub use self::map::{Backing, Map};
 pub use self::memory::{Attempts, Interrupted, Memory, Reclaim, Settings, UserAccess};
 pub use self::remap::{Original, Target};
 pub use self::space::{AddressSpace, Fault};
-pub use self::timeshare::{Forked, Turn};
+pub use self::timeshare::{Turn, Waker};

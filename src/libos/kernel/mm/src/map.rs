@@ -1,6 +1,7 @@
 //! Making, changing and removing mappings.
 
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 
 use bellows_abi::page::{PageRange, Perms};
 use bellows_base::errno::Result;
@@ -10,7 +11,6 @@ use bellows_vm::{Kind, Placement};
 use linux_raw_sys::errno::ENOMEM;
 
 use crate::area::{Area, FileMap, SharedAccess, Sharing};
-use crate::maps::Maps;
 use crate::timeshare::group::MapsGuard;
 use crate::{AddressSpace, Content};
 
@@ -284,23 +284,28 @@ impl MapsGuard<'_> {
             if let Some(file) = area.shared_file().filter(|_| perms.contains(Perms::WRITE)) {
                 self.check_may_write(part, file)?;
             }
+            let new = area.clone().with_perms(perms);
             // Pages that are in place for another process too hold nothing of this one's own.
-            if !area.may_differ() && self.is_contested(part) {
-                self.occupy(part, area.with_perms(perms))?;
+            if !area.may_differ() && self.is_mapped_by_resident(part) {
+                self.occupy(part, new)?;
                 continue;
             }
-            for part in self.absent.gaps(part) {
-                area.protect(self.memory, part, perms)?;
+            for part in self.absent.gaps(part).collect::<Vec<_>>() {
+                self.contended
+                    .gaps(part)
+                    .try_for_each(|own| area.protect(self.memory, own, perms))?;
+                for part in self.contended.within(part).collect::<Vec<_>>() {
+                    self.protect_contended(part, &area, new.clone())?;
+                }
             }
-            self.set(part, area.with_perms(perms));
+            self.set(part, new);
         }
         Ok(())
     }
-}
 
-impl Maps {
     /// Commits the accessible pages of `range` now.
     pub(super) fn populate(&self, range: PageRange) -> Result<()> {
+        self.space.note_commit(self, range);
         self.in_place(range)
             .try_for_each(|(part, area)| area.commit(self.memory, part, range.len()))
     }

@@ -1,7 +1,5 @@
 //! The record of one address space.
 
-use alloc::boxed::Box;
-use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
@@ -13,26 +11,32 @@ use crate::area::{Area, OnFork};
 use crate::brk::Break;
 use crate::stubs::Stubs;
 
-/// The contents of pages that are not in place, by address. They change hands at a swap, so they
-/// are charged to no account.
-pub type Saved = BTreeMap<usize, Box<[u8]>>;
-
 pub struct Maps {
     pub memory: &'static Memory,
     pub areas: RangeMap<usize, Area>,
     /// The areas, and the addresses that are only held, as for `brk`.
     pub claimed: Ranges,
-    /// The parts of areas that are not in place. While there are any, no thread gets a turn.
+    /// Those of them that a sibling has claimed too, now or earlier.
+    pub contended: Ranges,
+    /// While the space is resident, the parts of its areas that are not yet in place. While there
+    /// are any, no thread gets a turn.
     pub absent: Ranges,
-    /// The used pages of the private ones among those.
-    pub saved: Saved,
     /// Addresses that this space has unmapped and a sibling still claims. The sibling's private pages
-    /// there are out of place during this space's turn, so that a stale access faults.
+    /// there are hidden during this space's turn, so that a stale access faults.
     pub unmapped: Ranges,
-    /// The spaces that have claimed some of the same addresses, by number.
-    pub siblings: BTreeSet<u64>,
     pub program_break: Break,
     pub stubs: Vec<Arc<Stubs>>,
+}
+
+/// The entries of `map` that overlap `range`, each cut down to it.
+pub fn overlapping<T>(
+    map: &RangeMap<usize, T>,
+    range: PageRange,
+) -> impl Iterator<Item = (PageRange, &T)> {
+    let entries = map.overlapping(range.start()..range.end());
+    let cut =
+        entries.map(move |(at, value)| (PageRange::new(at.start, at.end).intersect(range), value));
+    cut.filter(|(part, _)| !part.is_empty())
 }
 
 /// A set of pages.
@@ -109,9 +113,9 @@ impl Maps {
             areas: RangeMap::new(),
             claimed: Ranges::default(),
             absent: Ranges::default(),
-            saved: Saved::new(),
+            contended: Ranges::default(),
             unmapped: Ranges::default(),
-            siblings: BTreeSet::new(),
+
             program_break: Break::default(),
             stubs: Vec::new(),
         }
@@ -119,16 +123,18 @@ impl Maps {
 
     /// The areas that overlap `range`, each cut down to it.
     pub fn within(&self, range: PageRange) -> impl Iterator<Item = (PageRange, &Area)> {
-        let areas = self.areas.overlapping(range.start()..range.end());
-        let cut =
-            areas.map(move |(at, area)| (PageRange::new(at.start, at.end).intersect(range), area));
-        cut.filter(|(part, _)| !part.is_empty())
+        overlapping(&self.areas, range)
     }
 
     /// The parts of those that are in place.
     pub fn in_place(&self, range: PageRange) -> impl Iterator<Item = (PageRange, &Area)> {
         self.within(range)
             .flat_map(|(part, area)| self.absent.gaps(part).map(move |part| (part, area)))
+    }
+
+    /// Those of them whose pages may be this process's alone.
+    pub fn private_in_place(&self, range: PageRange) -> impl Iterator<Item = (PageRange, &Area)> {
+        self.in_place(range).filter(|(_, area)| area.may_differ())
     }
 
     /// The first area of `range`, cut from its front together with any hole before it. Unlike an
@@ -161,30 +167,11 @@ impl Maps {
         }
     }
 
-    /// The first area of `range` that is not in place, cut from its front as by `take_first`.
-    pub fn take_first_absent(&self, range: &mut PageRange) -> Option<(PageRange, Area)> {
-        let mut areas = self
-            .absent
-            .within(*range)
-            .flat_map(|part| self.within(part));
-        let (part, area) = areas.next()?;
-        *range = PageRange::new(part.end(), range.end());
-        Some((part, area.clone()))
-    }
-
-    /// Drops the saved pages of `range`.
-    pub fn forget_saved(&mut self, range: PageRange) {
-        self.saved
-            .extract_if(range.start()..range.end(), |_, _| true)
-            .for_each(drop);
-    }
-
     /// Forgets the areas of `range`, but not the claim on it.
     pub fn forget(&mut self, range: PageRange) {
         if !range.is_empty() {
             self.areas.remove(range.start()..range.end());
             self.absent.remove(range);
-            self.forget_saved(range);
         }
     }
 }

@@ -3,7 +3,7 @@
 use alloc::boxed::Box;
 use core::sync::atomic::{AtomicBool, Ordering};
 
-use bellows_abi::page::{PageRange, Perms};
+use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
 use bellows_base::errno::{Error, Result};
 use bellows_base::rt::heap::Shortage;
 use bellows_base::rt::memory::LimitReached;
@@ -35,6 +35,11 @@ pub trait UserAccess: Sync {
     /// The ranges do not overlap.
     fn copy(&self, to: usize, from: usize, len: usize) -> Copied<()>;
 
+    /// Whether a page holds `bytes`.
+    fn equals(&self, address: usize, bytes: &[u8]) -> Copied<bool> {
+        let mut page = [0; PAGE_SIZE];
+        self.read(address, &mut page).map(|()| page == bytes)
+    }
     /// Reads a word in one piece.
     fn load(&self, address: usize) -> Copied<u32>;
 
@@ -183,6 +188,7 @@ impl Memory {
         match error {
             bellows_vm::Error::NoSpace => error!(ENOMEM, "no room in user memory"),
             bellows_vm::Error::InUse => error!(EEXIST, "the addresses are in use"),
+            bellows_vm::Error::Pinned => error!(EFAULT, "the page is a sibling's"),
             bellows_vm::Error::Denied => error!(ENOMEM, "part of the range is not mapped"),
             bellows_vm::Error::Unreadable => error!(EFAULT, "the file cannot be read"),
             bellows_vm::Error::CommitLimit => {

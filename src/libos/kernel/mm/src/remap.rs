@@ -1,7 +1,8 @@
 //! `mremap`. An EPC page cannot change its address, so moving is copying.
 
-use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
-use bellows_base::buffer::zeroed;
+use alloc::vec::Vec;
+
+use bellows_abi::page::{PageRange, Perms};
 use bellows_base::errno::Result;
 use bellows_base::user::USER_END;
 use bellows_base::{ensure, error};
@@ -152,8 +153,7 @@ impl MapsGuard<'_> {
     fn carry(&mut self, request: &Move<'_>, new: PageRange) -> Result<()> {
         let (user, old, perms) = (self.memory.pages, request.old, request.area.perms);
         if !perms.contains(Perms::READ) {
-            user.protect(old, Perms::READ)
-                .map_err(|error| self.memory.refusal(error))?;
+            self.protect(old, Perms::READ)?;
         }
         let is_cut = |piece| request.area.pages_in_file(piece) != piece;
         let (mut result, mut carried) = (Ok(()), old.start());
@@ -179,32 +179,30 @@ impl MapsGuard<'_> {
             self.space.mark_out_of_memory();
         }
         if !perms.contains(Perms::READ) {
-            _ = user.protect(old, perms);
+            let left: Vec<_> = self.within(old).map(|(part, _)| part).collect();
+            left.into_iter()
+                .for_each(|part| _ = self.protect(part, perms));
         }
         result
     }
 
-    /// If a sibling has pages at `to`, the copies are saved, and the next turn puts them in place.
     fn copy(&mut self, from: PageRange, to: PageRange) -> Result<()> {
-        if !self.absent.overlaps(to) {
-            self.populate(to)?;
-            return self
-                .memory
-                .copy_committed(|user| user.copy(to.start(), from.start(), from.len()));
-        }
-        for (from, to) in from.pages().zip(to.pages()) {
-            let mut bytes = zeroed(PAGE_SIZE)?;
-            self.memory
-                .copy_committed(|user| user.read(from, &mut bytes))?;
-            self.saved.insert(to, bytes.into_boxed_slice());
-        }
-        Ok(())
+        ensure!(
+            !self.absent.overlaps(to),
+            ENOMEM,
+            "another process has pages there"
+        );
+        self.populate(to)?;
+        self.reveal(from, Perms::READ)?;
+        self.reveal(to, Perms::WRITE)?;
+        self.memory
+            .copy_committed(|user| user.copy(to.start(), from.start(), from.len()))
     }
 
     fn leave_behind(&mut self, request: &Move<'_>, range: PageRange) -> Result<()> {
         match request.original {
             Original::Unmapped => self.release(range),
-            Original::Emptied => request.area.discard(self.memory, range),
+            Original::Emptied => self.discard(range, request.area),
         }
     }
 

@@ -72,9 +72,29 @@ impl AddressSpace {
             // An absent area is in place once the thread has renewed its turn.
             return area.map(drop).ok_or(Fault::Unmapped);
         };
-        let result = area.with_source(PageRange::new(range.start, range.end), |source| {
-            memory.with_room(PAGE_SIZE, || memory.pages.fault(address, access, source))
+        let range = PageRange::new(range.start, range.end);
+        // Beyond those, the pages around the fault could be a sibling's.
+        let limits = maps
+            .absent
+            .gaps(range)
+            .find(|part| part.contains(address))
+            .unwrap_or(range);
+        if area.may_differ() {
+            self.inner.note_commit(&maps, limits);
+        }
+        let result = area.with_source(range, |source| {
+            memory.with_room(PAGE_SIZE, || {
+                memory.pages.fault_within(limits, address, access, source)
+            })
         });
+        if result == Err(bellows_vm::Error::Pinned) {
+            if !area.perms.contains(access) {
+                return Err(Fault::Forbidden);
+            }
+            drop(maps);
+            let revealed = self.inner.lock(|maps| maps.fault_on_slot(address, access));
+            return revealed.map_err(|_| Fault::OutOfMemory);
+        }
         result.map_err(|error| match error {
             bellows_vm::Error::Denied => Fault::Forbidden,
             bellows_vm::Error::Unreadable => Fault::Unreadable,

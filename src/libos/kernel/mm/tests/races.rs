@@ -104,7 +104,8 @@ fn fork_against_munmap() {
         let unmapper = spawn(&space, move |turn| turn.space().unmap(going).unwrap());
         let forked = in_turn(&space, |turn| turn.fork().unwrap());
         let child = thread::spawn(move || {
-            let turn = Turn::adopt(forked);
+            let turn = Turn::new(forked);
+            turn.take();
             for _ in 0..2 {
                 turn.renew();
                 let seen: Vec<_> = going.pages().map(|page| load(&turn, page + 50)).collect();

@@ -10,8 +10,6 @@ use bellows_base::errno::Result;
 use bellows_base::user::UserAddr;
 use bellows_fs::{Caller, Files};
 use bellows_mm::{AddressSpace, Turn};
-use bellows_rt::thread;
-use bellows_rt::thread::Handle;
 use linux_raw_sys::general::RLIMIT_NOFILE;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -32,7 +30,6 @@ pub struct Task {
     pub turn: Turn,
     pub(crate) files: Arc<Files>,
     pub(crate) is_blocking: Cell<bool>,
-    pub(crate) waker: Arc<Handle>,
     /// The word to clear, and the futex to wake, when it leaves its address space.
     pub clear_tid: Cell<UserAddr>,
     /// What `execve` has loaded, for the loop to switch to.
@@ -63,7 +60,7 @@ impl Task {
             turn,
             files,
             is_blocking: Cell::new(false),
-            waker: Arc::new(thread::current()),
+
             clear_tid: Cell::new(UserAddr(0)),
             next_program: Cell::new(None),
             has_pending_work: Cell::new(false),

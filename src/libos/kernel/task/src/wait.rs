@@ -5,7 +5,7 @@ use alloc::sync::{Arc, Weak};
 use bellows_base::host_io::HostIo;
 use bellows_base::time::Deadline;
 use bellows_base::wait::{Observer, WaitQueue, Waiter, WaiterExt, Woken};
-use bellows_rt::thread::Handle;
+use bellows_mm::Waker;
 
 use crate::{Task, signal};
 
@@ -41,7 +41,7 @@ impl Waiter for Task {
 impl Task {
     /// What unparks this thread.
     fn observer(&self) -> Weak<dyn Observer> {
-        Arc::<Handle>::downgrade(&self.waker)
+        Arc::<Waker>::downgrade(self.turn.waker())
     }
 
     /// Blocks until `is_done`, unless the thread is killed.
@@ -98,7 +98,7 @@ impl Task {
                 if remaining.is_some_and(|time| time.is_zero()) {
                     break Err(Woken::ByDeadline);
                 }
-                sleep(self.kernel.io, remaining);
+                self.turn.sleep(|| sleep(self.kernel.io, remaining));
             };
             // Before the turn is taken back, which can be slow.
             if hears_host {

@@ -12,7 +12,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use bellows_abi::page::PAGE_SIZE;
-use spin::Lazy;
+use spin::{Lazy, Once};
 
 use super::{ARENAS, Arenas, Counter, IN_USE};
 use crate::thread::page::Thread;
@@ -24,20 +24,31 @@ const MAX_DEPTH: usize = 16;
 /// larger. A call that works on all of a process's mappings, say, needs about as much again.
 pub(super) static RECORDS: Counter = Counter::new();
 
+static PAGE_COPIES: Once<Arc<Account>> = Once::new();
+
+/// What an account pays for. Each has an arena, or else a little of one would pin the blocks that
+/// another frees.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    General,
+    Lasting,
+    PageCopies,
+}
+
 /// The part of an account that allocations refer to. It lives until it is closed and empty.
 pub(super) struct Ledger {
     /// It includes those of the closed ledgers below, so an heir outlives them.
     bytes: Counter,
     is_closed: AtomicBool,
     heir: *const Self,
-    pub is_lasting: bool,
+    pub purpose: Purpose,
     pub excess_pages: AtomicUsize,
 }
 
 impl Ledger {
     /// How much of the reserve an allocation calls for.
     fn reserve_for(&self, size: usize) -> usize {
-        if size < PAGE_SIZE && !self.is_lasting {
+        if size < PAGE_SIZE && self.purpose == Purpose::General {
             size
         } else {
             0
@@ -113,16 +124,16 @@ impl Account {
     pub fn new(parent: Option<&Arc<Self>>) -> Arc<Self> {
         let has_room_below = |it: &&Arc<Self>| it.lineage().count() < MAX_DEPTH;
         let parent = parent.and_then(|parent| parent.lineage().find(has_room_below));
-        Self::open(parent.cloned(), false)
+        Self::open(parent.cloned(), Purpose::General)
     }
 
-    fn open(parent: Option<Arc<Self>>, is_lasting: bool) -> Arc<Self> {
+    fn open(parent: Option<Arc<Self>>, purpose: Purpose) -> Arc<Self> {
         charging(None, || {
             let ledger = Box::new(Ledger {
                 bytes: Counter::new(),
                 is_closed: AtomicBool::new(false),
                 heir: parent.as_ref().map_or(ptr::null(), |it| it.ledger.as_ptr()),
-                is_lasting,
+                purpose,
                 excess_pages: AtomicUsize::new(0),
             });
             let ledger = NonNull::from(Box::leak(ledger));
@@ -171,8 +182,21 @@ impl Drop for Account {
 /// The account of what outlives every process.
 #[must_use]
 pub fn lasting() -> &'static Arc<Account> {
-    static LASTING: Lazy<Arc<Account>> = Lazy::new(|| Account::open(None, true));
+    static LASTING: Lazy<Arc<Account>> = Lazy::new(|| Account::open(None, Purpose::Lasting));
     &LASTING
+}
+
+/// The account of programs' pages that are out of place. They do not count against the heap's
+/// ceiling.
+#[must_use]
+pub fn page_copies() -> &'static Arc<Account> {
+    PAGE_COPIES.call_once(|| Account::open(None, Purpose::PageCopies))
+}
+
+/// The bytes in that account. It does not allocate.
+#[must_use]
+pub fn copied_bytes() -> usize {
+    PAGE_COPIES.get().map_or(0, |account| account.bytes())
 }
 
 /// Has the calling thread's allocations charged to `account`, and returns the one before.

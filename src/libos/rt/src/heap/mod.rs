@@ -22,8 +22,8 @@ use talc::DefaultBinning;
 use talc::base::Talc;
 use talc::source::GlobalAllocSource;
 
-use self::account::Ledger;
-pub use self::account::{Account, charging, lasting, payer, set_payer};
+pub use self::account::{Account, charging, lasting, page_copies, payer, set_payer};
+use self::account::{Ledger, Purpose};
 pub use self::reserve::{
     Shortage, capacity, check_room, is_at_limit, note_refusal, refusable, take_overdraft,
     take_refusal,
@@ -35,16 +35,15 @@ const BLOCK_SIZE: usize = 128 * 1024;
 /// Objects from this size up get pages of their own, which go back as soon as they are freed.
 const LARGE_SIZE: usize = 96 * 1024;
 
-static ARENAS: Mutex<Arenas> = Mutex::new(Arenas {
-    general: Talc::new(GlobalAllocSource::with_block_size(Pages, BLOCK_SIZE)),
-    lasting: Talc::new(GlobalAllocSource::with_block_size(Pages, BLOCK_SIZE)),
-});
+static ARENAS: Mutex<Arenas> = Mutex::new(Arenas(
+    [const { Talc::new(GlobalAllocSource::with_block_size(Pages, BLOCK_SIZE)) }; _],
+));
 static IN_USE: Counter = Counter::new();
 
-/// The bytes in live allocations.
+/// The bytes in live allocations, other than [`page_copies`].
 #[must_use]
 pub fn in_use() -> usize {
-    IN_USE.get()
+    IN_USE.get().saturating_sub(account::copied_bytes())
 }
 
 static RELIEF: Once<fn() -> usize> = Once::new();
@@ -118,12 +117,8 @@ unsafe impl GlobalAlloc for Pages {
 
 type Arena = Talc<GlobalAllocSource<Pages>, DefaultBinning>;
 
-/// The small objects. Each is followed by the address of its ledger, or null.
-struct Arenas {
-    general: Arena,
-    /// What outlives processes lies apart, or else a little of it would pin the blocks they free.
-    lasting: Arena,
-}
+/// The small objects, by [`Purpose`]. Each is followed by the address of its ledger, or null.
+struct Arenas([Arena; 3]);
 
 fn with_trailer(layout: Layout) -> Layout {
     let size = layout.size() + size_of::<Option<&Ledger>>();
@@ -133,10 +128,7 @@ fn with_trailer(layout: Layout) -> Layout {
 
 impl Arenas {
     fn of(&mut self, ledger: Option<&Ledger>) -> &mut Arena {
-        match ledger {
-            Some(ledger) if ledger.is_lasting => &mut self.lasting,
-            _ => &mut self.general,
-        }
+        &mut self.0[ledger.map_or(Purpose::General, |it| it.purpose) as usize]
     }
 
     fn allocate(&mut self, layout: Layout, ledger: Option<&Ledger>) -> Option<NonNull<u8>> {

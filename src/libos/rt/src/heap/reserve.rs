@@ -15,7 +15,7 @@ use bellows_abi::page::{PAGE_SIZE, PageRange};
 use bellows_vm::{Error, Owner};
 
 use super::BLOCK_SIZE;
-use super::account::{RECORDS, with_ledger};
+use super::account::{RECORDS, copied_bytes, with_ledger};
 use crate::thread::page::Thread;
 use crate::{Mutex, memory};
 
@@ -32,6 +32,8 @@ const MANAGER_DIVISOR: usize = 4;
 static GROWTH: Mutex<()> = Mutex::new(());
 /// The bytes of addresses that the heap and threads have.
 static TAKEN: AtomicUsize = AtomicUsize::new(0);
+/// How many it may have, beside those for copies of pages.
+static CEILING: AtomicUsize = AtomicUsize::new(usize::MAX / 2);
 static AT_LIMIT: AtomicBool = AtomicBool::new(false);
 
 /// What a thread remembers. Zeros are its first state.
@@ -89,7 +91,10 @@ impl Shortage {
     /// Whether the heap's own ceiling is in the way, against which programs' pages do not count.
     #[must_use]
     pub fn is_of_addresses(self) -> bool {
-        let room = ceiling().saturating_sub(TAKEN.load(Relaxed) + size());
+        // A block loses less than a sixteenth to the pages' trailers.
+        let copies = copied_bytes() + copied_bytes() / 16;
+        let room = (ceiling() + copies).min(usable(memory::system().span().len()));
+        let room = room.saturating_sub(TAKEN.load(Relaxed) + size());
         matches!(self, Self::Heap(bytes) if bytes > room)
     }
 }
@@ -105,9 +110,16 @@ fn update() -> usize {
     pages
 }
 
+fn usable(addresses: usize) -> usize {
+    addresses - addresses / GAPS_DIVISOR
+}
+
 fn ceiling() -> usize {
-    let span = memory::system().span().len();
-    span - span / GAPS_DIVISOR
+    usable(CEILING.load(Relaxed))
+}
+
+pub(crate) fn set_ceiling(bytes: usize) {
+    CEILING.store(bytes, Relaxed);
 }
 
 /// The most bytes that the heap could hold if programs had no pages.

@@ -214,7 +214,7 @@ impl Manager {
     /// nobody asked for, and stops the enclave if the host has trimmed or replaced the page.
     pub(crate) fn prove(&self, page: PageRange, perms: Perms) {
         for (locked, pages) in self.lock_each(page) {
-            if !(pages & locked.with_any(LIVE)).is_empty() {
+            if !((pages & locked.with_any(LIVE)) - locked.pinned).is_empty() {
                 self.machine.extend(page, perms);
             }
         }

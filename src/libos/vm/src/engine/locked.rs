@@ -95,6 +95,12 @@ impl<'a> Locked<'a> {
         self.table.presumed = self.table.presumed | speculative;
     }
 
+    /// Takes live `pages` as used, and leaves their permissions to the space's owner.
+    pub fn pin(&mut self, pages: PageSet) {
+        self.set(pages, State::InUse);
+        self.table.pinned = self.table.pinned | pages;
+    }
+
     /// Records that the host has closed `pages`, or opened them.
     pub fn set_closed(&mut self, pages: PageSet, is_closed: bool) {
         let others = self.closed - pages;

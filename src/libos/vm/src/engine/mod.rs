@@ -6,6 +6,7 @@ mod commit;
 mod jobs;
 mod lend;
 mod locked;
+mod pin;
 mod recycle;
 mod supply;
 mod trim;

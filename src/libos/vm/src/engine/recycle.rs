@@ -120,13 +120,13 @@ impl Manager {
         locked.set(failed, State::Dirty);
     }
 
-    /// Changes the permissions of the pages of `range` that a mapping has.
+    /// Changes the permissions of the pages of `range` that a mapping has, unless they are pinned.
     pub(crate) fn reprotect(&self, range: PageRange, perms: Perms) {
         for (mut locked, pages) in self.lock_each(range) {
             // Only an RW page can be promised or speculative.
             locked.set(pages & locked.with(State::Promised), State::Pending);
             locked.set(pages & locked.with(State::Speculative), State::InUse);
-            locked.protect(pages & locked.with(State::InUse), perms);
+            locked.protect((pages & locked.with(State::InUse)) - locked.pinned, perms);
         }
     }
 }

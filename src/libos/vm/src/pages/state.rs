@@ -65,6 +65,8 @@ pub struct Table {
     pub preadded: PageSet,
     /// The pages that are in use only in that a run of faults has passed over them.
     pub presumed: PageSet,
+    /// The pages in use whose permissions the space's owner sets, whatever their mapping allows.
+    pub pinned: PageSet,
     /// The addresses that the host has closed, whether or not they have a page.
     pub closed: PageSet,
 }
@@ -117,6 +119,9 @@ impl Table {
     pub fn assign(&mut self, pages: PageSet, state: Option<State>) {
         self.states = self.states.map(|set| set - pages);
         self.presumed = self.presumed - pages;
+        if state != Some(State::InUse) {
+            self.pinned = self.pinned - pages;
+        }
         match state {
             Some(state) => self.states[state as usize] = self.with(state) | pages,
             None => self.preadded = self.preadded - pages,

@@ -30,12 +30,29 @@ impl Space {
         access: Perms,
         source: Option<&dyn Source>,
     ) -> Result<(), Error> {
+        self.fault_within(self.span, address, access, source)
+    }
+
+    /// The same, but no page outside `limits` is committed.
+    pub fn fault_within(
+        &self,
+        limits: PageRange,
+        address: usize,
+        access: Perms,
+        source: Option<&dyn Source>,
+    ) -> Result<(), Error> {
         if !self.span.contains(address) {
             return Err(Error::Denied);
         }
         let page = PageRange::page_of(address);
+        if let Some(result) = self
+            .manager
+            .fault_if_pinned(page, access, || self.is_repeated(page))
+        {
+            return result;
+        }
         self.call(|| {
-            let result = self.resolve(page, access, source);
+            let result = self.resolve(limits, page, access, source);
             if result.is_err() {
                 let _regions = self.regions.read();
                 self.manager.note_stray(page);
@@ -54,8 +71,14 @@ impl Space {
         }
     }
 
+    /// One needless fault is a race with the background. More may mean that the page is gone.
+    fn is_repeated(&self, page: PageRange) -> bool {
+        self.last_needless_fault.swap(page.start(), Relaxed) == page.start()
+    }
+
     fn resolve(
         &self,
+        limits: PageRange,
         page: PageRange,
         access: Perms,
         source: Option<&dyn Source>,
@@ -68,8 +91,7 @@ impl Space {
         let mapping = mapping.ok_or(Error::Denied)?;
         let state = manager.state_of(page);
         if state.is_some_and(|state| LIVE.contains(&state)) {
-            // One such fault is a race with the background. More may mean that the page is gone.
-            if self.last_needless_fault.swap(page.start(), Relaxed) == page.start() {
+            if self.is_repeated(page) {
                 manager.prove(page, mapping.perms);
             }
             return Ok(());
@@ -79,7 +101,7 @@ impl Space {
             return Err(Error::Unreadable);
         }
         let fill = self.fill(mapping, source);
-        let bounds = fill.readable(region.range());
+        let bounds = fill.readable(region.range().intersect(limits));
         if !bounds.covers(page) {
             return Err(Error::Unreadable);
         }

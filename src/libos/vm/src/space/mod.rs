@@ -2,6 +2,7 @@
 
 mod explicit;
 mod fault;
+mod pin;
 mod place;
 mod regions;
 mod reserve;

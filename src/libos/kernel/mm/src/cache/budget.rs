@@ -1,6 +1,7 @@
 //! How much of the enclave's memory the file caches may take.
 
 use bellows_abi::config::Config;
+use bellows_abi::layout::Layout;
 use bellows_abi::page::PAGE_SIZE;
 use bellows_abi::policy::Policy;
 use bellows_base::rt::heap;
@@ -35,11 +36,9 @@ impl CacheBudget {
     }
 
     pub fn new(config: &Config) -> Self {
-        /// With EDMM the heap's addresses span at least this much.
-        const LEAST_HEAP_SPACE: usize = 2 << 30;
         let (heap_ceiling, user_size) = match config.policy {
             Policy::Static => (config.heap_max_size, config.user_max_size),
-            _ => (config.heap_max_size.max(LEAST_HEAP_SPACE), config.user_size),
+            _ => (Layout::heap_ceiling(config), config.user_size),
         };
         Self {
             heap_ceiling,

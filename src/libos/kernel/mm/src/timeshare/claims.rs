@@ -1,52 +1,98 @@
 //! Taking and giving up addresses that other spaces may have claimed too.
 //!
-//! The manager has a mapping wherever some space has an area in place. It holds the other claimed
-//! addresses, so that a mapping that may go anywhere never makes a sibling.
+//! The manager has a mapping wherever some area is in place. It holds the other claimed addresses,
+//! so that a mapping that may go anywhere never makes a sibling.
 
 use alloc::vec::Vec;
+use core::sync::atomic::Ordering::Relaxed;
 
 use bellows_abi::page::PageRange;
 use bellows_base::ensure;
 use bellows_base::errno::Result;
+use bellows_base::rt::heap;
 use bellows_vm::Placement;
 
-use super::MapsGuard;
+use super::capture::Evidence;
+use super::frames::block_at;
+use super::group::{Group, Outsider};
+use super::{MapsGuard, SpaceInner};
+use crate::Memory;
 use crate::area::Area;
-use crate::maps::Ranges;
-use crate::timeshare::group::Outsider;
+use crate::maps::{Maps, Ranges, overlapping};
+
+impl Group {
+    /// The parts of `range` that are not contended.
+    pub(super) fn unclaimed(&self, range: PageRange) -> Vec<PageRange> {
+        let bounds = range.start()..range.end();
+        self.claims
+            .gaps(&bounds)
+            .map(|gap| PageRange::new(gap.start, gap.end))
+            .collect()
+    }
+
+    /// Changes how many spaces claim `range`, which is contended.
+    pub(super) fn count_claim(&mut self, range: PageRange, change: i32) {
+        let counts: Vec<_> = overlapping(&self.claims, range)
+            .map(|(part, &count)| (part, count))
+            .collect();
+        for (part, count) in counts {
+            self.claims
+                .insert(part.start()..part.end(), count.strict_add_signed(change));
+        }
+    }
+
+    /// Makes `range` contended, which the space of `maps` has had to itself.
+    pub(super) fn start_contention(
+        &mut self,
+        space: &SpaceInner,
+        maps: &mut Maps,
+        range: PageRange,
+    ) {
+        self.note_contended(space, maps, range);
+        self.claims.insert(range.start()..range.end(), 1);
+        for (part, area) in maps.within(range) {
+            self.placed.insert(part.start()..part.end(), area.clone());
+        }
+        space.has_new_pages.store(true, Relaxed);
+    }
+
+    fn note_contended(&mut self, space: &SpaceInner, maps: &mut Maps, range: PageRange) {
+        if maps.contended.is_empty() {
+            self.residents.insert(space.number);
+        }
+        maps.contended.add(range);
+    }
+
+    /// Keeps what only the pages of `range` hold, and forgets that `placed` is in place there. The
+    /// caller has the manager replace it.
+    pub(super) fn evict(&mut self, memory: &Memory, range: PageRange, placed: &Area) -> Result<()> {
+        self.slots.evict(memory, range)?;
+        if let Some(file) = placed.shared_file() {
+            file.pages().write_back(file.bytes_of(range))?;
+        }
+        placed.unmap_shared(range)?;
+        self.placed.remove(range.start()..range.end());
+        self.disputed.add(range);
+        Ok(())
+    }
+
+    /// Frees the private pages of `range`, which no space needs.
+    pub(super) fn vacate(&mut self, memory: &Memory, range: PageRange) {
+        if memory.hold_over(range).is_ok() {
+            self.slots
+                .within(range)
+                .for_each(|(block, mask)| block.remove(mask));
+            self.placed.remove(range.start()..range.end());
+            self.disputed.add(range);
+        }
+    }
+}
 
 impl MapsGuard<'_> {
-    /// The parts of `range` that siblings have in place, and those that they have claimed.
-    pub(super) fn contested(&self, range: PageRange) -> (Ranges, Ranges) {
-        let (mut in_place, mut claimed) = (Ranges::default(), Ranges::default());
-        for sibling in self.siblings() {
-            let theirs = sibling.maps.read();
-            theirs
-                .in_place(range)
-                .for_each(|(part, _)| in_place.add(part));
-            theirs
-                .claimed
-                .within(range)
-                .for_each(|part| claimed.add(part));
-        }
-        (in_place, claimed)
-    }
-
-    /// Whether a sibling has any of `range` in place.
+    /// Whether another space claims any of `range`, which this one may claim too.
     pub fn is_contested(&self, range: PageRange) -> bool {
-        !self.contested(range).0.is_empty()
-    }
-
-    /// Frees the pages of `range` that no space has in place, as after a swap that stopped there.
-    pub(super) fn free_vacant(&self, range: PageRange) {
-        let (in_place, _) = self.contested(range);
-        for part in self
-            .absent
-            .within(range)
-            .flat_map(|part| in_place.gaps(part))
-        {
-            _ = self.memory.hold_over(part);
-        }
+        overlapping(&self.group.claims, range)
+            .any(|(part, &count)| count > 1 || !self.claimed.covers(part))
     }
 
     /// Claims free addresses for a mapping that is to follow.
@@ -56,13 +102,18 @@ impl MapsGuard<'_> {
             .inspect(|&range| self.claimed.add(range))
     }
 
-    /// Claims all of `range` if that makes no new sibling. On an error, part may be claimed.
+    /// Claims all of `range` if no other space does. On an error, part may be claimed.
     pub fn claim_if_unshared(&mut self, range: PageRange) -> Result<()> {
         ensure!(
             self.is_free(range) && !self.is_contested(range),
             EEXIST,
             "the addresses are in use"
         );
+        self.claim_rest(range)
+    }
+
+    /// Claims what this space has yet to claim of `range`, if that is one piece and is free.
+    pub fn claim_rest(&mut self, range: PageRange) -> Result<()> {
         let gaps: Vec<_> = self.claimed.gaps(range).collect();
         ensure!(gaps.len() <= 1, EEXIST, "the addresses are held in part");
         gaps.into_iter().try_for_each(|gap| {
@@ -73,112 +124,180 @@ impl MapsGuard<'_> {
 
     /// Claims `range`, whoever else has. On an error, part may be claimed.
     pub fn claim(&mut self, range: PageRange) -> Result<()> {
-        let claim_free = |maps: &mut Self, part: PageRange| {
-            maps.claim_free(part.len(), Placement::Exactly(part.start()))
-                .is_ok()
-        };
-        let gaps: Vec<_> = self.claimed.gaps(range).collect();
-        for gap in gaps {
-            if claim_free(self, gap) {
+        let gaps = self
+            .claimed
+            .gaps(range)
+            .flat_map(|gap| self.group.unclaimed(gap));
+        for gap in gaps.collect::<Vec<_>>() {
+            if self.claim_rest(gap).is_ok() {
                 continue;
             }
-            let (mut free, mut claimants) = (Ranges::of(gap), self.others());
-            claimants.retain(|other| {
-                let theirs = &other.maps.read().claimed;
-                theirs.within(gap).for_each(|part| free.remove(part));
-                theirs.overlaps(gap)
-            });
-            if let Some(taken) = free.iter().find(|&part| !claim_free(self, part)) {
+            let mut free = Ranges::of(gap);
+            for other in self.others() {
+                let theirs = &mut *other.maps.write();
+                for part in theirs.claimed.within(gap).collect::<Vec<_>>() {
+                    heap::charging(None, || self.contend_with(&other, theirs, part))?;
+                    free.remove(part);
+                }
+            }
+            if let Some(taken) = free.iter().find(|&part| self.claim_rest(part).is_err()) {
                 return Err(self.needs(Outsider::Claimants(taken)));
             }
-            for other in claimants {
-                other.maps.write().siblings.insert(self.space.number);
-                self.siblings.insert(other.number);
-            }
+        }
+        for gap in self.claimed.gaps(range).collect::<Vec<_>>() {
+            self.group.count_claim(gap, 1);
+            self.group.note_contended(self.space, self.maps, gap);
+            self.group.disputed.add(gap);
             self.claimed.add(gap);
         }
         Ok(())
     }
 
-    /// Puts `area` over `range`, which this space has claimed. If a sibling has pages there, that
-    /// happens when the calling thread renews its turn. On an error the range has no area.
-    pub fn occupy(&mut self, range: PageRange, area: Area) -> Result<()> {
-        if self.is_contested(range) {
-            self.vacate(range)?;
-            self.absent.add(range);
-            self.space.gate.close();
-        } else {
-            self.unmap_shared(range, &self.contested(range))?;
-            self.forget(range);
-            let placement = Placement::Replace(range.start());
-            area.reserve(self.memory, range.len(), placement)
-                .inspect_err(|_| _ = self.memory.hold(range.len(), placement))?;
+    fn contend_with(
+        &mut self,
+        other: &SpaceInner,
+        theirs: &mut Maps,
+        range: PageRange,
+    ) -> Result<()> {
+        self.group.start_contention(other, theirs, range);
+        if self.group.residents.contains(&other.number) {
+            return Ok(());
         }
-        self.set(range, area);
-        Ok(())
+        // Nobody will displace it, so its pages must be recorded now.
+        let (slots, table) = self.group.pages_of(other);
+        let areas = theirs.private_in_place(range);
+        let captured = { areas }.try_for_each(|area| {
+            slots.capture_new(theirs.memory, table, area, Evidence::ContentOfZeros)
+        });
+        captured.inspect_err(|_| other.mark_out_of_memory())
     }
 
-    /// Takes from the page cache the shared mappings of `range` whose pages are about to go. They
-    /// are written back first, if anyone can tell.
-    fn unmap_shared(
-        &mut self,
-        range: PageRange,
-        (in_place, claimed): &(Ranges, Ranges),
-    ) -> Result<()> {
-        let areas = in_place.gaps(range).flat_map(|gap| self.in_place(gap));
-        let shared = areas.filter(|(_, area)| area.shared_file().is_some());
-        let shared: Vec<_> = shared.map(|(part, area)| (part, area.clone())).collect();
-        for (part, area) in shared {
-            if area.is_anonymous() {
-                claimed
-                    .within(part)
-                    .for_each(|part| self.write_back_before_loss(part));
-            } else {
-                self.write_back_before_loss(part);
+    /// Makes `range` this space's own, now that no other claims it. Its private pages there are
+    /// about to go.
+    pub(super) fn end_contention(&mut self, range: PageRange) {
+        let (memory, mut foreign) = (self.memory, Ranges::of(range));
+        self.in_place(range)
+            .for_each(|(part, _)| foreign.remove(part));
+        for (part, placed) in foreign
+            .iter()
+            .flat_map(|it| overlapping(&self.group.placed, it))
+        {
+            if !placed.is_anonymous() {
+                placed.write_back_before_loss(part);
             }
-            area.unmap_shared(part)?;
+            _ = placed
+                .unmap_shared(part)
+                .and_then(|()| memory.hold_over(part));
+        }
+        let (group, bounds) = (&mut *self.group, range.start()..range.end());
+        group.claims.remove(bounds.clone());
+        group.placed.remove(bounds);
+        group.disputed.remove(range);
+        group.slots.forget(range, |base| {
+            overlapping(&group.claims, block_at(base)).next().is_some()
+        });
+        self.drop_contended(range);
+    }
+
+    fn drop_contended(&mut self, range: PageRange) {
+        self.contended.remove(range);
+        if self.contended.is_empty() {
+            self.group.residents.remove(&self.space.number);
+        }
+    }
+
+    /// Removes the areas of `range`, and leaves the manager's mappings for the caller to replace
+    /// where they are this space's own.
+    fn remove_areas(&mut self, range: PageRange) -> Result<()> {
+        self.abandon(range);
+        let shared = self
+            .in_place(range)
+            .filter(|(_, area)| area.shared_file().is_some());
+        for (part, area) in shared
+            .map(|(part, area)| (part, area.clone()))
+            .collect::<Vec<_>>()
+        {
+            // Where they are not disputed, the last sibling to unmap them writes them back.
+            let written = self
+                .contended
+                .gaps(part)
+                .chain(self.group.disputed.within(part));
+            written
+                .filter(|_| !area.is_anonymous())
+                .for_each(|it| area.write_back_before_loss(it));
+            self.contended
+                .gaps(part)
+                .try_for_each(|it| area.unmap_shared(it))?;
             self.forget(part);
         }
-        Ok(())
-    }
-
-    /// Removes the areas of `range`, which this space has claimed and goes on claiming.
-    pub fn vacate(&mut self, range: PageRange) -> Result<()> {
-        let contested = self.contested(range);
-        self.unmap_shared(range, &contested)?;
-        for part in contested.0.gaps(range) {
-            self.memory.hold_over(part)?;
+        let areas = self
+            .contended
+            .within(range)
+            .flat_map(|part| self.within(part));
+        for part in areas.map(|(part, _)| part).collect::<Vec<_>>() {
+            self.unmapped.add(part);
         }
-        self.note_unmapped(range, &contested.1);
         self.forget(range);
         Ok(())
     }
 
-    /// Remembers the areas of `range` that are about to go from addresses that siblings have `claimed`.
-    fn note_unmapped(&mut self, range: PageRange, claimed: &Ranges) {
-        let areas = claimed.within(range).flat_map(|part| self.within(part));
-        let parts: Vec<_> = areas.map(|(part, _)| part).collect();
-        parts.into_iter().for_each(|part| self.unmapped.add(part));
+    /// Puts `area` over `range`, which this space has claimed. On an error the range has no area.
+    pub fn occupy(&mut self, range: PageRange, area: Area) -> Result<()> {
+        self.remove_areas(range)?;
+        self.set(range, area.clone());
+        let mut result = Ok(());
+        for part in self.contended.gaps(range).collect::<Vec<_>>() {
+            let placement = Placement::Replace(part.start());
+            result =
+                result.and_then(|()| area.reserve(self.memory, part.len(), placement).map(drop));
+        }
+        if result.is_ok() && self.contended.overlaps(range) {
+            self.maps
+                .contended
+                .within(range)
+                .for_each(|part| self.group.disputed.add(part));
+            result = self.settle(range);
+        }
+        result.inspect_err(|_| _ = self.vacate(range))
+    }
+
+    /// Removes the areas of `range`, which this space has claimed and goes on claiming.
+    pub fn vacate(&mut self, range: PageRange) -> Result<()> {
+        self.remove_areas(range)?;
+        self.contended
+            .gaps(range)
+            .try_for_each(|part| self.memory.hold_over(part))?;
+        self.hide_unmapped(range)
+    }
+
+    fn hide_unmapped(&mut self, range: PageRange) -> Result<()> {
+        match self.unmapped.overlaps(range) {
+            true => self.settle(range),
+            false => Ok(()),
+        }
     }
 
     /// Removes the areas of `range`, and gives up whatever this space has claimed of it.
     pub fn release(&mut self, range: PageRange) -> Result<()> {
-        let parts: Vec<_> = self.claimed.within(range).collect();
-        for part in parts {
-            let contested = self.contested(part);
-            self.unmap_shared(part, &contested)?;
-            let (in_place, claimed) = contested;
-            for held in in_place.gaps(part).flat_map(|gap| claimed.within(gap)) {
-                self.memory.hold_over(held)?;
-            }
-            claimed.gaps(part).try_for_each(|free| {
-                self.memory
+        self.give_up(range)?;
+        self.hide_unmapped(range)
+    }
+
+    /// The same, for a space that will not run again.
+    pub(super) fn give_up(&mut self, range: PageRange) -> Result<()> {
+        for part in self.claimed.within(range).collect::<Vec<_>>() {
+            self.remove_areas(part)?;
+            let memory = self.memory;
+            self.contended.gaps(part).try_for_each(|own| {
+                memory
                     .pages
-                    .release(free)
-                    .map_err(|error| self.memory.refusal(error))
+                    .release(own)
+                    .map_err(|error| memory.refusal(error))
             })?;
-            self.note_unmapped(part, &claimed);
-            self.forget(part);
+            for shared in self.contended.within(part).collect::<Vec<_>>() {
+                self.group.count_claim(shared, -1);
+                self.drop_contended(shared);
+            }
             self.claimed.remove(part);
         }
         Ok(())

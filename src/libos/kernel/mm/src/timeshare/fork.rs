@@ -1,160 +1,187 @@
-//! Copying an address space. The child takes over the pages that are in place, and the parent
-//! keeps a copy, so that a child which soon calls `exec` costs one copy each way and no swap.
+//! Copying an address space. The parent stays resident, and the child shares its frames.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::sync::atomic::Ordering::SeqCst;
 
-use bellows_abi::page::{PAGE_SIZE, PageRange};
+use bellows_abi::page::{PageRange, Perms};
 use bellows_base::errno::{Error, Result};
-use bellows_base::rt::heap::Shortage;
-use bellows_base::rt::{clock, heap, stall, thread};
+use bellows_base::rt::{heap, stall, thread};
 use bellows_base::{ensure, error};
 
-use super::{MapsGuard, Turn, swap};
+use super::capture::Evidence;
+use super::frames::{block_at, indices, runs};
+use super::slots::Spare;
+use super::{MapsGuard, Turn};
 use crate::AddressSpace;
-use crate::area::{Area, OnFork, Sharing};
+use crate::area::{OnFork, Sharing};
+use crate::maps::{Ranges, overlapping};
 
 /// More heap than the copies of one area's records take.
-const AREA_COST: usize = 512;
+const AREA_COST: usize = 1024;
+/// The most written pages that a fork copies, from the smallest areas. It makes the others
+/// read-only, which costs ten times as much, and as much again if they are written.
+const COPIED_PAGES: u32 = 512;
+
 const BEING_KILLED: Error = error!(ENOMEM, "the process is being killed");
 
-/// A new child's address space, with a turn kept for its first thread.
-pub struct Forked {
-    space: Arc<AddressSpace>,
-}
-
-impl Forked {
-    pub fn space(&self) -> &Arc<AddressSpace> {
-        &self.space
-    }
-}
-
-impl Drop for Forked {
-    fn drop(&mut self) {
-        self.space.inner.gate.leave();
-    }
-}
-
 impl Turn {
-    /// Copies the space. On success this turn is released, since the child runs first; it must be
-    /// taken again only when the child has a thread.
-    pub fn fork(&self) -> Result<Forked> {
-        let space = &self.space().inner;
-        // The copy must be of one moment.
-        self.stop_others()?;
-        let forked = space.lock(|maps| {
-            maps.entry(space).is_forking = false;
-            stall::measure(|| maps.fork())
-        });
-        self.release();
-        forked.inspect_err(|_| self.take())
+    /// Copies the space, as it is at one moment.
+    pub fn fork(&self) -> Result<Arc<AddressSpace>> {
+        self.alone(|maps| stall::measure(|| maps.fork()))
     }
 
     /// Returns once each other thread of the space has passed through the kernel, and so a barrier.
     pub fn barrier(&self) -> Result<()> {
-        let space = &self.space().inner;
-        self.stop_others()?;
-        space.lock(|maps| maps.entry(space).is_forking = false);
-        self.release();
-        self.take();
-        Ok(())
+        self.alone(|_| Ok(()))
     }
 
-    /// They stay stopped until `is_forking` is cleared.
-    fn stop_others(&self) -> Result<()> {
+    /// Runs `work` with the other threads of the space stopped, and every area in place.
+    fn alone<T>(&self, work: impl Fn(&mut MapsGuard<'_>) -> Result<T>) -> Result<T> {
         let space = &self.space().inner;
-        while !space.lock(|maps| maps.begin_fork())? {
-            self.release();
+        loop {
+            if space.is_out_of_memory() {
+                return Err(BEING_KILLED);
+            }
+            let is_first = space.lock(|_| {
+                let mut stopper = space.stopper.lock();
+                stopper.is_none() && stopper.replace(thread::current()).is_none()
+            });
+            if is_first {
+                let was_closed = space.gate.is_closed();
+                while space.gate.close() > 1 {
+                    thread::park(None);
+                }
+                let result = space.lock(|maps| {
+                    let is_ready = maps.absent.is_empty() && !space.is_out_of_memory();
+                    let result = is_ready.then(|| work(maps));
+                    *space.stopper.lock() = None;
+                    if is_ready && !was_closed && maps.may_go_on() {
+                        space.with_queue(|line| line.open(space));
+                    }
+                    result
+                });
+                space.gate.wake_waiters();
+                if let Some(result) = result {
+                    return result;
+                }
+            }
+            self.leave();
             self.take();
         }
-        loop {
-            space.gate.watch();
-            if space.gate.close() == 1 {
-                return Ok(());
-            }
-            thread::park(None);
-        }
-    }
-
-    /// The turn of a child's first thread, already taken.
-    pub fn adopt(forked: Forked) -> Self {
-        let turn = Self::new(forked.space.clone());
-        turn.slot.is_taken.store(true, SeqCst);
-        forked.space.inner.gate.join_holder();
-        turn
     }
 }
 
 impl MapsGuard<'_> {
-    /// Says whether the calling thread may fork now, and then keeps the others from doing so.
-    fn begin_fork(&mut self) -> Result<bool> {
-        if self.space.is_out_of_memory() {
-            return Err(BEING_KILLED);
-        }
-        Ok(self.absent.is_empty()
-            && !core::mem::replace(&mut self.entry(self.space).is_forking, true))
+    /// Whether nothing that a thread did while the gate was closed calls for a switch.
+    fn may_go_on(&mut self) -> bool {
+        let is_eager = !self.member().is_lazy || self.space.gate.threads.lock().len() == 1;
+        is_eager && (self.unmapped.is_empty() || self.blockers(self.memory.span).is_empty())
     }
 
-    /// Saves the used pages of the private ones among `areas`, or else none.
-    fn save_private(&mut self, areas: &[(PageRange, Area)]) -> Result<()> {
-        let private = areas.iter().filter(|(_, area)| area.may_differ());
-        let parts = private
-            .flat_map(|(range, area)| (self.absent.gaps(*range)).map(move |part| (part, area)));
-        let parts: Vec<_> = parts.collect();
-        let mut saves = parts.iter();
-        let result = saves
-            .try_for_each(|&(part, area)| swap::save(self.memory, part, area, &mut self.saved));
-        if result.is_err() {
-            let mut pages = 0;
-            for (part, _) in parts {
-                self.forget_saved(part);
-                pages += self.used_pages(part);
+    /// Readies the frames that this space has alone to be shared.
+    fn share_frames(&mut self) {
+        let (maps, slots) = (&*self.maps, &mut self.group.slots);
+        let mut areas = Vec::new();
+        for (range, area) in maps.private_in_place(maps.memory.span) {
+            let counts = slots
+                .within(range)
+                .map(|(block, mask)| (block.exclusive & mask).count_ones());
+            areas.push((counts.sum::<u32>(), range, area.perms - Perms::WRITE));
+        }
+        areas.sort_by_key(|&(count, ..)| count);
+        let (mut total, spare) = (0, &mut Spare::default());
+        for (count, range, perms) in areas {
+            total += count;
+            let mut restricted = Ranges::default();
+            for (block, mask) in slots.within(range) {
+                let exclusive = block.exclusive & mask;
+                block.exclusive &= !exclusive;
+                let mut pages = indices(exclusive);
+                if total > COPIED_PAGES
+                    || pages.any(|index| block.save(maps.memory, index, spare).is_err())
+                {
+                    block.note_perms(exclusive, perms);
+                    runs(exclusive, block.base).for_each(|run| restricted.add(run));
+                }
             }
-            heap::note_refusal(Shortage::Heap(pages * PAGE_SIZE));
+            restricted
+                .iter()
+                .for_each(|run| maps.memory.pages.protect_pinned(run, perms));
         }
-        result
+        heap::take_refusal();
     }
 
-    fn fork(&mut self) -> Result<Forked> {
-        let start = clock::uptime();
-        if self.space.is_out_of_memory() {
-            return Err(BEING_KILLED);
+    /// Forgets how siblings that have ended differed, so that switches need not look there.
+    fn forget_differences(&mut self) {
+        let group = &mut *self.group;
+        let claims = self
+            .maps
+            .contended
+            .iter()
+            .flat_map(|range| overlapping(&group.claims, range));
+        let mut own = Ranges::default();
+        claims
+            .filter(|(_, count)| **count == 1)
+            .for_each(|(part, _)| own.add(part));
+        if own.is_empty() {
+            return;
         }
-        let has_room = heap::check_room(self.areas.len() * AREA_COST);
-        ensure!(has_room, ENOMEM, "no room to copy the mappings");
-        let areas = self
-            .within(self.memory.span)
-            .filter(|(_, area)| area.on_fork != OnFork::Skip);
-        let areas: Vec<_> = areas.map(|(range, area)| (range, area.clone())).collect();
-        self.save_private(&areas)?;
+        own.iter().for_each(|part| group.disputed.remove(part));
+        let (table, slots) = (&group.members[&self.space.number].table, &mut group.slots);
+        slots.uneven.retain(|&base| {
+            let (block, wanted) = (&slots.blocks[&base], table.wanted(base));
+            overlapping(&group.claims, block_at(base)).any(|(part, _)| !own.covers(part))
+                || block.writable | block.stale(wanted, u64::MAX) != 0
+        });
+    }
 
-        let child = self.add_to_group();
+    fn fork(&mut self) -> Result<Arc<AddressSpace>> {
+        let (me, span) = (self.space, self.memory.span);
+        let cost = self.areas.len() * AREA_COST + self.member().table.clone_cost();
+        ensure!(
+            heap::check_room(cost),
+            ENOMEM,
+            "no room to copy the mappings"
+        );
+        heap::charging(None, || {
+            let own = self
+                .claimed
+                .iter()
+                .flat_map(|range| self.contended.gaps(range));
+            for range in own.collect::<Vec<PageRange>>() {
+                self.group.start_contention(me, self.maps, range);
+            }
+            self.group
+                .capture(me, self.maps, Evidence::ContentOfZeros)?;
+            self.share_frames();
+            self.forget_differences();
+            self.maps
+                .claimed
+                .iter()
+                .for_each(|range| self.group.count_claim(range, 1));
+            Ok::<(), Error>(())
+        })?;
+        self.group.slots.now = self.group.slots.now.wrapping_add(1);
+
+        let mut table = self.member().table.clone();
+        let child = self.add_child();
         let mut maps = child.maps.write();
         maps.claimed = self.claimed.clone();
-        // A thread that mapped over a sibling just before it stopped may have left an area absent.
-        maps.absent = self.absent.clone();
+        maps.contended = self.contended.clone();
         maps.unmapped = self.unmapped.clone();
         maps.program_break = self.program_break;
         maps.stubs = self.stubs.clone();
-        maps.siblings = self.siblings.clone();
-        maps.siblings.insert(self.space.number);
-        let skipped = self.within(self.memory.span);
-        for (range, area) in skipped.filter(|(_, area)| area.on_fork == OnFork::Skip) {
-            if area.may_differ() {
+        for (range, area) in self.maps.within(span) {
+            if area.on_fork != OnFork::Inherit {
+                table.clear(range);
+                self.group.slots.make_uneven(range);
+            }
+            if area.on_fork == OnFork::Skip {
                 maps.unmapped.add(range);
+                self.group.disputed.add(range);
+                continue;
             }
-        }
-        for (range, mut area) in areas {
-            if area.may_differ() {
-                self.absent.add(range);
-            }
-            if area.on_fork == OnFork::Wipe
-                && !maps.absent.overlaps(range)
-                && area.discard(self.memory, range).is_err()
-            {
-                child.mark_out_of_memory();
-            }
+            let mut area = area.clone();
             if let Some(file) = &mut area.file
                 && let Sharing::Shared { view, .. } = &mut file.sharing
             {
@@ -163,17 +190,8 @@ impl MapsGuard<'_> {
             area.is_locked = false;
             maps.set(range, area);
         }
-        for sibling in self.siblings() {
-            sibling.maps.write().siblings.insert(child.number);
-        }
-        self.siblings.insert(child.number);
-        self.start_slice(&child, start);
-        child.gate.open_and_enter();
-        if !maps.absent.is_empty() || maps.would_reach(self) {
-            child.gate.close();
-        }
         drop(maps);
-        let space = AddressSpace::of(child);
-        Ok(Forked { space })
+        *self.group.pages_of(&child).1 = table;
+        Ok(AddressSpace::of(child))
     }
 }

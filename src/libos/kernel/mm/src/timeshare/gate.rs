@@ -2,86 +2,57 @@
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU32};
 
-use bellows_base::rt::thread::Handle;
-use bellows_base::rt::{Mutex, thread};
+use bellows_base::rt::Mutex;
+
+use super::Waker;
 
 /// No new turn is given, and those who hold one must give it up.
 const CLOSED: u32 = 1 << 31;
 /// A sibling waits for the count to fall.
 const WANTED: u32 = 1 << 30;
 
-/// A thread of the space.
-pub struct ThreadSlot {
-    handle: Handle,
-    /// Set before the thread counts itself, so that whoever sees the count can find it.
-    pub is_taken: AtomicBool,
-}
-
 #[derive(Default)]
 pub struct Gate {
     word: AtomicU32,
-    /// The threads, of any space, that wait for this one to change.
-    watchers: Mutex<Vec<Handle>>,
-    slots: Mutex<Vec<Arc<ThreadSlot>>>,
+    pub threads: Mutex<Vec<Arc<Waker>>>,
 }
 
 fn count(word: u32) -> u32 {
     word & !(CLOSED | WANTED)
 }
 
+/// Who may have waited for a thread to leave.
+pub struct Left {
+    /// A thread that has closed the gate to stop the others.
+    pub is_closed: bool,
+    /// The head of the queue.
+    pub is_awaited: bool,
+}
+
 impl Gate {
-    /// Has the calling thread unparked by the next [`Self::wake_watchers`].
-    pub fn watch(&self) {
-        let (handle, mut watchers) = (thread::current(), self.watchers.lock());
-        if !watchers.contains(&handle) {
-            watchers.push(handle);
-        }
-    }
-
-    pub fn wake_watchers(&self) {
-        let watchers = core::mem::take(&mut *self.watchers.lock());
-        watchers.iter().for_each(Handle::unpark);
-    }
-
-    /// Makes a slot for the calling thread.
-    pub fn add_slot(&self) -> Arc<ThreadSlot> {
-        let slot = Arc::new(ThreadSlot {
-            handle: thread::current(),
-            is_taken: AtomicBool::new(false),
-        });
-        self.slots.lock().push(slot.clone());
-        slot
-    }
-
-    pub fn remove_slot(&self, slot: &Arc<ThreadSlot>) {
-        self.slots.lock().retain(|other| !Arc::ptr_eq(other, slot));
-    }
-
     pub fn try_enter(&self) -> bool {
-        self.word
-            .fetch_update(SeqCst, SeqCst, |word| {
-                (word & CLOSED == 0).then_some(word + 1)
-            })
-            .is_ok()
+        let enter = |word| (word & CLOSED == 0).then_some(word + 1);
+        self.word.fetch_update(SeqCst, SeqCst, enter).is_ok()
     }
 
-    /// Opens the gate with the caller through it.
-    pub fn open_and_enter(&self) {
-        self.word.update(SeqCst, SeqCst, |word| count(word) + 1);
-    }
-
-    /// Counts a thread that takes over from one who is through, and who will leave.
-    pub fn join_holder(&self) {
+    /// Counts a thread, whether or not the gate is closed.
+    pub fn force_entry(&self) {
         self.word.fetch_add(1, SeqCst);
     }
 
-    pub fn leave(&self) {
-        let word = self.word.fetch_sub(1, SeqCst);
-        if word & CLOSED != 0 || word == WANTED + 1 {
-            self.wake_watchers();
+    pub fn open(&self, is_wanted: bool) {
+        let flags = if is_wanted { WANTED } else { 0 };
+        self.word.update(SeqCst, SeqCst, |word| count(word) | flags);
+    }
+
+    pub fn leave(&self) -> Left {
+        let word = self.word.fetch_sub(1, SeqCst) - 1;
+        Left {
+            is_closed: word & CLOSED != 0,
+            is_awaited: word != 0 && count(word) == 0,
         }
     }
 
@@ -94,14 +65,27 @@ impl Gate {
         count(self.word.fetch_or(WANTED, SeqCst))
     }
 
+    /// Closes the gate if no turn is held, or else asks to hear when none is.
+    pub fn close_if_idle(&self) -> bool {
+        let flag = |word| if count(word) == 0 { CLOSED } else { WANTED };
+        count(self.word.update(SeqCst, SeqCst, |word| word | flag(word))) == 0
+    }
+
     /// Closes the gate, tells those who are through it, and returns how many they are.
     pub fn close(&self) -> u32 {
         let word = self.word.fetch_or(CLOSED, SeqCst);
         if word & CLOSED == 0 && count(word) > 0 {
-            let slots = self.slots.lock();
-            let taken = slots.iter().filter(|slot| slot.is_taken.load(SeqCst));
-            taken.for_each(|slot| slot.handle.interrupt());
+            let threads = self.threads.lock();
+            let taken = threads.iter().filter(|it| it.has_turn.load(SeqCst));
+            taken.for_each(|it| it.handle.interrupt());
         }
         count(word)
+    }
+
+    /// Has each thread that waits for a turn look again.
+    pub fn wake_waiters(&self) {
+        let threads = self.threads.lock();
+        let waiting = threads.iter().filter(|it| it.has_turn.load(SeqCst));
+        waiting.for_each(|it| it.handle.unpark());
     }
 }

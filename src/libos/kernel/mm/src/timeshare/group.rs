@@ -4,7 +4,7 @@
 //! arbitrates between groups, by giving each address to one. A space that needs an address or a
 //! shared file of another group's merges the two, and makes its call again.
 
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 use core::ops::{Deref, DerefMut};
@@ -12,14 +12,20 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use bellows_abi::page::PageRange;
-use bellows_base::errno::Error;
+use bellows_base::errno::{Error, Result};
 use bellows_base::error;
+use bellows_base::rt::thread::Handle;
 use bellows_base::rt::{Mutex, RwLock};
+use rangemap::RangeMap;
 
+use super::capture::Evidence;
+use super::frames::PageTable;
 use super::gate::Gate;
-use super::schedule::QueueEntry;
+use super::queue::{Queue, Timer};
+use super::slots::Slots;
 use crate::Memory;
-use crate::maps::Maps;
+use crate::area::Area;
+use crate::maps::{Maps, Ranges};
 
 /// How often a call is made again although no other group was found in its way. One may have just
 /// left, but the addresses may also be the LibOS's own.
@@ -30,20 +36,93 @@ const MAX_RETRIES: u32 = 4;
 pub struct AddressSpaces {
     /// A leaf, taken only to add or remove a space, or to look for a group to merge with.
     all: Mutex<BTreeMap<u64, Weak<SpaceInner>>>,
-    /// The last number given to a space or a ticket.
+    /// The last number given to a space.
     serial: AtomicU64,
     merging: Mutex<()>,
+    pub(super) timer: Timer,
 }
 
-/// The spaces of a group by number, with their places in the queue for turns.
-type Group = BTreeMap<u64, (Arc<SpaceInner>, QueueEntry)>;
+/// Spaces that may overlap, and what is in place where they do.
+#[derive(Default)]
+pub struct Group {
+    /// By number.
+    pub members: BTreeMap<u64, Member>,
+    /// Those that are resident, of the ones that have contended addresses.
+    pub(super) residents: BTreeSet<u64>,
+    /// The contended addresses, with how many spaces claim them. They stay contended with one, until
+    /// it replaces or discards its pages there, so that its next fork costs little.
+    pub claims: RangeMap<usize, u32>,
+    /// What the manager has mapped there.
+    pub(super) placed: RangeMap<usize, Area>,
+    /// Those where a claimant may have another area than that.
+    pub(super) disputed: Ranges,
+    pub slots: Slots,
+    /// Whether many slots hold versions that no space has.
+    pub(super) has_garbage: bool,
+}
+
+pub struct Member {
+    pub(super) space: Arc<SpaceInner>,
+    pub table: PageTable,
+    /// Whether hidden slots in its areas may hold others' versions.
+    pub(super) is_lazy: bool,
+    pub(super) turns: u32,
+    /// The pages that its last fault on a slot brought.
+    pub(super) last_fault: PageRange,
+}
+
+impl Group {
+    pub fn pages_of(&mut self, space: &SpaceInner) -> (&mut Slots, &mut PageTable) {
+        let member = self.members.get_mut(&space.number);
+        (
+            &mut self.slots,
+            &mut member.expect("siblings are in one group").table,
+        )
+    }
+
+    /// Records all that a resident space, which is stopped, has written.
+    pub(super) fn capture(
+        &mut self,
+        space: &SpaceInner,
+        maps: &Maps,
+        evidence: Evidence,
+    ) -> Result<()> {
+        let ((slots, table), span) = (self.pages_of(space), maps.memory.span);
+        if !space.has_new_pages.load(Relaxed) {
+            return slots.capture_writes(maps, table, span, evidence);
+        }
+        slots.capture(maps, table, span, evidence)?;
+        space.has_new_pages.store(false, Relaxed);
+        Ok(())
+    }
+
+    fn absorb(&mut self, other: Self) {
+        self.members.extend(other.members);
+        self.residents.extend(other.residents);
+        self.claims.extend(other.claims);
+        self.placed.extend(other.placed);
+        other
+            .disputed
+            .iter()
+            .for_each(|range| self.disputed.add(range));
+        self.slots.merge(other.slots);
+        self.has_garbage |= other.has_garbage;
+    }
+}
 
 /// An address space, as other spaces see it.
 pub struct SpaceInner {
     pub number: u64,
     pub memory: &'static Memory,
     pub maps: RwLock<Maps>,
+    /// Whether the manager may have committed contended pages for it that are not yet slots.
+    pub(super) has_new_pages: AtomicBool,
     pub(super) gate: Gate,
+    pub(super) queue: Arc<Queue>,
+    /// Whether its last turn ended because its slice did.
+    pub(super) used_up_slice: AtomicBool,
+    /// The thread that has closed the gate to stop the others, as for a fork.
+    pub(super) stopper: Mutex<Option<Handle>>,
     /// It changes only under `merging`.
     group: Mutex<Arc<Mutex<Group>>>,
     is_out_of_memory: AtomicBool,
@@ -57,7 +136,7 @@ pub enum Outsider {
 }
 
 impl AddressSpaces {
-    pub fn next_number(&self) -> u64 {
+    fn next_number(&self) -> u64 {
         self.serial.fetch_add(1, Relaxed) + 1
     }
 
@@ -79,12 +158,12 @@ impl AddressSpaces {
             return false;
         }
         let mut locked = groups.each_ref().map(|group| (group, group.lock()));
-        locked.sort_by_key(|(_, members)| members.len());
+        locked.sort_by_key(|(_, group)| group.members.len());
         let [(_, smaller), (kept, larger)] = &mut locked;
-        for (number, member) in core::mem::take(&mut **smaller) {
-            *member.0.group.lock() = kept.clone();
-            larger.insert(number, member);
+        for member in smaller.members.values() {
+            *member.space.group.lock() = kept.clone();
         }
+        larger.absorb(core::mem::take(&mut **smaller));
         // Either may have left its group already.
         spaces
             .iter()
@@ -97,19 +176,36 @@ impl SpaceInner {
     /// A new, empty space.
     pub fn alone(memory: &'static Memory) -> Arc<Self> {
         let group = Arc::new(Mutex::default());
-        Self::join(memory, group.clone(), &mut group.lock())
+        let queue = Queue::new(memory.spaces.next_number());
+        Self::join(memory, queue, group.clone(), &mut group.lock())
     }
 
-    fn join(memory: &'static Memory, group: Arc<Mutex<Group>>, members: &mut Group) -> Arc<Self> {
+    fn join(
+        memory: &'static Memory,
+        queue: Arc<Queue>,
+        lock: Arc<Mutex<Group>>,
+        group: &mut Group,
+    ) -> Arc<Self> {
         let space = Arc::new(Self {
             number: memory.spaces.next_number(),
             memory,
             maps: RwLock::new(Maps::new(memory)),
+            has_new_pages: AtomicBool::new(false),
             gate: Gate::default(),
-            group: Mutex::new(group),
+            queue,
+            used_up_slice: AtomicBool::new(false),
+            stopper: Mutex::new(None),
+            group: Mutex::new(lock),
             is_out_of_memory: AtomicBool::new(false),
         });
-        members.insert(space.number, (space.clone(), QueueEntry::default()));
+        let member = Member {
+            space: space.clone(),
+            table: PageTable::default(),
+            is_lazy: false,
+            turns: 0,
+            last_fault: PageRange::default(),
+        };
+        group.members.insert(space.number, member);
         memory
             .spaces
             .all
@@ -126,13 +222,13 @@ impl SpaceInner {
     pub fn lock<T>(self: &Arc<Self>, change: impl FnOnce(&mut MapsGuard<'_>) -> T) -> T {
         loop {
             let group = self.group();
-            let members = &mut *group.lock();
+            let group = &mut *group.lock();
             // Otherwise it has just been moved to another group.
-            if members.contains_key(&self.number) {
+            if group.members.contains_key(&self.number) {
                 let maps = &mut *self.maps.write();
                 return change(&mut MapsGuard {
                     maps,
-                    members,
+                    group,
                     space: self,
                     outsider: None,
                 });
@@ -162,18 +258,31 @@ impl SpaceInner {
     /// Frees the space, and takes it out of its group.
     pub fn leave(self: &Arc<Self>) {
         self.lock(|maps| {
-            maps.hand_pages_to_sibling();
-            if let Err(error) = maps.release(self.memory.span) {
+            let span = self.memory.span;
+            if !maps.is_resident() {
+                maps.maps.absent = maps.contended.clone();
+            }
+            let displacers = maps.blockers(span);
+            if let Err(error) = maps.give_up(span) {
                 log::error!("a process's memory was not all freed: {}", error.reason);
             }
-            for sibling in maps.siblings() {
-                sibling.maps.write().siblings.remove(&self.number);
-            }
             *maps.maps = Maps::new(self.memory);
-            maps.members.remove(&self.number);
+            maps.group.members.remove(&self.number);
+            maps.group.residents.remove(&self.number);
+            if maps.group.has_garbage {
+                // Their next switch collects it.
+                displacers.iter().for_each(|space| _ = space.gate.close());
+            }
         });
         self.memory.spaces.all.lock().remove(&self.number);
-        self.gate.wake_watchers();
+        self.with_queue(|line| line.forget(self));
+    }
+
+    /// Hears that the manager is about to commit pages in `range`.
+    pub fn note_commit(&self, maps: &Maps, range: PageRange) {
+        if maps.contended.overlaps(range) {
+            self.has_new_pages.store(true, Relaxed);
+        }
     }
 
     pub fn is_out_of_memory(&self) -> bool {
@@ -184,14 +293,14 @@ impl SpaceInner {
     pub fn mark_out_of_memory(&self) {
         self.memory.report_limit();
         self.is_out_of_memory.store(true, Relaxed);
-        self.gate.wake_watchers();
+        self.gate.wake_waiters();
     }
 }
 
 /// One space's maps, locked for a change together with its group.
 pub struct MapsGuard<'a> {
-    maps: &'a mut Maps,
-    members: &'a mut Group,
+    pub maps: &'a mut Maps,
+    pub group: &'a mut Group,
     pub space: &'a Arc<SpaceInner>,
     outsider: Option<Outsider>,
 }
@@ -204,32 +313,33 @@ impl MapsGuard<'_> {
     }
 
     pub fn is_in_group(&self, space: &SpaceInner) -> bool {
-        self.members.contains_key(&space.number)
+        self.group.members.contains_key(&space.number)
     }
 
-    pub(super) fn add_to_group(&mut self) -> Arc<SpaceInner> {
-        SpaceInner::join(self.memory, self.space.group(), self.members)
+    /// A new, empty space that is not resident.
+    pub(super) fn add_child(&mut self) -> Arc<SpaceInner> {
+        let child = SpaceInner::join(
+            self.memory,
+            self.space.queue.clone(),
+            self.space.group(),
+            self.group,
+        );
+        child.gate.close();
+        child
     }
 
     /// The other spaces of the group.
     pub(super) fn others(&self) -> Vec<Arc<SpaceInner>> {
-        let others = self
-            .members
-            .iter()
-            .filter(|(number, _)| **number != self.space.number);
-        others.map(|(_, (space, _))| space.clone()).collect()
-    }
-
-    pub(super) fn siblings(&self) -> Vec<Arc<SpaceInner>> {
-        self.siblings
-            .iter()
-            .map(|number| self.members[number].0.clone())
+        let spaces = self.group.members.values().map(|member| &member.space);
+        spaces
+            .filter(|it| it.number != self.space.number)
+            .cloned()
             .collect()
     }
 
-    pub(super) fn entry(&mut self, space: &SpaceInner) -> &mut QueueEntry {
-        let member = self.members.get_mut(&space.number);
-        &mut member.expect("siblings are in one group").1
+    pub fn member(&mut self) -> &mut Member {
+        let member = self.group.members.get_mut(&self.space.number);
+        member.expect("a space is in its group")
     }
 
     /// Looks at the maps of a space of the group, which may be this one.

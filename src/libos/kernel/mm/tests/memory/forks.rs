@@ -20,7 +20,8 @@ fn private_pages_part_at_a_fork_and_shared_ones_do_not() {
         .unwrap()
         .start();
     store(&space, private + 99, 3);
-    let child = Turn::adopt(parent.fork().unwrap());
+    let child = Turn::new(parent.fork().unwrap());
+    switch(&parent, &child);
     assert_eq!(load(child.space(), private + 99).unwrap(), 3);
     for address in [private + 99, private + PAGE_SIZE, shared] {
         store(child.space(), address, 4);
@@ -37,7 +38,8 @@ fn what_a_child_unmaps_its_parent_keeps() {
     let (parent, space) = process(memory_under(Policy::Adaptive));
     let range = space.map(Map::of(1, Backing::Zero)).unwrap();
     store(&space, range.start(), 3);
-    let child = Turn::adopt(parent.fork().unwrap());
+    let child = Turn::new(parent.fork().unwrap());
+    switch(&parent, &child);
     child.space().unmap(range).unwrap();
     assert_eq!(
         child.space().fault(range.start(), Perms::READ),
@@ -53,7 +55,8 @@ fn all_pages_come_back_when_a_family_ends() {
     let (parent, space) = process(memory);
     let range = space.map(Map::of(40, Backing::Zero)).unwrap();
     range.pages().for_each(|page| store(&space, page, 1));
-    let child = Turn::adopt(parent.fork().unwrap());
+    let child = Turn::new(parent.fork().unwrap());
+    switch(&parent, &child);
     drop((parent, space));
     assert_eq!(load(child.space(), range.start()).unwrap(), 1);
     drop(child);

@@ -8,9 +8,9 @@ use core::hash::{Hash, Hasher};
 use core::sync::atomic::{AtomicUsize, Ordering};
 
 use bellows_base::errno::Result;
-use bellows_mm::FutexKey;
-use bellows_rt::thread::Handle;
-use bellows_rt::{Mutex, thread};
+use bellows_base::wait::Observer;
+use bellows_mm::{FutexKey, Waker};
+use bellows_rt::Mutex;
 
 const BUCKET_COUNT: usize = 1 << u8::BITS;
 /// In place of a bucket's index.
@@ -35,7 +35,7 @@ struct Entry {
 }
 
 pub struct FutexWaiter {
-    thread: Handle,
+    waker: Arc<Waker>,
     /// The bucket that holds it, under whose lock it changes, or [`WOKEN`].
     bucket: AtomicUsize,
 }
@@ -90,7 +90,7 @@ fn extract(
 }
 
 fn unpark(woken: &[Entry]) -> u64 {
-    woken.iter().for_each(|entry| entry.waiter.thread.unpark());
+    woken.iter().for_each(|entry| entry.waiter.waker.notify());
     woken.len() as u64
 }
 
@@ -115,6 +115,7 @@ impl Buckets {
     /// Adds the calling thread, if `check` passes under the lock.
     pub fn enqueue(
         &self,
+        waker: &Arc<Waker>,
         key: FutexKey,
         bitset: u32,
         check: &dyn Fn() -> Option<Result<()>>,
@@ -123,7 +124,7 @@ impl Buckets {
         let mut entries = self.0[index].0.lock();
         Some(check()?.map(|()| {
             let waiter = Arc::new(FutexWaiter {
-                thread: thread::current(),
+                waker: waker.clone(),
                 bucket: AtomicUsize::new(index),
             });
             entries.push(Entry {

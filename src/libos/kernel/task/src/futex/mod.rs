@@ -80,7 +80,9 @@ pub fn wait(
     deadline: Option<Deadline>,
 ) -> Result<u64> {
     let waiter = futex.while_holding(task, expected, |check| {
-        task.kernel.futexes.enqueue(futex.key, bitset, check)
+        task.kernel
+            .futexes
+            .enqueue(task.turn.waker(), futex.key, bitset, check)
     })?;
     match task.wait_for(&[], deadline, || waiter.is_woken().then_some(())) {
         Ok(()) => Ok(0),
@@ -112,7 +114,7 @@ pub fn wait_for_any(
     let (buckets, mut waiters) = (&task.kernel.futexes, Vec::new());
     let enqueued = futexes.iter().try_for_each(|&(futex, expected)| {
         let waiter = futex.while_holding(task, expected, |check| {
-            buckets.enqueue(futex.key, FUTEX_BITSET_MATCH_ANY, check)
+            buckets.enqueue(task.turn.waker(), futex.key, FUTEX_BITSET_MATCH_ANY, check)
         });
         waiter.map(|waiter| waiters.push(waiter))
     });

@@ -8,7 +8,6 @@ use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
 use core::sync::atomic::Ordering::Relaxed;
 
-use bellows_abi::page::PAGE_SIZE;
 use bellows_rt::heap::{Account, Shortage};
 use bellows_rt::thread;
 
@@ -74,15 +73,14 @@ pub fn choose<'a>(
     let pages_count = !shortage.is_of_addresses();
     let (mut tree, mut spaces) = (Tree::default(), BTreeSet::new());
     for holder in holders {
-        let mut pages = 0;
         // A child of `vfork` comes after its parent, and holds none of their memory.
-        if spaces.insert(Arc::as_ptr(&holder.memory)) {
-            pages = holder.memory.saved_pages();
-            if pages_count {
-                pages += holder.memory.share_of_pages();
-            }
-        }
-        let bytes = pages * PAGE_SIZE + holder.threads * thread::size();
+        let counts = spaces.insert(Arc::as_ptr(&holder.memory)) && pages_count;
+        let pages = if counts {
+            holder.memory.proportional_size()
+        } else {
+            0
+        };
+        let bytes = pages + holder.threads * thread::size();
         let step = holder.process.kernel.memory.settings.total / super::MAX_ADJUSTMENT as usize;
         let adjustment = holder.process.oom_adjustment.load(Relaxed) as isize * step.cast_signed();
         tree.add(&holder.account, bytes.saturating_add_signed(adjustment));

@@ -8,7 +8,7 @@ use bellows_base::errno::Result;
 use bellows_base::user::UserAddr;
 use bellows_base::{ensure, error};
 use bellows_fs::Files;
-use bellows_mm::{AddressSpace, Forked, Turn};
+use bellows_mm::{AddressSpace, Turn};
 use bellows_rt::cpu::VectorState;
 use bellows_rt::heap::Account;
 use bellows_rt::user::Context;
@@ -51,17 +51,12 @@ impl Request {
     }
 }
 
-enum Memory {
-    Shared(Arc<AddressSpace>),
-    Copied(Forked),
-}
-
 /// A thread that is in the table and has yet to run.
 struct Child {
     tid: u32,
     process: Arc<Process>,
     thread: Arc<Thread>,
-    memory: Memory,
+    memory: Arc<AddressSpace>,
     files: Arc<Files>,
     account: Arc<Account>,
     context: Context,
@@ -72,14 +67,8 @@ struct Child {
 impl Child {
     fn run(mut self: Box<Self>) {
         heap::set_payer(Some(self.account));
-        let turn = match self.memory {
-            Memory::Copied(forked) => Turn::adopt(forked),
-            Memory::Shared(space) => {
-                let turn = Turn::new(space);
-                turn.take();
-                turn
-            }
-        };
+        let turn = Turn::new(self.memory);
+        turn.take();
         let task = Task::new(self.tid, self.process, self.thread, turn, self.files);
         let request = self.request;
         request.store_tid(&task, CLONE_CHILD_SETTID, request.child_tid, task.tid);
@@ -110,17 +99,11 @@ impl Child {
 pub fn make(task: &Task, context: &Context, request: Request) -> Result<(u32, Arc<Process>)> {
     let request = Arc::new(request);
     let files = task.files().for_child(request.flags)?;
-    let (tid, process) = if request.has(CLONE_VM) {
-        let memory = Memory::Shared(task.memory().clone());
-        start(task, context, &request, memory, files)?
-    } else {
-        let memory = Memory::Copied(task.turn.fork()?);
-        let started = start(task, context, &request, memory, files);
-        task.turn.take();
-        let (tid, process) = started?;
-        request.store_tid(task, CLONE_PARENT_SETTID, request.parent_tid, tid);
-        (tid, process)
+    let memory = match request.has(CLONE_VM) {
+        true => task.memory().clone(),
+        false => task.turn.fork()?,
     };
+    let (tid, process) = start(task, context, &request, memory, files)?;
     if request.has(CLONE_VFORK) {
         let departure = &process.departure;
         // A parent that is killed never sees the result.
@@ -133,25 +116,19 @@ fn start(
     task: &Task,
     context: &Context,
     request: &Arc<Request>,
-    memory: Memory,
+    memory: Arc<AddressSpace>,
     files: Arc<Files>,
 ) -> Result<(u32, Arc<Process>)> {
     let mut attributes = task.thread.attributes.lock().clone();
     attributes.default_timer_slack_ns = attributes.timer_slack_ns;
     attributes.policy &= !SCHED_RESET_ON_FORK;
     let thread = Thread::new(attributes);
-    let space = match &memory {
-        Memory::Shared(space) => space,
-        Memory::Copied(forked) => forked.space(),
-    };
     let account = match request.has(CLONE_THREAD) {
         true => own_account(),
         false => Account::new(Some(&own_account())),
     };
-    let (tid, process) = register(task, request, &thread, space, &files, &account)?;
-    if request.has(CLONE_VM) {
-        request.store_tid(task, CLONE_PARENT_SETTID, request.parent_tid, tid);
-    }
+    let (tid, process) = register(task, request, &thread, &memory, &files, &account)?;
+    request.store_tid(task, CLONE_PARENT_SETTID, request.parent_tid, tid);
     let child = Box::new(Child {
         tid,
         process: process.clone(),
