@@ -29,7 +29,8 @@ demo: all
 	demos/gcbench/run
 
 bench bench-quick: all
-	@scripts/setup packages python3-matplotlib time r-base-core redis-server default-jdk-headless golang-go
+	@scripts/setup packages python3-matplotlib time r-base-core redis-server default-jdk-headless golang-go \
+	  postgresql nginx-light gunicorn wrk
 	/usr/bin/python3 -m bench $(if $(filter bench-quick,$@),--quick) --output $(TARGET)/$@ $(BENCH_FLAGS)
 
 test: test-product test-crates

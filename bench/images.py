@@ -10,8 +10,10 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
 JDK = Path("/usr/lib/jvm/default-java").resolve()
-# In a command, this stands for the folder of the image's own files.
+POSTGRES = max(Path("/usr/lib/postgresql").glob("*"), default="/usr/lib/postgresql")
+# In a command, these stand for the folder of the image's own files, and an empty one.
 FILES = "{files}"
+DATA = "{data}"
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,27 @@ JAVA = Image(
 )
 GO = Image("go", (), (("go", "build", "-o", "trees", f"{ROOT}/demos/go/main.go"),))
 MEMORY = Image("memory", (), (compile_c("memory"),))
+PROCESSES = Image("processes", ("/usr/bin/true",), (compile_c("processes"),))
+PYTHON_SERVERS = Image(
+    "python-servers",
+    (*PYTHON.host_paths, "/usr/bin/env", "/usr/bin/gunicorn")
+    + tuple(map(str, Path("/usr/lib/python3/dist-packages").glob("gunicorn*")))
+    + ("/usr/lib/python3/dist-packages/pkg_resources",),
+    tuple(("cp", f"{ROOT}/bench/programs/{name}.py", ".") for name in ("manager", "webapp")),
+)
+ACCOUNTS = ("/etc/passwd", "/etc/group", "/bin/sh", "/usr/bin/setpriv")
+NGINX = Image(
+    "nginx",
+    (*ACCOUNTS, "/usr/sbin/nginx", "/usr/share/nginx/html", "/usr/bin/sed"),
+    (("cp", f"{ROOT}/bench/programs/nginx.conf", "."),),
+)
+POSTGRESQL = Image(
+    "postgresql",
+    (*ACCOUNTS, "/usr/share/postgresql", "/usr/share/zoneinfo")
+    + tuple(f"{POSTGRES}/bin/{name}" for name in ("initdb", "postgres"))
+    + tuple(f"{POSTGRES}/lib/{name}.so" for name in ("plpgsql", "dict_snowball")),
+    (),
+)
 
 # Those of the enclave, in tools/occlum/build.rs.
 FEATURES = "-Ctarget-feature=+sse4.2,+popcnt,+aes,+pclmulqdq"

@@ -8,9 +8,12 @@ import shlex
 import shutil
 import socket
 from pathlib import Path
+from subprocess import Popen
+from tempfile import TemporaryDirectory
 
 from . import processes
 from .images import FILES, Instance
+from .services import Server
 from .variants import NATIVE, RUNSC, Variant
 from .workloads import Workload
 
@@ -30,6 +33,9 @@ def free_port() -> int:
 
 def launcher(instance: Instance, workload: Workload, variant: Variant) -> list[str]:
     """Builds the enclave, if there is one, and gives the words before the program."""
+    one_core = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
+    if variant == NATIVE and workload.service:
+        return one_core
     if variant == NATIVE:
         # A child of this process would inherit its peak RSS; a child of `time` does not.
         return ["/usr/bin/time", "--format=%M", "--output=rss.txt"]
@@ -47,7 +53,7 @@ def launcher(instance: Instance, workload: Workload, variant: Variant) -> list[s
         (instance.folder / "costs.json").write_text(costs)
         words.append("--costs=costs.json")
     if variant.one_core:
-        words[:0] = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
+        words[:0] = one_core
     return words
 
 
@@ -71,6 +77,38 @@ def printed_figures(file: Path) -> dict[str, float]:
     return {name: float(value) for name, value in found}
 
 
+def measure_service(
+    instance: Instance, workload: Workload, variant: Variant, timeout: float
+) -> dict[str, float]:
+    prefix = launcher(instance, workload, variant)
+    if workload.is_unprivileged and (variant != NATIVE or os.geteuid() == 0):
+        prefix += ["/usr/bin/setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+    port, password = free_port(), secrets.token_hex()
+
+    def client(process: Popen[bytes]) -> dict[str, float]:
+        assert workload.service
+        return workload.service(Server(port, process, password))
+
+    # Another user may have to reach these, so they are not in the instance.
+    with TemporaryDirectory(prefix="bellows-bench-") as data:
+        os.chmod(data, 0o1777)
+        files = shutil.copytree(instance.files, f"{data}/files")
+        paths = {"files": shlex.quote(files), "data": shlex.quote(data)}
+        if variant != NATIVE:
+            paths = {"files": "/bench", "data": "/tmp"}
+
+        def words(line: str) -> list[str]:
+            return prefix + shlex.split(line.format(port=port, password=password, **paths))
+
+        if workload.preparation:
+            processes.run({"program": words(workload.preparation)}, instance.folder, timeout)
+        figures = processes.serve(words(workload.command), instance.folder, timeout, client)
+    size = figures.pop("proportional_mib", None)
+    if variant != NATIVE:
+        return figures | enclave_figures(instance.folder / "stats.json")
+    return figures | ({"peak_mib": size} if size else {})
+
+
 def measure(
     instance: Instance, workload: Workload, variant: Variant, timeout: float
 ) -> tuple[bytes, dict[str, float]]:
@@ -78,6 +116,9 @@ def measure(
     folder = instance.folder
     on_host = variant in (NATIVE, RUNSC)
     instance.forget_files()
+    if workload.service:
+        # Its client checks the answers.
+        return b"", measure_service(instance, workload, variant, timeout)
     prefix = launcher(instance, workload, variant)
     command, client = workload.command, {}
     if workload.client:

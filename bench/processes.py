@@ -6,11 +6,12 @@ import select
 import signal
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from .images import Failure
+from .services import Figures
 
 ENVIRONMENT = {"PATH": "/usr/bin:/bin"}
 
@@ -46,6 +47,28 @@ def children_cpu_seconds() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
+def last_words(folder: Path, name: str) -> str:
+    streams = (folder / f"{name}.{stream}" for stream in ("err", "out"))
+    return "".join(file.read_text(errors="replace")[:200] for file in streams)
+
+
+def serve(
+    command: list[str], folder: Path, timeout: float, client: Callable[[subprocess.Popen[bytes]], Figures]
+) -> Figures:
+    """Runs a server, gives it to `client`, and then has it stop."""
+    with started(command, folder, "program") as server:
+        try:
+            figures = client(server)
+            server.terminate()
+            status = server.wait(timeout)
+        except (Failure, OSError, subprocess.TimeoutExpired) as error:
+            raise Failure(f"{error} {last_words(folder, 'program')}") from None
+    if status:
+        said = last_words(folder, "program")
+        raise Failure(f"the server ended with status {status}: {said}")
+    return figures
+
+
 def run(
     commands: dict[str, list[str]], folder: Path, timeout: float
 ) -> dict[str, dict[str, float]]:
@@ -68,10 +91,7 @@ def run(
             name, process = running.pop(ended[0])
             cpu_before = children_cpu_seconds()
             if status := process.wait():
-                said = "".join(
-                    (folder / f"{name}.{stream}").read_text(errors="replace")[:200]
-                    for stream in ("err", "out")
-                )
+                said = last_words(folder, name)
                 raise Failure(f"the {name} ended with status {status}: {said}")
             times[name] = {
                 "wall_seconds": time.monotonic() - began,

@@ -7,7 +7,7 @@ from statistics import median
 from .results import Results, Spread
 from .targets import judge
 from .variants import ASSUMPTIONS, LADDER, POLICIES
-from .workloads import SEQUENTIAL, STORAGE
+from .workloads import FORKS, SEQUENTIAL, SERVERS, STORAGE
 
 # The heading, the figure and its decimals.
 COLUMNS = (
@@ -29,6 +29,22 @@ FILES_COLUMNS = (
     ("Open ms", "open_ms", 1),
     ("Cold look-up ns", "cold_look_up_ns", 0),
     ("Look-up ns", "look_up_ns", 0),
+    ("Peak MiB", "peak_mib", 0),
+)
+
+# A workload gets those for which it has figures.
+PROCESS_COLUMNS = (
+    ("Each ns", "ns_per_operation", 0),
+    ("First ns a page", "first_ns_per_page", 0),
+    ("Later ns a page", "later_ns_per_page", 0),
+    *(
+        (f"{mix.title()}/s, {count}", f"{mix}_{name}_per_second", 0)
+        for mix in ("select", "mixed")
+        for name, count in (("one", 1), ("eight", 8))
+    ),
+    ("Requests/s", "requests_per_second", 0),
+    ("Pause ms", "pause_ms", 0),
+    ("Exits", "app_exits", 0),
     ("Peak MiB", "peak_mib", 0),
 )
 
@@ -56,6 +72,10 @@ def figures(results: Results, workload: str) -> str:
     columns: Sequence[tuple[str, str, int]] = COLUMNS
     if workload in STORAGE:
         columns = SEQUENTIAL_COLUMNS if workload in SEQUENTIAL else FILES_COLUMNS
+    if workload in FORKS + SERVERS:
+        runs = (run for run in results.runs if run.workload == workload)
+        known = {key for run in runs for key in run.figures}
+        columns = [each for each in PROCESS_COLUMNS if each[1] in known] or COLUMNS
 
     def cells(variant: str) -> list[str]:
         if problem := results.problem(workload, variant):
@@ -125,7 +145,8 @@ def report(results: Results) -> str:
         [
             "# Benchmark (emulated)\n\n"
             "Enclave timings are emulated: nothing here ran on SGX hardware. A cell is a"
-            " median, with the least and the most. Peak is EPC, or natively RSS.\n\n",
+            " median, with the least and the most. Peak is EPC, or natively RSS; for a"
+            " forking server, its proportional set size.\n\n",
             table("Setup", ["Key", "Value"], list(results.setup.items())),
             *(figures(results, workload) for workload in results.workloads()),
             table(

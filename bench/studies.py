@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from . import variants
 from .variants import Variant
-from .workloads import OTHERS, PAPER, STORAGE, YCSB
+from .workloads import FORKS, OTHERS, PAPER, SERVERS, STORAGE, YCSB
 
 TRIO = ("gcbench", "r", "ycsb-a")
 PROBES = (
@@ -37,6 +37,7 @@ STUDIES = {
     "ladder": [Group(variants.LADDER, ("gcbench", "r"), 1)],
     "assumptions": [Group(tuple(chain(*variants.ASSUMPTIONS.values())), TRIO, 1)],
     "mechanisms": [Group(variants.MECHANISMS, CHURNING, 1)],
+    "processes": [Group((variants.ADAPTIVE,), FORKS + SERVERS, 5)],
     "storage": [Group((variants.ADAPTIVE,), STORAGE, 7)],
 }
 QUICK_STUDIES = ("policies", "probes", "storage")
@@ -60,6 +61,7 @@ def plan(
                 count = rounds or group.rounds
                 listed[variant] = max(listed.get(variant, 0), count)
                 # The native run is a yardstick for these, and else only for the output.
-                if variant in (variants.RUNSC, variants.UNTIMED) or workload in STORAGE:
+                is_compared = workload in STORAGE + FORKS + SERVERS
+                if variant in (variants.RUNSC, variants.UNTIMED) or is_compared:
                     listed[variants.NATIVE] = max(listed[variants.NATIVE], count)
     return chosen

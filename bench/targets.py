@@ -12,6 +12,8 @@ from .workloads import IDLE_SECONDS, OTHERS, PAPER, SEQUENTIAL, YCSB
 
 # The most that a cost may grow and still count as flat.
 FLAT = 1.25
+# What the default cost table charges to restrict one page: EMODPR and EACCEPT.
+RESTRICTION_NS = (3.5 + 8) / 2.7 * 1000
 # The figure, and whether it meets the target.
 Finding = tuple[str, bool]
 
@@ -124,7 +126,7 @@ def starts_quickly(results: Results, workload: str) -> Finding:
     ours = figure(results, workload, "wall_seconds", "adaptive/untimed")
     native = figure(results, workload, "wall_seconds", "native")
     text = f"{ours / native:.1f}x: {1000 * ours:.0f} ms; native {1000 * native:.0f} ms"
-    return text, ours <= 5 * native
+    return text, ours <= 2 * native
 
 
 def idles(results: Results, workload: str) -> Finding:
@@ -160,6 +162,35 @@ def keeps_up(transfer: str, cipher: str, results: Results, workload: str) -> Fin
     return text, share >= 0.5
 
 
+def times(
+    limit: float, base: str | None, key: str, results: Results, workload: str
+) -> Finding:
+    """A cost, against that of the workload `base`, or else of the native run."""
+    ours = figure(results, workload, key)
+    theirs = figure(results, base or workload, key, "adaptive" if base else "native")
+    text = f"{ours / theirs:.1f}x: {ours / 1000:.1f} us against {theirs / 1000:.1f}"
+    return text, ours <= limit * theirs
+
+
+def rate(least: float, key: str, results: Results, workload: str) -> Finding:
+    ours = figure(results, workload, key)
+    native = figure(results, workload, key, "native")
+    return f"{ours / native:.0%}: {ours:.0f} against {native:.0f}", ours >= least * native
+
+
+def scales(mix: str, results: Results, workload: str) -> Finding:
+    one, eight = (
+        figure(results, workload, f"{mix}_{name}_per_second") for name in ("one", "eight")
+    )
+    return f"{eight:.0f} against {one:.0f}", eight >= one
+
+
+def pauses(key: str, results: Results, workload: str) -> Finding:
+    ours = figure(results, workload, key)
+    return f"{ours / RESTRICTION_NS:.2f}x: {ours:.0f} ns", ours <= 1.25 * RESTRICTION_NS
+
+
+EACH = "ns_per_operation"
 RIVALS = [each.name for each in POLICIES if each.name != "adaptive"]
 TARGETS: list[tuple[str, tuple[str, ...], Callable[[Results, str], Finding]]] = [
     ("Stall at most 1% of run time", ("gcbench",), partial(stall, 1)),
@@ -179,7 +210,7 @@ TARGETS: list[tuple[str, tuple[str, ...], Callable[[Results, str], Finding]]] = 
     ("Peak EPC at most 1.25x native RSS plus 32 MiB", PAPER + OTHERS, peak),
     ("Within 32 MiB of live memory, 4 s after freeing 1 GiB", ("shrink",), shrinks),
     ("Loads 10x faster than static with 2 GB", ("python-start",), loads_faster),
-    ("Untimed, at most 5x the native wall time", ("python-start",), starts_quickly),
+    ("Untimed, at most 2x the native wall time", ("python-start",), starts_quickly),
     ("Idle, under 1% of a core", ("idle",), idles),
     (
         "On one core, no slower than batched",
@@ -188,6 +219,25 @@ TARGETS: list[tuple[str, tuple[str, ...], Callable[[Results, str], Finding]]] = 
     ),
     ("Flat from 1,000 mappings", ("mappings-50k",), partial(flat, "mappings-1k")),
     ("Flat from 400 MB touched", ("fill-4gb",), partial(flat, "fill-400mb")),
+    ("A round trip within 2x of 1 MB's", ("pipe-400mb",), partial(times, 2, "pipe-1mb", EACH)),
+    ("A round trip within 3x of a spawned pair's", ("pipe-1mb", "pipe-400mb"), partial(times, 3, "pipe-spawned", EACH)),
+    ("Within 10x of native", ("manager",), partial(times, 10, None, EACH)),
+    ("Within 2x of native", ("start-true",), partial(times, 2, None, EACH)),
+    ("A child's cost flat from 250", ("children-1000",), partial(times, FLAT, "children-250", EACH)),
+    *(
+        (f"A {which} fork at most 1.25x restricting each page {pages}", ("fork-pause",), partial(pauses, f"{which}_ns_per_page"))
+        for which, pages in (("first", "used"), ("later", "written"))
+    ),
+    *(
+        (f"{mix.title()}, 8 clients: {target}", ("postgresql",), check)
+        for mix in ("select", "mixed")
+        for target, check in (
+            ("at least the rate of one", partial(scales, mix)),
+            ("half of native on one core", partial(rate, 0.5, f"{mix}_eight_per_second")),
+        )
+    ),
+    ("75% of native on one core", ("nginx", "gunicorn"), partial(rate, 0.75, "requests_per_second")),
+    ("Peak EPC at most 1.25x native PSS plus 32 MiB", ("postgresql-idle", "gunicorn-preload", "redis-bgsave"), peak),
     *(
         (
             f"{transfer.title()}s at half the speed of the cipher or the disk",

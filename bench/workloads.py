@@ -1,10 +1,11 @@
 """The workloads, at full size and at the size of a quick run."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal
 
-from . import images
-from .images import FILES, Image
+from . import images, services
+from .images import DATA, FILES, POSTGRES, Image
 
 Size = Literal["full", "quick"]
 
@@ -17,6 +18,14 @@ OTHERS = (
 )
 SEQUENTIAL = ("sequential-1m", "sequential-4k")
 STORAGE = (*SEQUENTIAL, "files-10k", "files-100k")
+FORKS = (
+    *("pipe-spawned", "pipe-1mb", "pipe-400mb", "manager"),
+    *("fork-pause", "children-250", "children-1000", "start-true"),
+)
+SERVERS = (
+    *("postgresql", "postgresql-idle", "nginx"),
+    *("gunicorn", "gunicorn-preload", "redis-bgsave"),
+)
 IDLE_SECONDS = 5
 
 
@@ -34,6 +43,10 @@ class Workload:
     preparation: str = ""
     # A command that adds its figures to each native run.
     yardstick: str = ""
+    # What loads the command, if it is a forking server. Natively that gets one core.
+    service: services.Client | None = None
+    # Whether the command refuses to run as root.
+    is_unprivileged: bool = False
 
 
 def workloads(size: Size) -> dict[str, Workload]:
@@ -67,6 +80,27 @@ def workloads(size: Size) -> dict[str, Workload]:
             preparation=f"{FILES}/storage make {count} 0",
         )
 
+    def processes(arguments: str) -> Workload:
+        return Workload(images.PROCESSES, f"{FILES}/processes {arguments}")
+
+    def postgresql(client: services.Client) -> Workload:
+        return Workload(
+            images.POSTGRESQL,
+            f"{POSTGRES}/bin/postgres -D {DATA}/db -k {DATA} -p {{port}} -h 127.0.0.1",
+            preparation=f"{POSTGRES}/bin/initdb -D {DATA}/db --username=bench",
+            service=client,
+            is_unprivileged=True,
+        )
+
+    def gunicorn(table_mib: int, flags: str) -> Workload:
+        return Workload(
+            images.PYTHON_SERVERS,
+            f"/usr/bin/env TABLE_MIB={table_mib} /usr/bin/gunicorn --workers 2 {flags}"
+            f" --bind 127.0.0.1:{{port}} --pythonpath {FILES} webapp",
+            service=partial(services.wrk, seconds),
+        )
+
+    seconds = sized(5, 2)
     too_sparse = {"static": "cannot run: it would add over 8 GiB before start"}
     if size == "quick":
         too_sparse["retain"] = "too slow for a quick run: it commits all 8 GiB"
@@ -112,6 +146,33 @@ def workloads(size: Size) -> dict[str, Workload]:
         "mappings-50k": memory("mappings 50000 50000"),
         "fill-400mb": memory("fill 400 0"),
         "fill-4gb": memory("fill 4096 0"),
+        "pipe-spawned": processes("spawned 1 20000"),
+        "pipe-1mb": processes("forked 1 20000"),
+        "pipe-400mb": processes("forked 400 20000"),
+        "manager": Workload(
+            images.PYTHON_SERVERS, f"/usr/bin/python3 {FILES}/manager.py 1000"
+        ),
+        "fork-pause": processes("pauses 400 20"),
+        "children-250": processes("children 250 1"),
+        "children-1000": processes("children 1000 1"),
+        "start-true": processes("starts 5 500"),
+        "postgresql": postgresql(partial(services.pgbench, seconds)),
+        "postgresql-idle": postgresql(partial(services.idle_connections, 50)),
+        "nginx": Workload(
+            images.NGINX,
+            f"/bin/sh -c 'sed s/PORT/{{port}}/ {FILES}/nginx.conf >{DATA}/nginx.conf &&"
+            f" exec /usr/sbin/nginx -p {DATA} -c nginx.conf -e stderr'",
+            service=partial(services.wrk, seconds),
+            is_unprivileged=True,
+        ),
+        "gunicorn": gunicorn(1, ""),
+        "gunicorn-preload": gunicorn(100, "--preload"),
+        "redis-bgsave": Workload(
+            images.REDIS,
+            f"/usr/bin/redis-server --bind 127.0.0.1 --port {{port}} --dir {DATA}"
+            " --requirepass {password} --save ''",
+            service=partial(services.background_save, sized(400_000, 100_000)),
+        ),
         "sequential-1m": sequential(1024),
         "sequential-4k": sequential(4),
         "files-10k": many_files(10_000),
