@@ -137,7 +137,12 @@ pub extern "C" fn first_stage() {
         frame.registers.rip = recovery;
     } else {
         // The interrupted stack may be the host's, or the cause, so the report starts afresh.
-        let stack = thread.header.stack_top as u64 - 8;
+        let top = thread.control().map(|control| control.stack_top);
+        let stack = top.unwrap_or(match thread.idle_stack_top.get() {
+            0 => thread.header.stack_top,
+            idle => idle,
+        }) as u64
+            - 8;
         redirect(
             frame,
             thread,

@@ -30,8 +30,27 @@ pub fn wait(word: &AtomicU32, expected: u32, timeout: Option<Duration>) {
 
 /// Sleeps on a counter if `must_wait`, which is asked once no wake-up can be missed.
 pub(crate) fn wait_in(slot: usize, timeout: Option<Duration>, must_wait: impl FnOnce() -> bool) {
-    let seen = host::shared().parking[slot].load(Ordering::SeqCst);
+    let counter = Counter::read(slot);
     if must_wait() {
+        counter.wait(timeout);
+    }
+}
+
+/// A counter, as it was before a thread looked whether it must sleep.
+pub(crate) struct Counter {
+    slot: usize,
+    seen: u32,
+}
+
+impl Counter {
+    fn read(slot: usize) -> Self {
+        let seen = host::shared().parking[slot].load(Ordering::SeqCst);
+        Self { slot, seen }
+    }
+
+    /// Sleeps, unless there has been a wake-up since.
+    pub fn wait(self, timeout: Option<Duration>) {
+        let Self { slot, seen } = self;
         let timeout_ns = timeout.map(|time| u64::try_from(time.as_nanos()).unwrap_or(u64::MAX));
         host::hint(HostCall::Wait {
             slot,
@@ -41,8 +60,13 @@ pub(crate) fn wait_in(slot: usize, timeout: Option<Duration>, must_wait: impl Fn
     }
 }
 
+/// Reads the counter that [`wake`] of `word` moves.
+pub(crate) fn prepare<T>(word: &T) -> Counter {
+    Counter::read(slot(word))
+}
+
 /// Wakes every thread that sleeps on `word`, which the caller has changed. It costs an exit.
-pub fn wake(word: &AtomicU32) {
+pub fn wake<T>(word: &T) {
     wake_slot(slot(word));
 }
 

@@ -35,6 +35,11 @@ pub fn park(timeout: Option<Duration>) {
     }
 }
 
+pub fn park_movably(timeout: Option<Duration>, successor: &mut Option<Handle>) {
+    successor.take().iter().for_each(Handle::unpark);
+    park(timeout);
+}
+
 pub fn park_with(sleep: impl FnOnce(), _wake: fn()) {
     sleep();
 }

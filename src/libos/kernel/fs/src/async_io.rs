@@ -1,6 +1,7 @@
 //! Signal-driven I/O: telling an open file's owner that it has become ready.
 
 use alloc::sync::{Arc, Weak};
+use bellows_base::host_io::Alone;
 use core::mem;
 use core::time::Duration;
 
@@ -169,7 +170,7 @@ fn poll_host(vfs: &'static Vfs) {
         pollers.has_thread
     };
     while is_needed() {
-        vfs.io.sleep(Some(POLLING_PERIOD));
+        vfs.io.sleep(&Alone, Some(POLLING_PERIOD));
     }
-    vfs.io.hand_over();
+    vfs.io.hand_over(&Alone);
 }

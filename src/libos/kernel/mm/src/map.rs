@@ -60,7 +60,7 @@ fn effective(perms: Perms) -> Perms {
 
 impl AddressSpace {
     pub fn map(&self, map: Map) -> Result<PageRange> {
-        self.inner.edit(|maps| maps.map(map.clone()))
+        self.inner.edit_to_map(|maps| maps.map(map.clone()))
     }
 
     /// The same, but at `hint` if nobody has those addresses. If it `populates`, a lack of memory
@@ -71,6 +71,9 @@ impl AddressSpace {
         hint: Option<PageRange>,
         populates: bool,
     ) -> Result<PageRange> {
+        if hint.is_none() && !populates {
+            return self.map(map);
+        }
         self.inner.edit(|maps| {
             let hint = hint.filter(|&range| maps.claim_if_unshared(range).is_ok());
             let placement = hint.map_or(map.placement, |it| Placement::Exactly(it.start()));

@@ -1,5 +1,6 @@
 //! The record of one address space.
 
+use crate::cache::{Extent, Leftovers};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
@@ -24,6 +25,8 @@ pub struct Maps {
     /// Addresses that this space has unmapped and a sibling still claims. The sibling's private pages
     /// there are hidden during this space's turn, so that a stale access faults.
     pub unmapped: Ranges,
+    pub extents: Vec<Extent>,
+    pub leftovers: Leftovers,
     pub program_break: Break,
     pub stubs: Vec<Arc<Stubs>>,
 }
@@ -116,6 +119,8 @@ impl Maps {
             contended: Ranges::default(),
             unmapped: Ranges::default(),
 
+            extents: Vec::new(),
+            leftovers: Leftovers::default(),
             program_break: Break::default(),
             stubs: Vec::new(),
         }

@@ -12,7 +12,7 @@ use bellows_base::{ensure, error};
 use bellows_vm::{Manager, Space};
 use spin::Once;
 
-use crate::cache::{CacheBudget, CleanPages};
+use crate::cache::{CacheBudget, CleanPages, KeptExtents};
 use crate::timeshare::AddressSpaces;
 
 /// A copy that a page fault cut short.
@@ -83,6 +83,7 @@ pub struct Memory {
     pub(crate) access: &'static dyn UserAccess,
     pub(crate) spaces: AddressSpaces,
     pub(crate) clean: CleanPages,
+    pub(crate) kept: KeptExtents,
     reclaim: Once<&'static dyn Reclaim>,
     is_limit_reported: AtomicBool,
     pub(crate) is_length_reported: AtomicBool,
@@ -104,6 +105,7 @@ impl Memory {
             access,
             spaces: AddressSpaces::default(),
             clean: CleanPages::default(),
+            kept: KeptExtents::default(),
             reclaim: Once::new(),
             is_limit_reported: AtomicBool::new(false),
             is_length_reported: AtomicBool::new(false),
@@ -117,7 +119,9 @@ impl Memory {
 
     /// Frees what can be read again, and returns how many bytes.
     pub fn shrink_caches(&self) -> usize {
-        self.drop_clean_pages() + self.reclaim.get().map_or(0, |it| it.shrink_caches())
+        self.drop_clean_pages()
+            + self.drop_kept(self.span)
+            + self.reclaim.get().map_or(0, |it| it.shrink_caches())
     }
 
     /// Says whether to try again after a refusal.
@@ -152,6 +156,7 @@ impl Memory {
     ) -> core::result::Result<T, bellows_vm::Error> {
         let result = match call() {
             Err(bellows_vm::Error::CommitLimit) if self.shrink_caches() > 0 => call(),
+            Err(bellows_vm::Error::NoSpace) if self.drop_kept(self.span) > 0 => call(),
             result => result,
         };
         if matches!(result, Err(bellows_vm::Error::CommitLimit)) {

@@ -65,6 +65,11 @@ impl AddressSpace {
             let resolved = memory.pages.fault(address, access, None);
             return resolved.map_err(|_| Fault::Unmapped);
         }
+        if maps.leftovers.ranges.contains(&address) {
+            drop(maps);
+            self.inner.lock(|_| {});
+            return self.try_fault(address, access);
+        }
         let area = maps.areas.get_key_value(&address);
         let Some((range, area)) = area.filter(|_| !maps.absent.contains(&address)) else {
             // The manager still has to hear of it, since the touch may have added a page.

@@ -26,19 +26,29 @@ impl Waiter for Task {
 
     /// The turn is released meanwhile.
     fn run_blocking(&self, work: &mut dyn FnMut()) {
-        if self.is_blocking.replace(true) {
-            return work();
-        }
-        self.turn.release();
-        self.thread.set_blocked(true);
-        work();
-        self.thread.set_blocked(false);
-        self.turn.take();
-        self.is_blocking.set(false);
+        self.without_turn(|| {
+            self.turn.wake_successor();
+            self.kernel.io.end_neglect();
+            work();
+        });
     }
 }
 
 impl Task {
+    /// `work` must soon sleep, or wake the thread whose turn is next.
+    fn without_turn<T>(&self, work: impl FnOnce() -> T) -> T {
+        if self.is_blocking.replace(true) {
+            return work();
+        }
+        self.turn.release_to_sleep();
+        self.thread.set_blocked(true);
+        let value = work();
+        self.thread.set_blocked(false);
+        self.turn.take();
+        self.is_blocking.set(false);
+        value
+    }
+
     /// What unparks this thread.
     fn observer(&self) -> Weak<dyn Observer> {
         Arc::<Waker>::downgrade(self.turn.waker())
@@ -83,7 +93,7 @@ impl Task {
         } else {
             HostIo::park
         };
-        let result = self.blocking(|| {
+        let result = self.without_turn(|| {
             let result = loop {
                 // Read first, so that an event wins over the signal that announces it.
                 let is_alerted = self.thread.needs_attention();
@@ -98,11 +108,12 @@ impl Task {
                 if remaining.is_some_and(|time| time.is_zero()) {
                     break Err(Woken::ByDeadline);
                 }
-                self.turn.sleep(|| sleep(self.kernel.io, remaining));
+                self.turn
+                    .sleep(|| sleep(self.kernel.io, &self.turn, remaining));
             };
             // Before the turn is taken back, which can be slow.
             if hears_host {
-                self.kernel.io.hand_over();
+                self.kernel.io.hand_over(&self.turn);
             }
             result
         });

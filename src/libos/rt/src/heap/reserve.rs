@@ -37,12 +37,29 @@ static CEILING: AtomicUsize = AtomicUsize::new(usize::MAX / 2);
 static AT_LIMIT: AtomicBool = AtomicBool::new(false);
 
 /// What a thread remembers. Zeros are its first state.
+#[derive(Default)]
 pub struct ThreadState {
     is_refusable: Cell<bool>,
     has_drawn: Cell<bool>,
     /// The size of the last refusal, or 0, and whether that was of a program's pages.
     refused: Cell<usize>,
     refused_pages: Cell<bool>,
+}
+
+impl ThreadState {
+    /// Leaves the first state, and returns the one before.
+    pub fn take(&self) -> Self {
+        let taken = Self::default();
+        self.swap(&taken);
+        taken
+    }
+
+    pub fn swap(&self, other: &Self) {
+        self.is_refusable.swap(&other.is_refusable);
+        self.has_drawn.swap(&other.has_drawn);
+        self.refused.swap(&other.refused);
+        self.refused_pages.swap(&other.refused_pages);
+    }
 }
 
 fn state() -> &'static ThreadState {

@@ -11,15 +11,17 @@ use core::time::Duration;
 use bellows_abi::call::HostCall;
 use bellows_abi::page::PAGE_SIZE;
 
+use super::carrier::{Carrier, Place};
 use super::page::Thread;
 use crate::{Mutex, clock, host};
 
-const AWAKE: u32 = 0;
-const NOTIFIED: u32 = 1;
+pub(super) const AWAKE: u32 = 0;
+pub(super) const NOTIFIED: u32 = 1;
 const PARKED: u32 = 2;
 const PARKED_ELSEWHERE: u32 = 3;
+pub(super) const PARKED_MOVABLY: u32 = 4;
 /// Less than the exit that it may save this thread, and the one that it may save the waker.
-const SPIN: Duration = Duration::from_micros(5);
+pub(super) const SPIN: Duration = Duration::from_micros(5);
 
 pub(super) type Job = Box<dyn FnOnce() + Send>;
 
@@ -30,10 +32,12 @@ pub(crate) struct Control {
     pub is_interrupted: AtomicBool,
     /// Whether the thread is in `Context::run`, where only the host can get its attention.
     pub is_in_program: AtomicBool,
-    sleep: AtomicU32,
+    pub(super) sleep: AtomicU32,
     /// How to end a `PARKED_ELSEWHERE` sleep.
     wake: Mutex<fn()>,
-    pub(super) tcs: usize,
+    pub(super) place: Mutex<Place>,
+    /// Where its LibOS stack ends.
+    pub stack_top: usize,
     /// Set to end an idle thread before its time.
     pub(super) is_dismissed: AtomicBool,
     pub(super) job: Mutex<Option<Job>>,
@@ -52,22 +56,28 @@ impl PartialEq for Handle {
 impl Eq for Handle {}
 
 impl Handle {
-    pub(super) fn new(tcs: usize) -> Self {
+    pub(super) fn new(carrier: Arc<Carrier>, stack_top: usize) -> Self {
         Self(Arc::new(Control {
             is_interrupted: AtomicBool::new(false),
             is_in_program: AtomicBool::new(false),
             sleep: AtomicU32::new(AWAKE),
             wake: Mutex::new(|| ()),
-            tcs,
+            place: Mutex::new(Place::new(carrier)),
+            stack_top,
             is_dismissed: AtomicBool::new(false),
             job: Mutex::new(None),
         }))
+    }
+
+    pub(super) fn carrier(&self) -> Arc<Carrier> {
+        self.0.place.lock().carrier.clone()
     }
 
     /// Ends the thread's present or next [`park`]. It takes an exit only if the thread sleeps.
     pub fn unpark(&self) {
         match self.0.sleep.swap(NOTIFIED, SeqCst) {
             PARKED => crate::park::wake(&self.0.sleep),
+            PARKED_MOVABLY => self.carrier().wake(),
             PARKED_ELSEWHERE => {
                 let wake = *self.0.wake.lock();
                 wake();
@@ -82,19 +92,21 @@ impl Handle {
         let is_news = !self.0.is_interrupted.swap(true, SeqCst);
         self.unpark();
         if is_news && self.0.is_in_program.load(SeqCst) {
-            host::hint(HostCall::Interrupt { tcs: self.0.tcs });
+            host::hint(HostCall::Interrupt {
+                tcs: self.carrier().tcs,
+            });
         }
     }
 
-    /// The processor time that the host says its thread has used, in all its work.
+    /// The processor time that it has used, in all its work. That is the host's word.
     #[must_use]
     pub fn cpu_time(&self) -> Duration {
-        Duration::from_nanos(host::call(HostCall::CpuTime { tcs: self.0.tcs }, &[]).unwrap_or(0))
+        self.0.place.lock().cpu_time()
     }
 }
 
 impl Thread {
-    /// `None` until the thread has a heap.
+    /// `None` until the thread has a heap, and while the carrier has no thread.
     pub(crate) fn control(&self) -> Option<&Control> {
         // SAFETY: the pointer is null or that of an `Arc` which is kept until the TCS is gone.
         unsafe { self.control.get().as_ref() }
@@ -107,7 +119,8 @@ pub(crate) fn adopt_initial_thread() {
     let tcs = thread.tcs.get();
     // The plain TCS lies below the SSA. The processor lets its twin in only with the attribute.
     thread.notifies.set(tcs != thread.header.ssa - PAGE_SIZE);
-    thread.control.set(Arc::into_raw(Handle::new(tcs).0));
+    let handle = Handle::new(Carrier::new(tcs, None), thread.header.stack_top);
+    thread.control.set(Arc::into_raw(handle.0));
 }
 
 fn control() -> &'static Control {
@@ -131,7 +144,9 @@ pub fn current() -> Handle {
 fn sleep_as(state: u32, sleep: impl FnOnce()) {
     let word = &control().sleep;
     if word.compare_exchange(AWAKE, state, SeqCst, SeqCst).is_ok() {
+        control().place.lock().set_awake(false);
         sleep();
+        control().place.lock().set_awake(true);
     }
     word.swap(AWAKE, SeqCst);
 }

@@ -55,6 +55,8 @@ pub(crate) struct Thread {
     pub resume_rip: Cell<u64>,
     /// What other threads see of this one; null until it has a heap.
     pub control: Cell<*const Control>,
+    /// The top of the stack that the carrier uses while it has no thread, or 0.
+    pub idle_stack_top: Cell<usize>,
     /// The thread's call block, checked to lie outside the enclave.
     pub call_block: Cell<usize>,
     /// The last exception that the first stage passed on, and the instruction that raised it.

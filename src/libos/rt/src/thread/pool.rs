@@ -30,7 +30,7 @@ static POOL: Mutex<Pool> = Mutex::new(Pool {
 static DOORBELL: Lazy<Channel<()>> = Lazy::new(|| Channel::new(1));
 
 struct Pool {
-    /// By TCS.
+    /// By the top of the stack.
     slots: BTreeMap<usize, Slot>,
     /// Newest last, so that the oldest run out of time.
     idle: Vec<Handle>,
@@ -54,11 +54,11 @@ pub fn spawn(job: impl FnOnce() + Send + 'static) -> Result<(), NoThread> {
     }
     let slot = heap::with_relief(Slot::make).ok_or(NoThread)?;
     let handle = slot.handle.clone();
-    let tcs = handle.0.tcs;
-    POOL.lock().slots.insert(tcs, slot);
+    let tcs = handle.carrier().tcs;
+    POOL.lock().slots.insert(handle.0.stack_top, slot);
     // The job follows the answer, so that a host which starts the thread and denies it gains nothing.
     if host::call(HostCall::StartThread { tcs }, &[]).is_err() {
-        let slot = POOL.lock().slots.remove(&tcs);
+        let slot = POOL.lock().slots.remove(&handle.0.stack_top);
         slot.into_iter().for_each(Slot::destroy);
         return Err(NoThread);
     }
@@ -76,7 +76,7 @@ pub(crate) fn serve() -> ! {
         if let Some(job) = job {
             job();
             POOL.lock().idle.push(handle.clone());
-            idle_since = Some(clock::uptime());
+            idle_since = can_end(&handle).then(clock::uptime);
             continue;
         }
         if handle.0.is_dismissed.load(SeqCst) {
@@ -96,6 +96,11 @@ pub(crate) fn serve() -> ! {
     fatal::halt()
 }
 
+/// A carrier that the loader made lasts as long as the enclave, whichever thread it has by now.
+fn can_end(handle: &Handle) -> bool {
+    handle.carrier().pages.is_some()
+}
+
 fn retire(handle: &Handle) -> bool {
     let mut pool = POOL.lock();
     let Some(index) = pool.idle.iter().position(|idle| idle == handle) else {
@@ -109,7 +114,7 @@ fn retire(handle: &Handle) -> bool {
 
 impl Pool {
     fn end(&mut self, handle: &Handle) {
-        let slot = self.slots.remove(&handle.0.tcs);
+        let slot = self.slots.remove(&handle.0.stack_top);
         self.ended.extend(slot);
     }
 }
@@ -117,7 +122,7 @@ impl Pool {
 /// Ends the idle threads now, and waits up to `timeout` until their pages are free.
 pub fn end_idle(timeout: Duration) {
     let mut pool = POOL.lock();
-    let idle = core::mem::take(&mut pool.idle);
+    let idle: Vec<_> = pool.idle.extract_if(.., |handle| can_end(handle)).collect();
     pool.leaving += idle.len();
     drop(pool);
     for handle in idle {
@@ -137,7 +142,7 @@ pub(crate) async fn reap() {
         let ended = core::mem::take(&mut POOL.lock().ended);
         for slot in ended {
             host::hint(HostCall::JoinThread {
-                tcs: slot.handle.0.tcs,
+                tcs: slot.handle.carrier().tcs,
             });
             slot.destroy();
             POOL.lock().leaving -= 1;

@@ -10,6 +10,7 @@ use bellows_abi::layout::{PROGRAM_THREAD, SSA_FRAMES, TCS_AEX_NOTIFY, ThreadLayo
 use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
 use bellows_vm::{Error, Kind, Placement, Request};
 
+use super::carrier::Carrier;
 use super::control::Handle;
 use super::page::Thread;
 use crate::enclu::Change;
@@ -35,9 +36,13 @@ unsafe extern "C" {
     safe static _start: u8;
 }
 
-/// A thread's pages, with a TCS that the host can enter.
+/// Twice what it takes to sleep, to free a little heap, or to stop the enclave.
+const IDLE_STACK_SIZE: usize = 4 * PAGE_SIZE;
+
+/// A thread, on a carrier that the host can enter.
 pub struct Slot {
-    range: PageRange,
+    /// With its guard.
+    stack: PageRange,
     pub handle: Handle,
 }
 
@@ -88,22 +93,48 @@ fn reserve_pages() -> Result<PageRange, Error> {
     Ok(range)
 }
 
+/// Reserves a carrier's idle stack, above a guard. Nobody needs room made for it.
+pub fn make_idle_stack() -> Option<PageRange> {
+    let len = PAGE_SIZE + IDLE_STACK_SIZE;
+    let take = || {
+        let range = reserve(len, Placement::Anywhere, Perms::empty(), Kind::Stack)?;
+        let stack = Placement::Replace(range.start() + PAGE_SIZE);
+        let furnished = reserve(IDLE_STACK_SIZE, stack, Perms::RW, Kind::Stack);
+        furnished
+            .map(|_| range)
+            .inspect_err(|_| _ = memory::system().release(range))
+    };
+    let state = &Thread::current().reserve;
+    let before = state.take();
+    let range = stall::measure(|| refusable(|| reserve::grow(len, take)));
+    state.swap(&before);
+    range
+}
+
 impl Slot {
     pub fn make() -> Option<Self> {
         stall::measure(|| {
             let range = refusable(|| reserve::grow(size(), reserve_pages))?;
             let layout = layout_at(range.start());
-            let handle = Handle::new(layout.tcs.start());
+            let stack = PageRange::new(range.start(), layout.stack.end());
+            let pages = PageRange::new(stack.end(), range.end());
+            let handle = Handle::new(Carrier::new(layout.tcs.start(), Some(pages)), stack.end());
             activate(&layout, &handle);
-            Some(Self { range, handle })
+            Some(Self { stack, handle })
         })
     }
 
     /// Frees the pages. An honest host has left them; from a dishonest one, trimming the TCS takes
     /// the thread away, and only then can its stack be used again.
     pub fn destroy(self) {
-        memory::system().remove(PageRange::page_of(self.handle.0.tcs));
-        reserve::shrink(self.range);
+        let carrier = self.handle.carrier();
+        memory::system().remove(PageRange::page_of(carrier.tcs));
+        let ranges = [
+            Some(self.stack),
+            carrier.pages,
+            carrier.idle_stack.get().copied(),
+        ];
+        ranges.into_iter().flatten().for_each(reserve::shrink);
         gauges::publish();
     }
 }

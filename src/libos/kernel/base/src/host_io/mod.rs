@@ -8,9 +8,11 @@ mod sources;
 
 use bellows_abi::call::HostCall;
 use bellows_abi::socket_call::SocketCall;
+use core::sync::atomic::AtomicU32;
 
 use self::outbox::Outbox;
 use self::poller::Role;
+pub use self::poller::{Alone, Sibling, Sleeper};
 use self::sources::Sources;
 pub use self::sources::{Chunk, Source, Traffic, check};
 use crate::rt::{Mutex, host};
@@ -20,6 +22,8 @@ use crate::rt::{Mutex, host};
 pub struct HostIo {
     outbox: Outbox,
     role: Mutex<Role>,
+    /// While threads need a poller and none has been woken: 1, plus the flusher's looks since.
+    neglected: AtomicU32,
     sources: Sources,
 }
 

@@ -40,7 +40,8 @@ struct Queue {
     /// The number of the batch before theirs.
     shipped: u64,
     first_write: Option<Duration>,
-    writes: u64,
+    /// How often the flusher has been needed.
+    uses: u64,
     doorbell: Option<&'static Channel<()>>,
     is_flusher_awake: bool,
 }
@@ -72,12 +73,21 @@ impl HostIo {
     pub fn queue_write(&'static self, handle: Handle, bytes: &[u8]) -> Option<u64> {
         let mut outbox = self.outbox.queue.lock();
         outbox.push(handle, bytes)?;
-        outbox.writes += 1;
         if outbox.first_write.is_none() {
             outbox.first_write = Some(clock::uptime());
             self.outbox.has_writes.store(true, SeqCst);
             self.outbox.was_used.store(true, SeqCst);
         }
+        self.use_flusher(&mut outbox);
+        Some(outbox.shipped + 1)
+    }
+
+    pub(super) fn start_flusher(&'static self) {
+        self.use_flusher(&mut self.outbox.queue.lock());
+    }
+
+    fn use_flusher(&'static self, outbox: &mut Queue) {
+        outbox.uses += 1;
         if !mem::replace(&mut outbox.is_flusher_awake, true) {
             let doorbell = outbox.doorbell.get_or_insert_with(|| {
                 let doorbell = &*Box::leak(Box::new(Channel::new(1)));
@@ -86,7 +96,6 @@ impl HostIo {
             });
             _ = doorbell.try_send(());
         }
-        Some(outbox.shipped + 1)
     }
 
     /// Returns once the host has carried out a batch.
@@ -136,16 +145,17 @@ impl HostIo {
         }
     }
 
-    /// Sends the writes that no thread has taken along in time.
-    async fn flusher(&self, doorbell: &Channel<()>) {
+    /// Sends the writes that no thread has taken along in time, and sees to it that some thread polls.
+    async fn flusher(&'static self, doorbell: &Channel<()>) {
         let (mut seen, mut idle_looks) = (0, IDLE_LOOKS);
         loop {
             if idle_looks == IDLE_LOOKS {
                 doorbell.receive().await;
             }
+            let is_neglected = self.watch_neglect();
             let first_write = {
                 let mut outbox = self.outbox.queue.lock();
-                let is_idle = mem::replace(&mut seen, outbox.writes) == outbox.writes;
+                let is_idle = mem::replace(&mut seen, outbox.uses) == outbox.uses && !is_neglected;
                 idle_looks = if is_idle && outbox.first_write.is_none() {
                     idle_looks % IDLE_LOOKS + 1
                 } else {

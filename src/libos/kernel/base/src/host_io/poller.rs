@@ -1,6 +1,7 @@
 //! Threads that wait for host descriptors take turns to wait in the host for all.
 
 use alloc::vec::Vec;
+use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 
 use bellows_abi::call::HostCall;
@@ -17,11 +18,51 @@ const MIN_ROOM: usize = 2 * CHUNK_SIZE;
 const MAX_ROOM: usize = 16 * CHUNK_SIZE;
 const EVENTS_SIZE: usize = MAX_EVENTS * size_of::<Event>();
 
+/// The flusher's looks for which nobody may poll, while the waiters' sibling runs.
+const MAX_NEGLECT: u32 = 4;
+
+/// A process that takes turns with the others of its family.
+#[derive(Clone, Copy)]
+pub struct Sibling {
+    pub family: u64,
+    pub member: u64,
+}
+
+impl Sibling {
+    fn excludes(self, other: Self) -> bool {
+        self.family == other.family && self.member != other.member
+    }
+}
+
+/// A thread that is about to sleep.
+pub trait Sleeper {
+    fn sibling(&self) -> Option<Sibling> {
+        None
+    }
+
+    /// Whether a sibling is to run once it has parked.
+    fn has_successor(&self) -> bool {
+        false
+    }
+
+    fn park(&self, timeout: Option<Duration>) {
+        thread::park(timeout);
+    }
+
+    /// Hears that it is about to notify others of the host's news.
+    fn prepare_to_notify(&self) {}
+}
+
+/// A thread that takes turns with nobody.
+pub struct Alone;
+
+impl Sleeper for Alone {}
+
 pub struct Role {
     /// `None` while a thread polls.
     vacancy: Option<Poller>,
     /// Parked threads that need some thread to poll.
-    waiters: Vec<Handle>,
+    waiters: Vec<(Handle, Option<Sibling>)>,
 }
 
 impl Default for Role {
@@ -52,52 +93,110 @@ fn wake() {
 
 impl HostIo {
     /// Parks a thread that waits only for things inside the enclave.
-    pub fn park(&self, timeout: Option<Duration>) {
-        self.submit_writes();
-        thread::park(timeout);
+    pub fn park(&'static self, sleeper: &dyn Sleeper, timeout: Option<Duration>) {
+        if !sleeper.has_successor() {
+            self.submit_writes();
+            self.end_neglect();
+        }
+        sleeper.park(timeout);
     }
 
     /// Parks a thread that may wait for a host descriptor, perhaps as the poller. When its wait is
-    /// over, and it will not sleep again, it must [`hand_over`].
-    pub fn sleep(&'static self, timeout: Option<Duration>) {
+    /// over, and it will not sleep again, it must [`Self::hand_over`].
+    pub fn sleep(&'static self, sleeper: &dyn Sleeper, timeout: Option<Duration>) {
         let mut role = self.role.lock();
-        let Some(mut poller) = role.vacancy.take_if(|_| self.are_watched()) else {
+        let is_needed = role.vacancy.is_some() && self.are_watched();
+        let Some(mut poller) = role
+            .vacancy
+            .take_if(|_| is_needed && !sleeper.has_successor())
+        else {
             let this = thread::current();
-            role.waiters.push(this.clone());
+            role.waiters.push((this.clone(), sleeper.sibling()));
             drop(role);
-            self.park(timeout);
-            self.role.lock().waiters.retain(|waiter| *waiter != this);
+            if is_needed {
+                self.hand_over(sleeper);
+                self.neglect();
+            }
+            self.park(sleeper, timeout);
+            self.role
+                .lock()
+                .waiters
+                .retain(|(waiter, _)| *waiter != this);
             return;
         };
+        self.neglected.store(0, Relaxed);
         drop(role);
         let mut exchanged = None;
         thread::park_with(|| exchanged = Some(poller.exchange(self, timeout)), wake);
         // Delivered once awake, so that the thread's own notifications cost no exit.
+        sleeper.prepare_to_notify();
         poller.finish(self, exchanged);
     }
 
-    /// Wakes a thread to poll, if one needs that and none does it.
-    pub fn hand_over(&self) {
-        let role = self.role.lock();
-        let is_vacant = role.vacancy.is_some() && self.are_watched();
-        let next = role.waiters.last().filter(|_| is_vacant).cloned();
+    /// Wakes a thread to poll, if one needs that and none does it. Siblings of the caller cannot run
+    /// before it blocks, and it will most likely poll then, so they are left asleep for a while.
+    pub fn hand_over(&'static self, caller: &dyn Sleeper) {
+        let (role, own) = (self.role.lock(), caller.sibling());
+        if role.vacancy.is_none() || role.waiters.is_empty() || !self.are_watched() {
+            return;
+        }
+        let this = own.map(|_| thread::current());
+        let can_run = |(waiter, theirs): &&(Handle, Option<Sibling>)| {
+            this.as_ref() != Some(waiter)
+                && !own.zip(*theirs).is_some_and(|(own, it)| own.excludes(it))
+        };
+        let next = role
+            .waiters
+            .iter()
+            .rfind(can_run)
+            .map(|(waiter, _)| waiter.clone());
         drop(role);
-        if let Some(next) = next {
-            next.unpark();
+        match next {
+            Some(next) => next.unpark(),
+            None => self.neglect(),
         }
     }
 
+    fn neglect(&'static self) {
+        if self
+            .neglected
+            .compare_exchange(0, 1, Relaxed, Relaxed)
+            .is_ok()
+        {
+            self.start_flusher();
+        }
+    }
+
+    /// Has some thread poll, since the caller will not soon.
+    pub fn end_neglect(&'static self) {
+        if self.neglected.load(Relaxed) != 0 {
+            self.neglected.store(0, Relaxed);
+            self.hand_over(&Alone);
+        }
+    }
+
+    /// Counts one of the flusher's looks, and says whether it must look again.
+    pub(super) fn watch_neglect(&'static self) -> bool {
+        let count = |looks| (looks > 0).then_some(looks + 1);
+        let looks = self.neglected.fetch_update(Relaxed, Relaxed, count);
+        if looks.is_ok_and(|looks| looks >= MAX_NEGLECT) {
+            self.end_neglect();
+        }
+        looks.is_ok()
+    }
+
     /// Brings the readiness of host descriptors up to date, without blocking.
-    pub fn refresh(&'static self) {
+    pub fn refresh(&'static self, caller: &dyn Sleeper) {
         if !self.are_watched() {
             return;
         }
         let Some(mut poller) = self.role.lock().vacancy.take() else {
             return self.submit_writes();
         };
+        self.neglected.store(0, Relaxed);
         let exchanged = poller.exchange(self, Some(Duration::ZERO));
         poller.finish(self, Some(exchanged));
-        self.hand_over();
+        self.hand_over(caller);
     }
 }
 

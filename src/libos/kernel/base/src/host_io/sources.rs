@@ -87,7 +87,7 @@ impl HostIo {
     }
 
     /// It must come before the call that has the host watch the descriptor.
-    pub fn watch(&self, handle: Handle, source: Weak<dyn Source>) {
+    pub fn watch(&'static self, handle: Handle, source: Weak<dyn Source>) {
         let is_new = self
             .sources
             .by_handle
@@ -95,7 +95,7 @@ impl HostIo {
             .insert(handle, source)
             .is_none();
         if is_new && self.sources.watched.fetch_add(1, SeqCst) == 0 {
-            self.hand_over();
+            self.hand_over(&super::Alone);
         }
     }
 

@@ -32,7 +32,7 @@ const MAX_RUNS: usize = 64;
 pub struct CleanPages {
     files: Mutex<BTreeMap<[u8; 32], Arc<FileCopies>>>,
     bytes: AtomicUsize,
-    /// Says that there are files again.
+    /// Says that there are files or kept extents again.
     doorbell: Channel<()>,
 }
 
@@ -43,6 +43,12 @@ impl Default for CleanPages {
             bytes: AtomicUsize::new(0),
             doorbell: Channel::new(1),
         }
+    }
+}
+
+impl CleanPages {
+    pub fn ring(&self) {
+        _ = self.doorbell.try_send(());
     }
 }
 
@@ -158,7 +164,7 @@ impl Memory {
     fn copies_of(&'static self, digest: [u8; 32]) -> Option<Arc<FileCopies>> {
         let mut files = self.clean.files.try_lock()?;
         if files.is_empty() {
-            _ = self.clean.doorbell.try_send(());
+            self.clean.ring();
         }
         if files.len() >= MAX_FILES {
             return files.get(&digest).cloned();
@@ -213,12 +219,12 @@ impl Memory {
         !files.is_empty()
     }
 
-    /// The task that does that.
+    /// The task that does that, and the same for kept extents.
     pub async fn keep_cache_fresh(&self) {
         loop {
             self.clean.doorbell.receive().await;
             executor::sleep(PERIOD).await;
-            while self.age_clean_pages() {
+            while self.age_clean_pages() | self.age_kept() {
                 executor::sleep(PERIOD).await;
             }
         }

@@ -10,10 +10,12 @@
 //!
 //! Writes go through to the `Content` at once. What programs store through a mapping reaches it
 //! when it is written back, which no read ever causes. Other mappings hold copies, and the cache
-//! discards those of read-only shared mappings when the file changes.
+//! discards those of read-only shared mappings when the file changes. Those of a program's code are
+//! [`kept`] for its next run.
 
 mod budget;
 mod clean;
+mod kept;
 mod mapped;
 
 use alloc::sync::{Arc, Weak};
@@ -28,6 +30,7 @@ use bellows_base::rt::{Mutex, RwLock};
 pub use self::budget::CacheBudget;
 pub(crate) use self::clean::CleanPages;
 use self::clean::FileCopies;
+pub(crate) use self::kept::{Extent, KeptExtents, Leftovers};
 use self::mapped::Mapped;
 pub(crate) use self::mapped::Window;
 use crate::stubs::Stubs;

@@ -129,6 +129,7 @@ impl MapsGuard<'_> {
             .gaps(range)
             .flat_map(|gap| self.group.unclaimed(gap));
         for gap in gaps.collect::<Vec<_>>() {
+            self.memory.drop_kept(gap);
             if self.claim_rest(gap).is_ok() {
                 continue;
             }
@@ -159,6 +160,7 @@ impl MapsGuard<'_> {
         theirs: &mut Maps,
         range: PageRange,
     ) -> Result<()> {
+        other.replace_leftovers(theirs);
         self.group.start_contention(other, theirs, range);
         if self.group.residents.contains(&other.number) {
             return Ok(());
@@ -246,7 +248,13 @@ impl MapsGuard<'_> {
         self.remove_areas(range)?;
         self.set(range, area.clone());
         let mut result = Ok(());
-        for part in self.contended.gaps(range).collect::<Vec<_>>() {
+        let reused = self.reuse_leftovers(range, &area);
+        self.leftovers.ranges.remove(range);
+        let own = self
+            .contended
+            .gaps(range)
+            .flat_map(|part| reused.gaps(part));
+        for part in own.collect::<Vec<_>>() {
             let placement = Placement::Replace(part.start());
             result =
                 result.and_then(|()| area.reserve(self.memory, part.len(), placement).map(drop));
@@ -264,6 +272,7 @@ impl MapsGuard<'_> {
     /// Removes the areas of `range`, which this space has claimed and goes on claiming.
     pub fn vacate(&mut self, range: PageRange) -> Result<()> {
         self.remove_areas(range)?;
+        self.leftovers.ranges.remove(range);
         self.contended
             .gaps(range)
             .try_for_each(|part| self.memory.hold_over(part))?;
@@ -298,6 +307,7 @@ impl MapsGuard<'_> {
                 self.group.count_claim(shared, -1);
                 self.drop_contended(shared);
             }
+            self.leftovers.ranges.remove(part);
             self.claimed.remove(part);
         }
         Ok(())

@@ -170,6 +170,7 @@ impl MapsGuard<'_> {
         maps.contended = self.contended.clone();
         maps.unmapped = self.unmapped.clone();
         maps.program_break = self.program_break;
+        maps.extents = self.extents.clone();
         maps.stubs = self.stubs.clone();
         for (range, area) in self.maps.within(span) {
             if area.on_fork != OnFork::Inherit {

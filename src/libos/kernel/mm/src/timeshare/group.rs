@@ -119,6 +119,8 @@ pub struct SpaceInner {
     pub(super) has_new_pages: AtomicBool,
     pub(super) gate: Gate,
     pub(super) queue: Arc<Queue>,
+    /// Whether it has ever had a sibling to take turns with.
+    pub(super) takes_turns: AtomicBool,
     /// Whether its last turn ended because its slice did.
     pub(super) used_up_slice: AtomicBool,
     /// The thread that has closed the gate to stop the others, as for a fork.
@@ -193,6 +195,7 @@ impl SpaceInner {
             has_new_pages: AtomicBool::new(false),
             gate: Gate::default(),
             queue,
+            takes_turns: AtomicBool::new(false),
             used_up_slice: AtomicBool::new(false),
             stopper: Mutex::new(None),
             group: Mutex::new(lock),
@@ -220,6 +223,20 @@ impl SpaceInner {
 
     /// Runs a change that takes no addresses from other spaces.
     pub fn lock<T>(self: &Arc<Self>, change: impl FnOnce(&mut MapsGuard<'_>) -> T) -> T {
+        self.lock_to_map(|maps| {
+            self.replace_leftovers(maps);
+            change(maps)
+        })
+    }
+
+    pub fn replace_leftovers(&self, maps: &mut Maps) {
+        if !maps.replace_leftovers() {
+            self.mark_out_of_memory();
+        }
+    }
+
+    /// The same, for a change that only makes mappings. It leaves what is left of kept extents.
+    pub fn lock_to_map<T>(self: &Arc<Self>, change: impl FnOnce(&mut MapsGuard<'_>) -> T) -> T {
         loop {
             let group = self.group();
             let group = &mut *group.lock();
@@ -239,9 +256,17 @@ impl SpaceInner {
     /// Runs any change. If that [needs](MapsGuard::needs) another group, it is run again once the
     /// groups are merged, so it must have had no effect until then.
     pub fn edit<T>(self: &Arc<Self>, mut change: impl FnMut(&mut MapsGuard<'_>) -> T) -> T {
+        self.edit_to_map(|maps| {
+            self.replace_leftovers(maps);
+            change(maps)
+        })
+    }
+
+    /// The same, as [`Self::lock_to_map`].
+    pub fn edit_to_map<T>(self: &Arc<Self>, mut change: impl FnMut(&mut MapsGuard<'_>) -> T) -> T {
         let (spaces, mut retries) = (&self.memory.spaces, 0);
         loop {
-            let (value, outsider) = self.lock(|maps| (change(maps), maps.outsider.take()));
+            let (value, outsider) = self.lock_to_map(|maps| (change(maps), maps.outsider.take()));
             let others = match outsider {
                 None => return value,
                 Some(Outsider::Claimants(range)) => spaces.claimants(range),
@@ -263,6 +288,7 @@ impl SpaceInner {
                 maps.maps.absent = maps.contended.clone();
             }
             let displacers = maps.blockers(span);
+            maps.keep_extents();
             if let Err(error) = maps.give_up(span) {
                 log::error!("a process's memory was not all freed: {}", error.reason);
             }
@@ -325,6 +351,8 @@ impl MapsGuard<'_> {
             self.group,
         );
         child.gate.close();
+        child.note_sibling();
+        self.space.note_sibling();
         child
     }
 

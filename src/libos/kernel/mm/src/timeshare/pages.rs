@@ -101,7 +101,7 @@ impl MapsGuard<'_> {
 
     /// Drops what this space has in the contended pages of `range`. Addresses that no other space
     /// claims stop being contended.
-    pub(super) fn abandon(&mut self, range: PageRange) {
+    pub(crate) fn abandon(&mut self, range: PageRange) {
         let parts: Vec<_> = self.contended.within(range).collect();
         for part in parts {
             let (slots, table) = self.group.pages_of(self.space);

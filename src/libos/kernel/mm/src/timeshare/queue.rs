@@ -34,7 +34,7 @@ const IDLE_TICKS: u32 = 8;
 /// The queue of a space and of all that have been in its way.
 pub struct Queue {
     /// Of two queues, the younger is merged into the older.
-    age: u64,
+    pub age: u64,
     line: Mutex<Line>,
 }
 
@@ -47,6 +47,8 @@ pub struct Line {
     ticks: u32,
     /// `Some` while the timer watches it, with the ticks since anybody waited.
     idle_ticks: Option<u32>,
+    /// The threads that are awake with no turn, and will call the head before they sleep or run.
+    callers: u32,
     merged_into: Option<Arc<Queue>>,
     /// Those to unpark once the lock is released.
     head_to_wake: Option<Handle>,
@@ -116,6 +118,7 @@ impl Queue {
         older.edit(memory, |line| {
             let mut merged = younger.line.lock();
             line.waiting.append(&mut merged.waiting);
+            line.callers += merged.callers;
             (merged.holder, merged.merged_into) = (None, Some(older.clone()));
             line.wake_head();
         });
@@ -151,13 +154,28 @@ impl Queue {
 }
 
 impl Line {
+    pub fn add_caller(&mut self) {
+        self.callers += 1;
+    }
+
+    pub fn remove_caller(&mut self) {
+        self.callers -= 1;
+        self.call_head();
+    }
+
+    /// The head, if it was to be woken. That is then left to the caller.
+    pub fn take_head_to_wake(&mut self) -> Option<Handle> {
+        self.head_to_wake.take()
+    }
+
     pub fn wake_head(&mut self) {
         self.head_to_wake = self.waiting.front().map(|head| head.handle.clone());
     }
 
     /// Wakes a new head, now or when the holder is out of its way.
-    fn call_head(&mut self) {
-        if !self.waiting.is_empty() && self.holder.as_ref().is_none_or(|it| it.gate.want() == 0) {
+    pub fn call_head(&mut self) {
+        let is_free = || self.holder.as_ref().is_none_or(|it| it.gate.want() == 0);
+        if !self.waiting.is_empty() && is_free() && self.callers == 0 {
             self.wake_head();
         }
     }

@@ -1,8 +1,11 @@
 //! A thread's right to run in its space, and how it waits for that.
 
 use alloc::sync::{Arc, Weak};
+use bellows_base::host_io::{Sibling, Sleeper};
+use core::cell::Cell;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU8};
+use core::time::Duration;
 
 use bellows_base::rt::heap::Shortage;
 use bellows_base::rt::thread::Handle;
@@ -64,6 +67,12 @@ impl Waker {
 }
 
 impl SpaceInner {
+    pub(super) fn note_sibling(&self) {
+        if !self.takes_turns.load(Relaxed) {
+            self.takes_turns.store(true, Relaxed);
+        }
+    }
+
     pub(super) fn with_queue<T>(&self, change: impl FnOnce(&mut Line) -> T) -> T {
         self.queue.edit(self.memory, change)
     }
@@ -79,6 +88,10 @@ enum Delay {
 pub struct Turn {
     space: Arc<AddressSpace>,
     waker: Arc<Waker>,
+    /// The head of the queue, if this thread must wake it. That is cheapest as it parks.
+    successor: Cell<Option<Handle>>,
+    /// Whether it is one of the queue's callers.
+    is_caller: Cell<bool>,
 }
 
 impl Turn {
@@ -98,7 +111,12 @@ impl Turn {
                 space.inner.gate.close();
             }
         });
-        Self { space, waker }
+        Self {
+            space,
+            waker,
+            successor: Cell::new(None),
+            is_caller: Cell::new(false),
+        }
     }
 
     pub fn space(&self) -> &Arc<AddressSpace> {
@@ -114,7 +132,40 @@ impl Turn {
         if !self.waker.has_turn.swap(true, SeqCst) && !self.space.inner.gate.try_enter() {
             self.wait();
         }
-        self.waker.leave_queue();
+        if self.successor.take().is_some() {
+            // Most likely the head must now wait for this turn to end.
+            self.note_successor(Line::call_head);
+        }
+        self.step_aside(true);
+        self.wake_successor();
+    }
+
+    /// Stops being a caller and, if it `withdraws`, waiting. That may give it a successor.
+    fn step_aside(&self, withdraws: bool) {
+        let withdraws = withdraws && self.waker.is_queued.load(SeqCst);
+        if withdraws || self.is_caller.get() {
+            self.note_successor(|line| {
+                if withdraws {
+                    line.withdraw(&self.waker);
+                }
+                if self.is_caller.take() {
+                    line.remove_caller();
+                }
+            });
+        }
+    }
+
+    fn note_successor(&self, change: impl FnOnce(&mut Line)) {
+        let head = self.space.inner.with_queue(|line| {
+            change(line);
+            line.take_head_to_wake()
+        });
+        self.successor.set(head.or(self.successor.take()));
+    }
+
+    /// Does what [`Self::release_to_sleep`] has put off.
+    pub fn wake_successor(&self) {
+        self.successor.take().iter().for_each(Handle::unpark);
     }
 
     #[cold]
@@ -125,10 +176,14 @@ impl Turn {
         loop {
             match space.lock(|maps| maps.admit(&self.waker)) {
                 Ok(()) => break,
-                Err(Delay::Queued) => thread::park(None),
+                Err(Delay::Queued) => {
+                    self.step_aside(false);
+                    self.park(None);
+                }
                 Err(Delay::NoRoom(shortage)) => {
                     // Its siblings must not queue behind it while it waits for memory.
-                    self.waker.leave_queue();
+                    self.step_aside(true);
+                    self.wake_successor();
                     if !space.memory.make_room(&mut attempts, shortage) {
                         self.space.mark_out_of_memory();
                     }
@@ -139,8 +194,13 @@ impl Turn {
         refusal.into_iter().for_each(heap::note_refusal);
     }
 
-    /// Gives up the turn of a thread that is about to block.
     pub fn release(&self) {
+        self.release_to_sleep();
+        self.wake_successor();
+    }
+
+    /// The same, for a thread that will soon [`Self::sleep`] or take its turn again.
+    pub fn release_to_sleep(&self) {
         let space = &self.space.inner;
         if space.used_up_slice.load(Relaxed) {
             space.used_up_slice.store(false, Relaxed);
@@ -160,13 +220,13 @@ impl Turn {
             stopper.unpark();
         }
         if left.is_awaited {
-            space.with_queue(Line::wake_head);
+            self.note_successor(Line::wake_head);
         }
     }
 
     /// Runs `sleep`, which the [`Waker`] can end. The turn must be released.
     pub fn sleep(&self, sleep: impl FnOnce()) {
-        self.waker.leave_queue();
+        self.step_aside(true);
         self.waker.sleep.store(ASLEEP, SeqCst);
         sleep();
         self.waker.sleep.swap(AWAKE, SeqCst);
@@ -178,6 +238,40 @@ impl Turn {
         if self.space.inner.gate.is_closed() {
             self.leave();
             self.take();
+        }
+    }
+}
+
+impl Sleeper for Turn {
+    fn sibling(&self) -> Option<Sibling> {
+        let space = &self.space.inner;
+        let sibling = Sibling {
+            family: space.queue.age,
+            member: space.number,
+        };
+        space.takes_turns.load(Relaxed).then_some(sibling)
+    }
+
+    fn has_successor(&self) -> bool {
+        let successor = self.successor.take();
+        let has_one = successor.is_some();
+        self.successor.set(successor);
+        has_one
+    }
+
+    fn park(&self, timeout: Option<Duration>) {
+        if self.sibling().is_none() {
+            self.wake_successor();
+            return thread::park(timeout);
+        }
+        let mut successor = self.successor.take();
+        thread::park_movably(timeout, &mut successor);
+        self.successor.set(successor);
+    }
+
+    fn prepare_to_notify(&self) {
+        if self.sibling().is_some() && !self.is_caller.replace(true) {
+            self.space.inner.with_queue(Line::add_caller);
         }
     }
 }
@@ -210,6 +304,10 @@ impl MapsGuard<'_> {
             return Err(Delay::Queued);
         }
         let blockers = self.blockers(self.memory.span);
+        blockers
+            .iter()
+            .flat_map(|it| [it, me])
+            .for_each(|it| it.note_sibling());
         let merge = |other: &&Arc<SpaceInner>| Queue::merge(self.memory, [&me.queue, &other.queue]);
         if blockers.iter().filter(merge).count() > 0 {
             return Err(Delay::Queued);

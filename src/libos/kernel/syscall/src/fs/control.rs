@@ -1,6 +1,7 @@
 //! Calls on descriptors and on the state of open files.
 
 use bellows_base::errno::Result;
+use bellows_base::wait::WaiterExt;
 use bellows_base::{ensure, error, unsupported};
 use bellows_fs::channel::NOT_SEEKABLE;
 use bellows_fs::descriptors::OnExec;
@@ -185,7 +186,8 @@ pub fn readahead(task: &Task, fd: i32) -> Result<()> {
 }
 
 pub fn fsync(task: &Task, fd: i32) -> Result<()> {
-    task.files().descriptors.usable(fd)?.sync()
+    let file = task.files().descriptors.usable(fd)?;
+    task.blocking(|| file.sync())
 }
 
 pub fn syncfs(task: &Task, fd: i32) -> Result<()> {

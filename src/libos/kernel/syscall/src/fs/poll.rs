@@ -65,13 +65,13 @@ pub fn until_ready<T>(
         > MAX_STALENESS_MICROS;
     if is_stale {
         task.kernel.last_host_poll.store(now, Ordering::Relaxed);
-        task.kernel.io.refresh();
+        task.kernel.io.refresh(&task.turn);
     }
     if let Some(found) = scan() {
         return Ok(Some(found));
     }
     if deadline.is_some_and(|deadline| deadline.remaining().is_zero()) {
-        task.kernel.io.refresh();
+        task.kernel.io.refresh(&task.turn);
     }
     let result = task.wait_for(queues, deadline, scan);
     task.kernel

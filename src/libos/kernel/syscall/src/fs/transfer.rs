@@ -1,6 +1,7 @@
 //! Moving bytes between files and user memory, in pieces that pass through the heap.
 
 use alloc::sync::Arc;
+use bellows_base::wait::WaiterExt;
 
 use bellows_abi::file_call::Seek;
 use bellows_abi::page::Perms;
@@ -200,7 +201,7 @@ pub fn write_from(
         file.announce(IN_MODIFY);
     }
     if flags & O_DSYNC != 0 && is_regular {
-        file.sync()?;
+        task.blocking(|| file.sync())?;
     }
     Ok(written as u64)
 }

@@ -151,7 +151,14 @@ pub fn mmap(task: &Task, args: &Args) -> Result<usize> {
             }
         })?;
     }
-    let range = task.memory().map_with(map, hint, flags.populates())?;
+    // Only a dynamic loader still gives this flag.
+    let is_extent =
+        flags.has(MAP_DENYWRITE) && perms.contains(Perms::READ) && placement == Placement::Anywhere;
+    let range = if is_extent && hint.is_none() && !flags.populates() {
+        task.memory().map_extent(map)?
+    } else {
+        task.memory().map_with(map, hint, flags.populates())?
+    };
     if locking != 0 {
         super::lock::lock_new(task, range, locking);
     }

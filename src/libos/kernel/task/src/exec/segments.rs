@@ -30,8 +30,14 @@ pub fn map(
     content: &Arc<dyn Content>,
 ) -> core::result::Result<Mapped, Cause> {
     let span = elf.span;
+    let wanted = match elf.position {
+        Position::Fixed => Placement::Exactly(span.start()),
+        Position::Independent { .. } => Placement::Anywhere,
+    };
+    let kept = memory.hold_kept(Some(content), span.len(), wanted);
     let (held, bias) = match elf.position {
-        Position::Fixed => match hold(memory, span.len(), Placement::Exactly(span.start())) {
+        _ if let Some(held) = kept => (held, held.start().wrapping_sub(span.start())),
+        Position::Fixed => match hold(memory, span.len(), wanted) {
             Ok(held) => (held, 0),
             // More user memory would help only a file that starts inside it.
             Err(error) if error.errno == ENOMEM && memory.span().contains(span.start()) => {
@@ -57,6 +63,8 @@ pub fn map(
     for hole in used.gaps(&(held.start()..held.end())) {
         memory.unmap(PageRange::new(hole.start, hole.end))?;
     }
+    let extent = PageRange::sized(span.start().wrapping_add(bias), span.len());
+    memory.note_extent(extent, Some(content));
     Ok(Mapped {
         bias,
         entry: elf.entry.wrapping_add(bias),

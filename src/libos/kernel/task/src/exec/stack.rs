@@ -37,7 +37,10 @@ const HWCAP2_FSGSBASE: usize = 1 << 1;
 
 /// Maps `size` bytes of stack above a guard.
 pub fn map(memory: &Arc<AddressSpace>, size: usize, perms: Perms) -> Result<PageRange> {
-    let held = segments::hold(memory, size.saturating_add(GUARD_SIZE), Placement::Anywhere)?;
+    let len = size.saturating_add(GUARD_SIZE);
+    let kept = memory.hold_kept(None, len, Placement::Anywhere);
+    let held = kept.map_or_else(|| segments::hold(memory, len, Placement::Anywhere), Ok)?;
+    memory.note_extent(held, None);
     let part = |start, len, perms| {
         memory.map(Map {
             len,

@@ -35,6 +35,7 @@ pub fn exit_thread(task: Task, ending: Ending) {
     leave_memory(&task);
     // The image is then the last holder of the memory and files.
     drop(task);
+    kernel.io.end_neglect();
     heap::set_payer(None);
     let usage = thread.usage();
 

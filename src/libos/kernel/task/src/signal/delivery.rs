@@ -67,7 +67,7 @@ fn settle(task: &Task) -> Step {
     loop {
         match with_state(task, next_step) {
             Step::Stop(signal) => stop(task, signal),
-            Step::StayStopped => task.blocking(|| task.kernel.io.park(None)),
+            Step::StayStopped => task.blocking(|| task.kernel.io.park(&task.turn, None)),
             step => return step,
         }
     }
