@@ -12,8 +12,8 @@ from .workloads import IDLE_SECONDS, OTHERS, PAPER, SEQUENTIAL, YCSB
 
 # The most that a cost may grow and still count as flat.
 FLAT = 1.25
-# What the default cost table charges to restrict one page: EMODPR and EACCEPT.
-RESTRICTION_NS = (3.5 + 8) / 2.7 * 1000
+# What the default cost table charges to restrict one page: EMODPR, ETRACK and EACCEPT.
+RESTRICTION_NS = (3.5 + 5 + 8) / 2.7 * 1000
 # The figure, and whether it meets the target.
 Finding = tuple[str, bool]
 

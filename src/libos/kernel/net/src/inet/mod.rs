@@ -308,7 +308,12 @@ impl Socket for Inet {
     }
 
     fn listen(&self, _caller: &dyn Caller, backlog: u32) -> Result<()> {
-        self.operate(Operation::Listen(backlog)).map(drop)
+        self.locked(|state| {
+            self.ask(state, Operation::Listen(backlog), &[], 0)?;
+            let answer = self.ask(state, Operation::LocalAddress, &[], 0);
+            state.listens_at = answer.ok().map(|it| it.address);
+            Ok(())
+        })
     }
 
     fn accept(&self) -> Result<(Arc<dyn Socket>, Address)> {
@@ -319,6 +324,7 @@ impl Socket for Inet {
     }
 
     fn connect(&self, _caller: &dyn Caller, address: &[u8]) -> Result<()> {
+        self.state.lock().listens_at = None;
         self.operate(Operation::Connect(endpoint::outward(address)))
             .map(drop)
     }
@@ -399,13 +405,18 @@ impl Socket for Inet {
     fn shutdown(&self, how: u32) -> Result<()> {
         self.locked(|state| {
             self.ask(state, Operation::Shutdown(how), &[], 0)?;
+            state.listens_at = None;
             state.is_shut |= how != SHUT_RD;
             Ok(())
         })
     }
 
     fn local_address(&self) -> Result<Address> {
-        self.address(Operation::LocalAddress)
+        let listening = self.state.lock().listens_at;
+        match listening {
+            Some(address) => Ok(endpoint::inward(address, self.family)),
+            None => self.address(Operation::LocalAddress),
+        }
     }
 
     fn peer_address(&self) -> Result<Address> {

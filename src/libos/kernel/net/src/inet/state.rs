@@ -3,7 +3,7 @@
 use core::time::Duration;
 
 use bellows_abi::file_call::Handle;
-use bellows_abi::socket_call::{CHUNK_SIZE, Readiness};
+use bellows_abi::socket_call::{CHUNK_SIZE, Endpoint, Readiness};
 use bellows_base::errno::Error;
 use bellows_base::host_io::{Chunk, HostIo, Traffic};
 use bellows_base::rt::{clock, violation};
@@ -30,6 +30,8 @@ pub struct State {
     /// The bytes that may be queued. Only input renews it, which bounds the host's backlog.
     pub allowance: usize,
     pub is_shut: bool,
+    /// Its address while it listens. Some servers ask for that at each request.
+    pub listens_at: Option<Endpoint>,
     /// Whether an option has ever asked for control messages.
     pub wants_control: bool,
     /// The last batch that holds bytes of this socket.
