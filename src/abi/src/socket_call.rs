@@ -107,7 +107,7 @@ pub enum Operation {
     Bind(Endpoint),
     /// `listen`.
     Listen(u32),
-    /// `accept`, with the number of the new socket.
+    /// `accept`, with the number of the new socket. Gives that one's own [`Endpoint`].
     Accept(Handle),
     /// `connect`.
     Connect(Endpoint),

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use rustix::event::{self, PollFd, PollFlags};
 use rustix::io::{self, Errno, Result};
 use rustix::net::{self, Shutdown, sockopt};
+use zerocopy::IntoBytes;
 
 use super::{part, streams, system};
 
@@ -115,7 +116,12 @@ impl Socket {
                 state.is_listening = true;
                 Ok(0)
             }
-            Operation::Accept(new) => adopt(new, system::accept(fd, address)?).map(|()| 0),
+            Operation::Accept(new) => {
+                let (accepted, mut own) = (system::accept(fd, address)?, Endpoint::default());
+                system::local_address(&accepted, &mut own)?;
+                output(data, size_of::<Endpoint>())?.copy_from_slice(own.as_bytes());
+                adopt(new, accepted).map(|()| size_of::<Endpoint>())
+            }
             Operation::Send {
                 len,
                 flags,

@@ -46,6 +46,7 @@ impl Block {
             leaf.versions[index].clone_from(&self.versions[index]);
         }
         leaf.used |= mask;
+        self.varied |= mask;
         self.exclusive |= mask & self.writable;
     }
 

@@ -9,7 +9,7 @@ use bellows_base::rt::{heap, stall, thread};
 use bellows_base::{ensure, error};
 
 use super::capture::Evidence;
-use super::frames::{block_at, indices, runs};
+use super::frames::{block_at, indices, mask_of, runs};
 use super::slots::Spare;
 use super::{MapsGuard, Turn};
 use crate::AddressSpace;
@@ -129,9 +129,12 @@ impl MapsGuard<'_> {
         own.iter().for_each(|part| group.disputed.remove(part));
         let (table, slots) = (&group.members[&self.space.number].table, &mut group.slots);
         slots.uneven.retain(|&base| {
-            let (block, wanted) = (&slots.blocks[&base], table.wanted(base));
-            overlapping(&group.claims, block_at(base)).any(|(part, _)| !own.covers(part))
-                || block.writable | block.stale(wanted, u64::MAX) != 0
+            let block = slots.blocks.get_mut(&base).expect("an uneven block exists");
+            let mask = own
+                .within(block_at(base))
+                .fold(0, |mask, part| mask | mask_of(part, base));
+            block.varied &= !mask | block.stale(table.wanted(base), mask);
+            block.varied | block.writable != 0
         });
     }
 
@@ -175,7 +178,7 @@ impl MapsGuard<'_> {
         for (range, area) in self.maps.within(span) {
             if area.on_fork != OnFork::Inherit {
                 table.clear(range);
-                self.group.slots.make_uneven(range);
+                self.group.slots.vary(range);
             }
             if area.on_fork == OnFork::Skip {
                 maps.unmapped.add(range);

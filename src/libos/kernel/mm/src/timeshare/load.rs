@@ -43,6 +43,9 @@ impl Loader<'_> {
 
     /// Gives the slots of `mask` the wanted versions. On an error the rest of them are hidden.
     fn load(&mut self, mask: u64) -> Result<()> {
+        if mask == 0 {
+            return Ok(());
+        }
         self.open(mask);
         let mut rest = mask;
         let result =
@@ -190,14 +193,17 @@ impl Slots {
         let (mut count, mut lost) = (0, Vec::new());
         for &base in self.uneven.range(bases(range)) {
             let block = self.blocks.get_mut(&base).expect("an uneven block exists");
-            let wanted = table.wanted(base);
             let looked_at = if pass.is_lazy && !pass.collects {
                 block.readable
             } else {
                 block.live
             };
-            let missing = wanted.used() & !block.live;
             let ending = if pass.ends_leases { block.writable } else { 0 };
+            if block.varied & (looked_at | !block.live) | ending == 0 {
+                continue;
+            }
+            let wanted = table.wanted(base);
+            let missing = wanted.used() & !block.live;
             if block.stale(wanted, looked_at) | missing | ending == 0 {
                 continue;
             }
@@ -230,8 +236,8 @@ impl Slots {
         (range, area): (PageRange, &Area),
         access: Perms,
     ) -> Result<()> {
-        self.make_uneven(range);
         for (&base, block) in self.blocks.range_mut(bases(range)) {
+            self.uneven.insert(base);
             let (wanted, spare, now) = (table.wanted(base), &mut self.spare, self.now);
             let mut loader = Loader {
                 memory,

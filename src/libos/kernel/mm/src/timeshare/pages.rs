@@ -105,7 +105,7 @@ impl MapsGuard<'_> {
         let parts: Vec<_> = self.contended.within(range).collect();
         for part in parts {
             let (slots, table) = self.group.pages_of(self.space);
-            slots.make_uneven(part);
+            slots.vary(part);
             table.clear(part);
             let counts = overlapping(&self.group.claims, part);
             let counts: Vec<_> = counts.map(|(piece, &count)| (piece, count)).collect();

@@ -70,6 +70,8 @@ pub struct Block {
     /// The writable slots whose frame one space has alone. The frames of the others have a copy,
     /// which shows whether they have been written.
     pub exclusive: u64,
+    /// The pages, slots or not, for which some space may want another version than is there.
+    pub varied: u64,
     /// The slots that hold no space's version.
     pub spoilt: u64,
 }
@@ -84,6 +86,7 @@ impl Block {
             readable: 0,
             writable: 0,
             exclusive: 0,
+            varied: 0,
             spoilt: 0,
         }
     }
@@ -95,7 +98,7 @@ impl Block {
     /// The slots of `mask` that do not hold what is `wanted`.
     pub fn stale(&self, wanted: Wanted<'_>, mask: u64) -> u64 {
         let differs = |index| !is_same(&self.versions[index], wanted.version(index));
-        select(mask & self.live, differs) | mask & self.spoilt
+        select(mask & self.live & self.varied, differs) | mask & self.spoilt
     }
 
     /// The slots of `mask` that hold a frame which some space has.
@@ -131,6 +134,7 @@ impl Block {
     pub fn spoil(&mut self, mask: u64) {
         indices(mask).for_each(|index| self.versions[index] = None);
         self.spoilt |= mask;
+        self.varied |= mask;
         self.exclusive &= !mask;
     }
 
@@ -203,9 +207,12 @@ impl Slots {
         blocks.map(move |(&base, block)| (&mut **block, mask_of(range, base)))
     }
 
-    pub fn make_uneven(&mut self, range: PageRange) {
-        self.uneven
-            .extend(self.blocks.range(bases(range)).map(|(base, _)| base));
+    /// Hears that a space's versions of `range` are about to change.
+    pub fn vary(&mut self, range: PageRange) {
+        for (&base, block) in self.blocks.range_mut(bases(range)) {
+            block.varied |= mask_of(range, base);
+            self.uneven.insert(base);
+        }
     }
 
     /// How many slots `range` has.
@@ -224,7 +231,7 @@ impl Slots {
 
     /// Forgets the slots of `range`, once each frame that a space needs has a copy.
     pub fn evict(&mut self, memory: &Memory, range: PageRange) -> Result<()> {
-        self.make_uneven(range);
+        self.vary(range);
         let spare = &mut Spare::default();
         for (block, mask) in self.within(range) {
             let needed = block.needed(mask);
@@ -243,6 +250,7 @@ impl Slots {
     pub fn forget(&mut self, range: PageRange, is_contended: impl Fn(usize) -> bool) {
         let unused = self.blocks.extract_if(bases(range), |&base, block| {
             block.remove(mask_of(range, base));
+            block.varied &= !mask_of(range, base);
             !is_contended(base)
         });
         unused.for_each(|(base, _)| _ = self.uneven.remove(&base));
@@ -263,6 +271,7 @@ impl Slots {
             block.readable |= theirs.readable;
             block.writable |= theirs.writable;
             block.exclusive |= theirs.exclusive;
+            block.varied |= theirs.varied;
             block.spoilt |= theirs.spoilt;
         }
     }

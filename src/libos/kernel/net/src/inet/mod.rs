@@ -13,8 +13,8 @@ use bellows_abi::call::HostCall;
 use bellows_abi::entry::DATA_SIZE;
 use bellows_abi::file_call::Handle;
 use bellows_abi::socket_call::{
-    Answer, CONTROL_LEN, Family, Operation, Readiness, SocketCall, Transport, asks_for_control,
-    control_messages, is_control_allowed, option_size,
+    Answer, CONTROL_LEN, Endpoint, Family, Operation, Readiness, SocketCall, Transport,
+    asks_for_control, control_messages, is_control_allowed, option_size,
 };
 use bellows_base::buffer::zeroed;
 use bellows_base::errno::{Error, Result};
@@ -31,7 +31,7 @@ use linux_raw_sys::net::{
     AF_INET, MSG_CONFIRM, MSG_DONTROUTE, MSG_EOR, MSG_ERRQUEUE, MSG_MORE, MSG_OOB, MSG_PEEK,
     SHUT_RD, SOCK_DGRAM, SOCK_RAW, SOCK_STREAM, SOL_IP, SOL_SOCKET,
 };
-use zerocopy::FromZeros;
+use zerocopy::{FromZeros, IntoBytes};
 
 use self::state::{State, host_error};
 use crate::socket::NO_SUCH_OPTION;
@@ -311,20 +311,30 @@ impl Socket for Inet {
         self.locked(|state| {
             self.ask(state, Operation::Listen(backlog), &[], 0)?;
             let answer = self.ask(state, Operation::LocalAddress, &[], 0);
-            state.listens_at = answer.ok().map(|it| it.address);
+            state.own_address = answer.ok().map(|it| it.address);
             Ok(())
         })
     }
 
     fn accept(&self) -> Result<(Arc<dyn Socket>, Address)> {
         let socket = Self::new(self.io, self.family, self.transport, 0);
-        let peer = self.address(Operation::Accept(socket.handle))?;
+        let (operation, mut own) = (Operation::Accept(socket.handle), Endpoint::default());
+        let answer = self.locked(|state| {
+            self.ask_into(
+                state,
+                operation,
+                &[],
+                own.as_mut_bytes(),
+                size_of::<Endpoint>(),
+            )
+        })?;
+        socket.state.lock().own_address = Some(own);
         socket.is_open.store(true, Ordering::Relaxed);
-        Ok((socket, peer))
+        Ok((socket, endpoint::inward(answer.address, self.family)))
     }
 
     fn connect(&self, _caller: &dyn Caller, address: &[u8]) -> Result<()> {
-        self.state.lock().listens_at = None;
+        self.state.lock().own_address = None;
         self.operate(Operation::Connect(endpoint::outward(address)))
             .map(drop)
     }
@@ -405,15 +415,15 @@ impl Socket for Inet {
     fn shutdown(&self, how: u32) -> Result<()> {
         self.locked(|state| {
             self.ask(state, Operation::Shutdown(how), &[], 0)?;
-            state.listens_at = None;
+            state.own_address = None;
             state.is_shut |= how != SHUT_RD;
             Ok(())
         })
     }
 
     fn local_address(&self) -> Result<Address> {
-        let listening = self.state.lock().listens_at;
-        match listening {
+        let known = self.state.lock().own_address;
+        match known {
             Some(address) => Ok(endpoint::inward(address, self.family)),
             None => self.address(Operation::LocalAddress),
         }

@@ -30,8 +30,8 @@ pub struct State {
     /// The bytes that may be queued. Only input renews it, which bounds the host's backlog.
     pub allowance: usize,
     pub is_shut: bool,
-    /// Its address while it listens. Some servers ask for that at each request.
-    pub listens_at: Option<Endpoint>,
+    /// Known if it listens or was accepted. Some servers ask for it at each request.
+    pub own_address: Option<Endpoint>,
     /// Whether an option has ever asked for control messages.
     pub wants_control: bool,
     /// The last batch that holds bytes of this socket.
