@@ -178,3 +178,105 @@ CASE(a_child_keeps_what_the_parent_drops_or_hid) {
     put(ends.out, 'x');
     CHECK(reap(child) == 0 && holds(fresh, MIB, 'n') && try_read(hidden) == SIGSEGV);
 }
+
+#define MANY_PAGES 3000L
+
+// Passes a byte round a ring of processes, each of which changes and checks its own pages. That is
+// enough turns for pages to be shared, copied, hidden and brought back.
+static void go_round(long *pages, long own, struct ends ring) {
+    static long model[MANY_PAGES];
+    const long words = PAGE / sizeof *pages;
+    uint64_t random = (uint64_t)own;
+    for (long round = 1; round <= 400; round++) {
+        CHECK(get(ring.in) == 'x');
+        for (int i = 0; i < 6; i++) {
+            random = random * 6364136223846793005U + 1442695040888963407U;
+            long page = (long)(random >> 40) % (i % 2 ? MANY_PAGES : 10);
+            CHECK(pages[page * words] == page + model[page]);
+            if (i % 3 == 0) {
+                model[page] = (round * 10 + own) << 20;
+                pages[page * words] = page + model[page];
+            }
+        }
+        put(ring.out, 'x');
+    }
+    for (long page = 0; page < MANY_PAGES; page++) {
+        CHECK(pages[page * words] == page + model[page]);
+    }
+}
+
+static void *stay_blocked(void *file) {
+    get(*(int *)file);
+    return NULL;
+}
+
+CASE(large_memory_diverges_over_many_turns) {
+    long *pages = (long *)map(MANY_PAGES * PAGE, RW);
+    for (long page = 0; page < MANY_PAGES; page++) {
+        pages[page * PAGE / sizeof *pages] = page;
+    }
+    struct ends links[] = {new_pipe(0), new_pipe(0), new_pipe(0)};
+    pid_t children[COUNT(links)];
+    for (size_t i = 0; i < COUNT(links); i++) {
+        struct ends ring = {links[i].in, links[(i + 1) % COUNT(links)].out};
+        children[i] = CHILD({
+            // A process with several threads cannot have its pages brought in at a fault.
+            struct ends idle = new_pipe(0);
+            if (i == 0) {
+                start(stay_blocked, &idle.in);
+            }
+            go_round(pages, (long)i + 1, ring);
+        });
+    }
+    put(links[0].out, 'x');
+    for (size_t i = 0; i < COUNT(links); i++) {
+        CHECK(reap(children[i]) == 0);
+    }
+    for (long page = 0; page < MANY_PAGES; page++) {
+        CHECK(pages[page * PAGE / sizeof *pages] == page);
+    }
+}
+
+static long nanoseconds_on(clockid_t clock) {
+    struct timespec now;
+    CHECK(clock_gettime(clock, &now) == 0);
+    return now.tv_sec * 1000 * MS + now.tv_nsec;
+}
+
+// Siblings that wake each other may change host threads.
+CASE(a_thread_keeps_its_state_while_siblings_wake_each_other) {
+    static __thread long own_counter;
+    struct ends down = new_pipe(0);
+    struct ends up = new_pipe(0);
+    pid_t child = fork();
+    bool is_child = child == 0;
+    unsigned before = __builtin_ia32_stmxcsr();
+    unsigned rounding = before | (is_child ? 0x2000 : 0x4000);
+    __builtin_ia32_ldmxcsr(rounding);
+    long used = 0;
+    for (long round = 0; round < 2000; round++) {
+        if (is_child) {
+            CHECK(get(down.in) == 'x');
+        }
+        put(is_child ? up.out : down.out, 'x');
+        CHECK(is_child || get(up.in) == 'x');
+        CHECK(own_counter++ == round && __builtin_ia32_stmxcsr() == rounding);
+        if (round % 100 == 0) {
+            long now = nanoseconds_on(CLOCK_THREAD_CPUTIME_ID);
+            CHECK(now > used);
+            used = now;
+        }
+    }
+    __builtin_ia32_ldmxcsr(before);
+    if (is_child) {
+        // The parent's time limit must hold on a host thread that went to sleep without one.
+        CHECK(get(down.in) == 'y');
+        put(up.out, 'y');
+        _exit(get(down.in) != 'z');
+    }
+    CHECK(ready(up.in, POLLIN, 20) == 0);
+    put(down.out, 'y');
+    CHECK(ready(down.out, POLLIN, 20) == 0 && get(up.in) == 'y');
+    put(down.out, 'z');
+    CHECK(reap(child) == 0);
+}

@@ -414,10 +414,41 @@ static void use_fork(void) {
     CHECK(close(ends[0]) == 0 && munmap(copy, length) == 0);
 }
 
+// Too many pages for a fork to copy, so that only the EPCM keeps each one's writes from the other.
+static void use_shared_pages(void) {
+    const long length = 520 * PAGE;
+    const long piece = 4 * PAGE;
+    char *pages = fresh(length, 5);
+    int down[2];
+    int up[2];
+    char byte = 0;
+    CHECK(pipe(down) == 0 && pipe(up) == 0);
+    pid_t child = fork();
+    INTACT(child >= 0 || errno == EAGAIN);
+    for (long round = 0; round < 40 && child >= 0; round++) {
+        INTACT(child > 0 || read(down[0], &byte, 1) == 1);
+        long at = round % 8 * piece;
+        char own = child == 0 ? 'c' : 'p';
+        INTACT(round < 8 ? is_stamped(pages, piece * (round == 0), 5) : pages[at] == own);
+        INTACT(round >= 8 || !holds(pages + at, piece, 'c' + 'p' - own));
+        memset(pages + at, own, piece);
+        INTACT(write(child == 0 ? up[1] : down[1], &byte, 1) == 1);
+        INTACT(child == 0 || read(up[0], &byte, 1) == 1);
+    }
+    if (child == 0) {
+        _exit(7);
+    }
+    int status;
+    INTACT(child < 0 || (waitpid(child, &status, 0) == child && status == 7 << 8));
+    CHECK(close(down[0]) == 0 && close(down[1]) == 0 && close(up[0]) == 0 && close(up[1]) == 0);
+    CHECK(munmap(pages, length) == 0);
+}
+
 CASE(threads) {
     prepare();
     use_threads();
     use_fork();
+    use_shared_pages();
 }
 
 // Idle threads end after a quarter of a second, and new ones take their addresses.

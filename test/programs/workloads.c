@@ -1,6 +1,8 @@
 // Patterns of memory use whose event counts the harness reads. Name one case.
 #include "check.h"
 
+#include <sys/wait.h>
+
 #define BLOCK (32 * MIB)
 
 static char *touch(char *start, long length) {
@@ -61,6 +63,50 @@ CASE(reserve_8_gib) {
 
 CASE(map_8_gib) {
     reserve(RW, 0);
+}
+
+CASE(switch_10000_times) {
+    int down[2];
+    int up[2];
+    char byte = 0;
+    touch(map(BLOCK, RW), BLOCK);
+    CHECK(pipe(down) == 0 && pipe(up) == 0);
+    pid_t child = fork();
+    for (int round = 0; round < 5000; round++) {
+        CHECK(child > 0 || read(down[0], &byte, 1) == 1);
+        CHECK(write(child == 0 ? up[1] : down[1], &byte, 1) == 1);
+        CHECK(child == 0 || read(up[0], &byte, 1) == 1);
+    }
+    if (child == 0) {
+        _exit(0);
+    }
+    CHECK(succeeds(child));
+}
+
+CASE(wake_300_children) {
+    int go[2];
+    char byte;
+    CHECK(pipe(go) == 0);
+    for (int i = 0; i < 300; i++) {
+        if (fork() == 0) {
+            _exit(close(go[1]) != 0 || read(go[0], &byte, 1) != 0);
+        }
+    }
+    CHECK(close(go[1]) == 0);
+    for (int i = 0, status; i < 300; i++) {
+        CHECK(wait(&status) > 0 && status == 0);
+    }
+}
+
+static void become_true(void) {
+    execl("/usr/bin/true", "true", NULL);
+    _exit(1);
+}
+
+CASE(start_100_programs) {
+    for (int i = 0; i < 100; i++) {
+        CHECK(succeeds(start_child(become_true)));
+    }
 }
 
 // The cases below expect a commit_limit of 64MB, which holds one block but not two.

@@ -372,3 +372,29 @@ fn aex_notify_leaves_one_exit_of_a_demand_faults_three() {
         without.expect("app_exits", 3 * faults - faults / 10..);
     }
 }
+
+#[test]
+fn siblings_switch_with_no_exit_and_hold_unchanged_pages_once() {
+    let stats = Workloads::under("adaptive").count("switch_10000_times");
+    expect(&stats, "app_exits_by_cause/eexit", ..2500);
+    expect(&stats, "epc_peak_bytes", ..BLOCK * 4096 + (24 << 20));
+}
+
+#[test]
+fn each_of_many_children_takes_a_few_exits() {
+    let stats = Workloads::under("adaptive").count("wake_300_children");
+    expect(&stats, "app_exits_by_cause/eexit", ..300 * 30);
+}
+
+#[test]
+fn a_program_that_has_run_before_finds_its_pages_loaded() {
+    let workloads = Workloads::new();
+    workloads.instance.add(&["/usr/bin/true"]);
+    workloads.instance.build_with("adaptive");
+    // The first run loads about 200.
+    expect(
+        &workloads.count("start_100_programs"),
+        "leaves/eacceptcopy",
+        ..100 * 30,
+    );
+}

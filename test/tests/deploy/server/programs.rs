@@ -134,7 +134,8 @@ fn memory_is_back_at_its_baseline_after_many_execs() {
     repeat(3);
     let mut baseline = measure();
     eventually("the enclave is idle", || {
-        thread::sleep(Duration::from_millis(500));
+        // Longer than a program's pages are kept.
+        thread::sleep(Duration::from_millis(2500));
         std::mem::replace(&mut baseline, measure()) == baseline
     });
     repeat(execs);

@@ -39,8 +39,14 @@ impl Memory {
         request: Request,
         source: Option<&dyn Source>,
     ) -> Result<PageRange> {
-        let result = self.with_room(request.len, || self.pages.reserve(request, source));
-        if result == Err(Error::NoSpace) && request.placement == Placement::Anywhere {
+        let attempt = || self.with_room(request.len, || self.pages.reserve(request, source));
+        let lacks_addresses =
+            |result| result == Err(Error::NoSpace) && request.placement == Placement::Anywhere;
+        let mut result = attempt();
+        if lacks_addresses(result) && self.drop_kept(self.span) > 0 {
+            result = attempt();
+        }
+        if lacks_addresses(result) {
             let line = NoAddresses(request.len);
             if self.is_length_reported.swap(true, Ordering::Relaxed) {
                 log::warn!("{line}");

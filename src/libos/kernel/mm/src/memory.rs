@@ -156,7 +156,7 @@ impl Memory {
     ) -> core::result::Result<T, bellows_vm::Error> {
         let result = match call() {
             Err(bellows_vm::Error::CommitLimit) if self.shrink_caches() > 0 => call(),
-            Err(bellows_vm::Error::NoSpace) if self.drop_kept(self.span) > 0 => call(),
+
             result => result,
         };
         if matches!(result, Err(bellows_vm::Error::CommitLimit)) {

@@ -15,7 +15,7 @@ use bellows_vm::{Kind, Placement};
 
 use crate::area::{Area, FileMap, Sharing};
 use crate::maps::{Maps, Ranges};
-use crate::timeshare::MapsGuard;
+use crate::timeshare::{Claim, MapsGuard};
 use crate::{AddressSpace, Backing, Content, Map, Memory};
 
 const MAX_KEPT: usize = 128;
@@ -292,7 +292,7 @@ impl MapsGuard<'_> {
             {
                 continue;
             }
-            self.abandon(range);
+            self.abandon(range, Claim::GivenUp);
             heap::charging(None, || {
                 let unchanged = self.within(range).filter(|(_, area)| !area.may_differ());
                 let unchanged = unchanged.map(|(part, area)| (part, area.clone())).collect();

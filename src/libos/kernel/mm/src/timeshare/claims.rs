@@ -15,7 +15,7 @@ use bellows_vm::Placement;
 use super::capture::Evidence;
 use super::frames::block_at;
 use super::group::{Group, Outsider};
-use super::{MapsGuard, SpaceInner};
+use super::{Claim, MapsGuard, SpaceInner};
 use crate::Memory;
 use crate::area::Area;
 use crate::maps::{Maps, Ranges, overlapping};
@@ -210,8 +210,8 @@ impl MapsGuard<'_> {
 
     /// Removes the areas of `range`, and leaves the manager's mappings for the caller to replace
     /// where they are this space's own.
-    fn remove_areas(&mut self, range: PageRange) -> Result<()> {
-        self.abandon(range);
+    fn remove_areas(&mut self, range: PageRange, claim: Claim) -> Result<()> {
+        self.abandon(range, claim);
         let shared = self
             .in_place(range)
             .filter(|(_, area)| area.shared_file().is_some());
@@ -245,7 +245,7 @@ impl MapsGuard<'_> {
 
     /// Puts `area` over `range`, which this space has claimed. On an error the range has no area.
     pub fn occupy(&mut self, range: PageRange, area: Area) -> Result<()> {
-        self.remove_areas(range)?;
+        self.remove_areas(range, Claim::Kept)?;
         self.set(range, area.clone());
         let mut result = Ok(());
         let reused = self.reuse_leftovers(range, &area);
@@ -271,7 +271,7 @@ impl MapsGuard<'_> {
 
     /// Removes the areas of `range`, which this space has claimed and goes on claiming.
     pub fn vacate(&mut self, range: PageRange) -> Result<()> {
-        self.remove_areas(range)?;
+        self.remove_areas(range, Claim::Kept)?;
         self.leftovers.ranges.remove(range);
         self.contended
             .gaps(range)
@@ -295,7 +295,7 @@ impl MapsGuard<'_> {
     /// The same, for a space that will not run again.
     pub(super) fn give_up(&mut self, range: PageRange) -> Result<()> {
         for part in self.claimed.within(range).collect::<Vec<_>>() {
-            self.remove_areas(part)?;
+            self.remove_areas(part, Claim::GivenUp)?;
             let memory = self.memory;
             self.contended.gaps(part).try_for_each(|own| {
                 memory

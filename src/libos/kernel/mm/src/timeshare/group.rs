@@ -25,7 +25,7 @@ use super::queue::{Queue, Timer};
 use super::slots::Slots;
 use crate::Memory;
 use crate::area::Area;
-use crate::maps::{Maps, Ranges};
+use crate::maps::{Maps, Ranges, overlapping};
 
 /// How often a call is made again although no other group was found in its way. One may have just
 /// left, but the addresses may also be the LibOS's own.
@@ -57,7 +57,7 @@ pub struct Group {
     /// Those where a claimant may have another area than that.
     pub(super) disputed: Ranges,
     pub slots: Slots,
-    /// Whether many slots hold versions that no space has.
+    /// Whether a space has ended or unmapped, and left much that no other needs, or left one alone.
     pub(super) has_garbage: bool,
 }
 
@@ -289,6 +289,15 @@ impl SpaceInner {
             }
             let displacers = maps.blockers(span);
             maps.keep_extents();
+            let mut claims = maps
+                .contended
+                .iter()
+                .flat_map(|it| overlapping(&maps.group.claims, it));
+            let leaves_one = claims.any(|(part, &count)| {
+                count == 2 && maps.within(part).any(|(_, it)| it.may_differ())
+            });
+            drop(claims);
+            maps.group.has_garbage |= leaves_one;
             if let Err(error) = maps.give_up(span) {
                 log::error!("a process's memory was not all freed: {}", error.reason);
             }

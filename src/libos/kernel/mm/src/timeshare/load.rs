@@ -19,7 +19,7 @@ pub struct Pass {
     pub is_lazy: bool,
     /// Whether to end the leases that are due. No thread of the space may run.
     pub ends_leases: bool,
-    /// Whether to free or reuse the slots whose frames no space has.
+    /// Whether to free what siblings that have ended needed. No thread of the space may run.
     pub collects: bool,
 }
 
@@ -115,13 +115,33 @@ impl Loader<'_> {
         self.load(made).map(|()| mask & !made)
     }
 
+    /// Frees the slots of `mask` that hold no frame which a space has, unless this one wants a frame
+    /// there, and the copies of the frames that it now has alone.
+    fn collect(&mut self, mask: u64) -> Result<()> {
+        let (block, wanted) = (&mut *self.block, self.wanted);
+        let unneeded = mask & block.live & !block.needed(mask);
+        let right = mask & block.live & !block.stale(wanted, mask);
+        let exclusive = select(right & block.writable, |index| wanted.is_exclusive(index));
+        block.drop_copies(exclusive);
+        block.exclusive |= exclusive;
+        // The manager can take a zero page back again, but would only read a file's anew.
+        let zeros = if self.area.file.is_none() {
+            mask
+        } else {
+            !right
+        };
+        let unused = unneeded & !wanted.used() & zeros;
+        block.remove(unused);
+        runs(unused, block.base).try_for_each(|run| self.area.discard(self.memory, run))?;
+        self.load(unneeded & wanted.used())
+    }
+
     /// Returns how many slots it loaded.
     fn present(&mut self, mask: u64, pass: Pass) -> Result<u32> {
+        if pass.collects {
+            self.collect(mask)?;
+        }
         let (memory, now, block) = (self.memory, self.now, &mut *self.block);
-        let collected = match pass.collects {
-            true => block.stale(self.wanted, mask & !block.needed(mask)),
-            false => 0,
-        };
         let stale = block.stale(
             self.wanted,
             if pass.is_lazy {
@@ -137,12 +157,12 @@ impl Loader<'_> {
             false => 0,
         };
         let hidden = match pass.is_lazy {
-            true => stale & (due | !block.writable) & !collected,
+            true => stale & (due | !block.writable),
             false => 0,
         };
         let unchanged = due & !stale & !block.exclusive;
         let unused = match memory.pages.trims_unused() {
-            true => (collected | unchanged) & !self.wanted.used(),
+            true => unchanged & !self.wanted.used(),
             false => 0,
         };
         indices(hidden | unchanged).for_each(|index| block.leases[index].stop(now));
@@ -150,7 +170,7 @@ impl Loader<'_> {
         block.protect(memory, unchanged & !unused, self.area.perms - Perms::WRITE);
         block.drop_copies(unchanged);
         self.free(unused);
-        let loaded = (stale | collected) & !hidden & !unused;
+        let loaded = stale & !hidden;
         self.load(loaded).map(|()| loaded.count_ones())
     }
 
@@ -193,12 +213,12 @@ impl Slots {
         let (mut count, mut lost) = (0, Vec::new());
         for &base in self.uneven.range(bases(range)) {
             let block = self.blocks.get_mut(&base).expect("an uneven block exists");
-            let looked_at = if pass.is_lazy && !pass.collects {
-                block.readable
-            } else {
-                block.live
-            };
-            let ending = if pass.ends_leases { block.writable } else { 0 };
+            let looked_at = if pass.is_lazy { block.readable } else { block.live };
+let ending = match pass {
+    Pass { collects: true, .. } => block.live,
+    Pass { ends_leases: true, .. } => block.writable,
+    _ => 0,
+};
             if block.varied & (looked_at | !block.live) | ending == 0 {
                 continue;
             }

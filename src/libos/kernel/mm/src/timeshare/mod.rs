@@ -35,4 +35,5 @@ mod switch;
 mod turn;
 
 pub use self::group::{AddressSpaces, MapsGuard, SpaceInner};
+pub use self::pages::Claim;
 pub use self::turn::{Turn, Waker};

@@ -1,5 +1,6 @@
 //! A running space's faults on its contended pages, and its changes to them.
 
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -7,15 +8,22 @@ use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
 use bellows_base::errno::Result;
 use bellows_base::rt::heap;
 
-use super::MapsGuard;
 use super::capture::Evidence;
 use super::frames::{BLOCK_SIZE, block_at};
 use super::load::Pass;
+use super::{MapsGuard, SpaceInner};
 use crate::area::Area;
 use crate::maps::{Ranges, overlapping};
 
 /// The fewest pages that nobody needs for which it is worth remapping a range.
 const GARBAGE_PAGES: usize = 256;
+
+/// What becomes of a space's claim on addresses whose pages it drops.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Claim {
+    Kept,
+    GivenUp,
+}
 
 impl MapsGuard<'_> {
     /// Resolves a fault on a slot, for an `access` that its area allows. Faults that follow one
@@ -88,7 +96,7 @@ impl MapsGuard<'_> {
 
     /// Makes `range` of a private area, which is in place, read as it did when it was mapped.
     pub(crate) fn discard(&mut self, range: PageRange, area: &Area) -> Result<()> {
-        self.abandon(range);
+        self.abandon(range, Claim::Kept);
         let own: Vec<_> = self.contended.gaps(range).collect();
         own.into_iter()
             .try_for_each(|part| area.discard(self.memory, part))?;
@@ -100,8 +108,8 @@ impl MapsGuard<'_> {
     }
 
     /// Drops what this space has in the contended pages of `range`. Addresses that no other space
-    /// claims stop being contended.
-    pub(crate) fn abandon(&mut self, range: PageRange) {
+    /// claims stop being contended, unless this one's next pages must be hidden from another.
+    pub(crate) fn abandon(&mut self, range: PageRange, claim: Claim) {
         let parts: Vec<_> = self.contended.within(range).collect();
         for part in parts {
             let (slots, table) = self.group.pages_of(self.space);
@@ -110,7 +118,10 @@ impl MapsGuard<'_> {
             let counts = overlapping(&self.group.claims, part);
             let counts: Vec<_> = counts.map(|(piece, &count)| (piece, count)).collect();
             for (piece, count) in counts {
-                if count == 1 {
+                let has_unmapped = |it: &Arc<SpaceInner>| it.maps.read().unmapped.overlaps(piece);
+                if count == 1
+                    && (claim == Claim::GivenUp || !self.others().iter().any(has_unmapped))
+                {
                     self.end_contention(piece);
                 } else {
                     heap::charging(None, || self.leave_slots(piece));

@@ -106,6 +106,7 @@ impl MapsGuard<'_> {
             collects: core::mem::take(&mut self.group.has_garbage),
         };
         self.group.slots.now = self.group.slots.now.wrapping_add(1);
+        me.has_new_pages.fetch_or(pass.collects, Relaxed);
         let pages = self.bring_in(span, pass)?;
         if !self.contended.is_empty() {
             self.group.residents.insert(me.number);

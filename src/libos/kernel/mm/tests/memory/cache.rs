@@ -4,6 +4,7 @@ use bellows_abi::page::{PAGE_SIZE, Perms};
 use bellows_abi::policy::{Policy, Tuning};
 use bellows_mm::fake::File;
 use bellows_mm::{Backing, Fault, Map, Position, fake};
+use bellows_vm::Placement;
 
 use crate::{load, memory_under, numbered, process, store};
 
@@ -118,4 +119,63 @@ fn clean_pages_stay_within_their_share_of_the_limit_and_go_under_pressure() {
     read_all(&file);
     read_all(&file);
     assert_eq!(memory.clean_bytes(), 0, "nothing is kept at the limit");
+}
+
+#[test]
+fn a_loaded_file_is_kept_for_the_next_process_until_it_goes_unused() {
+    let memory = memory_under(Policy::Adaptive);
+    let file = File::of_image(memory, numbered(4));
+    let segment = |pages, offset| {
+        let (content, zero_from) = (file.clone(), None);
+        Map::of(
+            pages,
+            Backing::File {
+                content,
+                offset,
+                zero_from,
+            },
+        )
+    };
+    // As a dynamic loader does it.
+    let run = || {
+        let (_turn, space) = process(memory);
+        let start = space
+            .map_extent(Map {
+                perms: Perms::READ,
+                ..segment(4, 0)
+            })
+            .unwrap()
+            .start();
+        let data = start + 3 * PAGE_SIZE;
+        space
+            .map(Map {
+                placement: Placement::Replace(data),
+                ..segment(1, 3 * PAGE)
+            })
+            .unwrap();
+        let reads = file.reads.load(Relaxed);
+        assert_eq!(load(&space, start + PAGE_SIZE).unwrap(), 2);
+        let reads = file.reads.load(Relaxed) - reads;
+        assert_eq!(load(&space, data).unwrap(), 4);
+        store(&space, data, 9);
+        (start, reads)
+    };
+    let (start, reads) = run();
+    assert!(reads > 0);
+    assert_eq!(run(), (start, 0));
+    assert_eq!(memory.kept_bytes(), 4 * PAGE_SIZE);
+    assert!(memory.age_kept());
+    assert!(!memory.age_kept());
+    assert_eq!(memory.kept_bytes(), 0);
+
+    // A mapping at a fixed address comes first.
+    let (start, _) = run();
+    let (_turn, space) = process(memory);
+    space
+        .map(Map {
+            placement: Placement::Exactly(start),
+            ..Map::of(1, Backing::Zero)
+        })
+        .unwrap();
+    assert_eq!((load(&space, start).unwrap(), memory.kept_bytes()), (0, 0));
 }

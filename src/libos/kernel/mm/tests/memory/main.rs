@@ -1,6 +1,7 @@
 //! Address spaces and the page cache, on the fake machine.
 
 mod cache;
+mod families;
 mod forks;
 mod locks;
 mod model;
