@@ -44,8 +44,8 @@ const RING_CALLS: [&str; 2] = ["WakeCallWorker", "Posted"];
 const SETTINGS: [(&str, &str); 7] = [
     ("adaptive", "unlimited"),
     ("eager", "unlimited"),
-    ("adaptive", "13MB"),
-    ("batched", "13MB"),
+    ("adaptive", "14MB"),
+    ("batched", "14MB"),
     ("demand", "unlimited"),
     ("static", "unlimited"),
     ("retain", "unlimited"),

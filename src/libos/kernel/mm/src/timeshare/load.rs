@@ -213,12 +213,18 @@ impl Slots {
         let (mut count, mut lost) = (0, Vec::new());
         for &base in self.uneven.range(bases(range)) {
             let block = self.blocks.get_mut(&base).expect("an uneven block exists");
-            let looked_at = if pass.is_lazy { block.readable } else { block.live };
-let ending = match pass {
-    Pass { collects: true, .. } => block.live,
-    Pass { ends_leases: true, .. } => block.writable,
-    _ => 0,
-};
+            let looked_at = if pass.is_lazy {
+                block.readable
+            } else {
+                block.live
+            };
+            let ending = match pass {
+                Pass { collects: true, .. } => block.live,
+                Pass {
+                    ends_leases: true, ..
+                } => block.writable,
+                _ => 0,
+            };
             if block.varied & (looked_at | !block.live) | ending == 0 {
                 continue;
             }
@@ -243,6 +249,10 @@ let ending = match pass {
                     lost.extend(runs(loader.load_missing(missing & mask)?, base));
                 }
             }
+        }
+        if pass.collects {
+            // It would keep a whole block of the heap.
+            self.spare = Spare::default();
         }
         lost.into_iter().for_each(|run| table.clear(run));
         Ok(count)
