@@ -56,7 +56,10 @@ PYTHON_SERVERS = Image(
     (*PYTHON.host_paths, "/usr/bin/env", "/usr/bin/gunicorn")
     + tuple(map(str, Path("/usr/lib/python3/dist-packages").glob("gunicorn*")))
     + ("/usr/lib/python3/dist-packages/pkg_resources",),
-    tuple(("cp", f"{ROOT}/bench/programs/{name}.py", ".") for name in ("manager", "webapp")),
+    tuple(
+        ("cp", f"{ROOT}/bench/programs/{name}.py", ".")
+        for name in ("manager", "webapp")
+    ),
 )
 ACCOUNTS = ("/etc/passwd", "/etc/group", "/bin/sh", "/usr/bin/setpriv")
 NGINX = Image(

@@ -82,7 +82,12 @@ def measure_service(
 ) -> dict[str, float]:
     prefix = launcher(instance, workload, variant)
     if workload.is_unprivileged and (variant != NATIVE or os.geteuid() == 0):
-        prefix += ["/usr/bin/setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+        prefix += [
+            "/usr/bin/setpriv",
+            "--reuid=65534",
+            "--regid=65534",
+            "--clear-groups",
+        ]
     port, password = free_port(), secrets.token_hex()
 
     def client(process: Popen[bytes]) -> dict[str, float]:
@@ -98,11 +103,17 @@ def measure_service(
             paths = {"files": "/bench", "data": "/tmp"}
 
         def words(line: str) -> list[str]:
-            return prefix + shlex.split(line.format(port=port, password=password, **paths))
+            return prefix + shlex.split(
+                line.format(port=port, password=password, **paths)
+            )
 
         if workload.preparation:
-            processes.run({"program": words(workload.preparation)}, instance.folder, timeout)
-        figures = processes.serve(words(workload.command), instance.folder, timeout, client)
+            processes.run(
+                {"program": words(workload.preparation)}, instance.folder, timeout
+            )
+        figures = processes.serve(
+            words(workload.command), instance.folder, timeout, client
+        )
     size = figures.pop("proportional_mib", None)
     if variant != NATIVE:
         return figures | enclave_figures(instance.folder / "stats.json")

@@ -53,7 +53,10 @@ def last_words(folder: Path, name: str) -> str:
 
 
 def serve(
-    command: list[str], folder: Path, timeout: float, client: Callable[[subprocess.Popen[bytes]], Figures]
+    command: list[str],
+    folder: Path,
+    timeout: float,
+    client: Callable[[subprocess.Popen[bytes]], Figures],
 ) -> Figures:
     """Runs a server, gives it to `client`, and then has it stop."""
     with started(command, folder, "program") as server:

@@ -72,7 +72,9 @@ def postgres_tool(name: str, server: Server, *arguments: str) -> list[str]:
 
 
 def pgbench(seconds: int, server: Server) -> Figures:
-    server.await_answer(lambda: output(*postgres_tool("pg_isready", server, "--dbname")))
+    server.await_answer(
+        lambda: output(*postgres_tool("pg_isready", server, "--dbname"))
+    )
     output(*postgres_tool("pgbench", server, "--initialize", "--scale=8"))
     figures = {}
     for mix, script in (("select", "select-only"), ("mixed", "tpcb-like")):
@@ -96,7 +98,9 @@ def connection(server: Server) -> Iterator[None]:
 
 
 def idle_connections(count: int, server: Server) -> Figures:
-    server.await_answer(lambda: output(*postgres_tool("pg_isready", server, "--dbname")))
+    server.await_answer(
+        lambda: output(*postgres_tool("pg_isready", server, "--dbname"))
+    )
     with ExitStack() as stack:
         for _ in range(count):
             stack.enter_context(connection(server))

@@ -66,7 +66,7 @@ serve() {
 
 # Sends that server a signal, and fails unless it ends well.
 stop_server() {
-  kill "-${1:-TERM}" "$server"
+  kill "-$1" "$server"
   wait "$server"
 }
 

@@ -59,9 +59,13 @@ static uint64_t round_trips(long mib, long count, bool is_spawned) {
     return byte;
 }
 
-static uint64_t forked(long mib, long count) { return round_trips(mib, count, false); }
+static uint64_t forked(long mib, long count) {
+    return round_trips(mib, count, false);
+}
 
-static uint64_t spawned(long mib, long count) { return round_trips(mib, count, true); }
+static uint64_t spawned(long mib, long count) {
+    return round_trips(mib, count, true);
+}
 
 static double time_fork(void) {
     double start = nanoseconds();

@@ -154,6 +154,7 @@ CASE(takes_pipes_that_its_children_fill) {
         for (size_t i = 0; i < COUNT(ends); i++) {
             CHECK(pipe(ends[i]) == 0);
         }
+        // NOLINTNEXTLINE(clang-analyzer-security.insecureAPI.vfork)
         pid_t child = vfork();
         if (child == 0) {
             // NOLINTBEGIN(clang-analyzer-unix.Vfork): the child only makes system calls.

@@ -34,14 +34,17 @@ CASE(a_datagram_carries_its_lifetime) {
     CHECK(getsockname(file, (void *)&address, &length) == 0);
     CHECK(setsockopt(file, IPPROTO_IP, IP_RECVTTL, &on, sizeof on) == 0);
     char byte = 'x';
-    struct {
+    const int ttl = 42;
+    union {
         struct cmsghdr header;
-        int value;
-    } control = {{CMSG_LEN(sizeof(int)), IPPROTO_IP, IP_TTL}, 42};
+        char room[CMSG_SPACE(sizeof(int))];
+    } control = {{CMSG_LEN(sizeof ttl), IPPROTO_IP, IP_TTL}};
+    memcpy(CMSG_DATA(&control.header), &ttl, sizeof ttl);
     struct iovec part = {&byte, 1};
     struct msghdr message = {&address, length, &part, 1, &control, sizeof control, 0};
     CHECK(sendmsg(file, &message, 0) == 1);
     memset(&control, 0, sizeof control);
     CHECK(recvmsg(file, &message, 0) == 1);
-    CHECK(control.header.cmsg_type == IP_TTL && control.value == 42);
+    CHECK(control.header.cmsg_type == IP_TTL &&
+          memcmp(CMSG_DATA(&control.header), &ttl, sizeof ttl) == 0);
 }

@@ -57,13 +57,13 @@ CASE(a_writer_waits_for_a_lease_to_be_given_up) {
 }
 
 static uint32_t expect_event(int file, uint32_t mask, const char *name) {
-    struct {
+    union {
         struct inotify_event event;
-        char name[16];
-    } found = {0};
+        char room[sizeof(struct inotify_event) + 16];
+    } found = {.room = {0}};
     long length = (long)sizeof found.event + (*name ? 16 : 0);
     CHECK(read(file, &found, length) == length);
-    CHECK(found.event.mask == mask && strcmp(found.name, name) == 0);
+    CHECK(found.event.mask == mask && strcmp(found.event.name, name) == 0);
     return found.event.cookie;
 }
 

@@ -18,6 +18,9 @@ use crate::exec::Program;
 use crate::process::{Process, Thread};
 use crate::{Kernel, signal};
 
+/// A loaded program, and the descriptors that it starts with.
+type NextProgram = (Program, Arc<Files>);
+
 /// What only a thread itself touches. Its registers belong to the loop that runs it.
 pub struct Task {
     pub tid: u32,
@@ -33,7 +36,7 @@ pub struct Task {
     /// The word to clear, and the futex to wake, when it leaves its address space.
     pub clear_tid: Cell<UserAddr>,
     /// What `execve` has loaded, for the loop to switch to.
-    pub next_program: Cell<Option<Box<(Program, Arc<Files>)>>>,
+    pub next_program: Cell<Option<Box<NextProgram>>>,
     /// Makes the loop look at `next_program` and at signals before the program resumes.
     pub has_pending_work: Cell<bool>,
     pub patched_calls: LocalCount,

@@ -16,8 +16,8 @@ use bellows_fs::{Caller, OpenFile, anonymous};
 use bellows_net::endpoint::Endpoint;
 use bellows_net::netlink::Netlink;
 use bellows_task::ipc::mqueue::{
-    DEFAULT_SHAPE, MAX_POSIX_QUEUES, PRIVILEGED_SHAPE, PosixQueue, QueueEnd, Subscription,
-    WaitLimit,
+    DEFAULT_SHAPE, Delivery, MAX_POSIX_QUEUES, PRIVILEGED_SHAPE, PosixQueue, QueueEnd,
+    Subscription, WaitLimit,
 };
 use bellows_task::ipc::table::lasting;
 use bellows_task::signal::{Event, Signal};
@@ -262,7 +262,7 @@ pub fn notify(task: &Task, fd: i32, from: UserAddr) -> Result<()> {
 
 fn subscription(task: &Task, asked: &Notification) -> Result<Subscription> {
     let (value, process) = (asked.value, Arc::downgrade(&task.process));
-    let deliver: Box<dyn FnOnce(Option<&Task>) + Send> = match (asked.kind, asked.signal) {
+    let deliver: Delivery = match (asked.kind, asked.signal) {
         (SIGEV_NONE, _) | (SIGEV_SIGNAL, 0) => Box::new(|_| {}),
         (SIGEV_SIGNAL, number) => {
             let signal = Signal::new(number)?;

@@ -40,10 +40,12 @@ struct State {
     notification: Option<Subscription>,
 }
 
+pub type Delivery = Box<dyn FnOnce(Option<&Task>) + Send>;
+
 /// What `mq_notify` has asked for. `deliver` gets the sender, or `None` if it is withdrawn.
 pub struct Subscription {
     pub pid: u32,
-    pub deliver: Box<dyn FnOnce(Option<&Task>) + Send>,
+    pub deliver: Delivery,
 }
 
 /// An open queue.
