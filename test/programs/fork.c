@@ -280,3 +280,28 @@ CASE(a_thread_keeps_its_state_while_siblings_wake_each_other) {
     put(down.out, 'z');
     CHECK(reap(child) == 0);
 }
+
+static char state_of(pid_t process) {
+    char text[256];
+    CHECK(snprintf(text, sizeof text, "/proc/%d/stat", process) > 0);
+    int file = open(text, O_RDONLY);
+    long length = read(file, text, sizeof text - 1);
+    CHECK(length > 0 && close(file) == 0);
+    text[length] = 0;
+    return strrchr(text, ')')[2];
+}
+
+CASE(a_child_that_has_been_woken_is_not_shown_asleep) {
+    struct ends down = new_pipe(0);
+    volatile int *rounds = map_shared(PAGE, -1);
+    pid_t child = CHILD(while (get(down.in) == 'x') { ++*rounds; });
+    for (int round = 0; round < 20; round++) {
+        while (state_of(child) != 'S') {
+            sched_yield();
+        }
+        CHECK(*rounds == round);
+        put(down.out, 'x');
+    }
+    put(down.out, 'y');
+    CHECK(reap(child) == 0);
+}

@@ -53,6 +53,7 @@ impl Task {
         files: Arc<Files>,
     ) -> Self {
         thread.attach();
+        thread.set_turn(&turn);
         let kernel = process.kernel;
         Self {
             tid,

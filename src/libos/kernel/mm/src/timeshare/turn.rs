@@ -59,6 +59,11 @@ impl Observer for Waker {
 }
 
 impl Waker {
+    /// Whether its thread waits for a turn.
+    pub fn is_queued(&self) -> bool {
+        self.is_queued.load(SeqCst)
+    }
+
     fn leave_queue(&self) {
         if self.is_queued.load(SeqCst) {
             self.space.with_queue(|line| line.withdraw(self));

@@ -50,6 +50,7 @@ pub fn switch_program(task: &mut Task, (program, files): (Program, Arc<Files>)) 
     });
     task.turn.release();
     task.turn = Turn::new(program.memory.clone());
+    task.thread.set_turn(&task.turn);
     drop(old_image);
     task.files().close_on_exec(pid);
     process.departure.announce();

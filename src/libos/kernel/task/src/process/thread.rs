@@ -1,10 +1,11 @@
 //! A thread, as others see it.
 
-use alloc::sync::Arc;
+use alloc::sync::{Arc, Weak};
 use core::ops::Add;
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use core::time::Duration;
 
+use bellows_mm::{Turn, Waker};
 use bellows_rt::thread::Handle;
 use bellows_rt::{Mutex, thread};
 use linux_raw_sys::general::SCHED_NORMAL;
@@ -22,6 +23,7 @@ pub struct Thread {
     /// Set whenever there may be a signal to act on. It changes under its process's signal lock.
     attention: AtomicBool,
     is_blocked: AtomicBool,
+    waker: Mutex<Weak<Waker>>,
     faults: AtomicU64,
     /// The address of its list of robust futexes, or 0.
     pub robust_list: AtomicUsize,
@@ -93,6 +95,7 @@ impl Thread {
         Arc::new(Self {
             attention: AtomicBool::new(false),
             is_blocked: AtomicBool::new(false),
+            waker: Mutex::default(),
             faults: AtomicU64::new(0),
             robust_list: AtomicUsize::new(0),
             host: Mutex::new(None),
@@ -119,8 +122,14 @@ impl Thread {
         self.is_blocked.store(is_blocked, Ordering::Relaxed);
     }
 
+    /// One that has been woken is not blocked, although it may not have run since.
     pub(super) fn is_blocked(&self) -> bool {
-        self.is_blocked.load(Ordering::Relaxed)
+        let is_queued = self.waker.lock().upgrade().is_some_and(|it| it.is_queued());
+        self.is_blocked.load(Ordering::Relaxed) && !is_queued && !self.needs_attention()
+    }
+
+    pub(crate) fn set_turn(&self, turn: &Turn) {
+        *self.waker.lock() = Arc::downgrade(turn.waker());
     }
 
     /// Brings it out of the program, or out of its sleep.
