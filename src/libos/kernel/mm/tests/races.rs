@@ -1,14 +1,18 @@
 //! Threads of one process against each other, under seeded schedules.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::SeqCst;
 
 use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
 use bellows_abi::policy::Policy;
+use bellows_base::host_io::Sleeper;
 use bellows_base::user::UserAddr;
+use bellows_base::wait::WaitQueue;
 use bellows_fake::{explore, thread};
 use bellows_mm::fake::File;
 use bellows_mm::{
-    AddressSpace, Backing, Fault, Map, Memory, Original, Position, Target, Turn, fake,
+    AddressSpace, Backing, Fault, Map, Memory, Original, Position, Target, Turn, Waker, fake,
 };
 use bellows_vm::Placement;
 
@@ -146,5 +150,39 @@ fn two_processes_join_groups_to_map_one_file() {
         });
         threads.into_iter().for_each(|it| it.join().unwrap());
         assert_eq!(file.bytes.lock()[..3], [0, 1, 2]);
+    });
+}
+
+/// A lost wake-up shows as a deadlock.
+#[test]
+fn siblings_wake_each_other_through_the_queue() {
+    explore(|| {
+        let (_, space) = process();
+        let page = space.map(Map::of(1, Backing::Zero)).unwrap().start();
+        let children = in_turn(&space, |turn| [(); 2].map(|()| turn.fork().unwrap()));
+        let (queue, count) = (Arc::new(WaitQueue::new()), Arc::new(AtomicU8::new(0)));
+        let spaces = (0..).zip(children.iter().chain([&space]));
+        let threads = spaces.map(|(place, space)| {
+            let (queue, count) = (queue.clone(), count.clone());
+            spawn(space, move |turn| {
+                queue.subscribe(Arc::<Waker>::downgrade(turn.waker()));
+                for round in 0..2 {
+                    store(turn, page, 10 * place + round);
+                    turn.release_to_sleep();
+                    while count.load(SeqCst) != 3 * round + place {
+                        turn.sleep(|| {
+                            turn.park(None);
+                            turn.prepare_to_notify();
+                        });
+                    }
+                    turn.take();
+                    assert_eq!(load(turn, page), Some(10 * place + round));
+                    count.fetch_add(1, SeqCst);
+                    queue.notify_all();
+                }
+            })
+        });
+        let threads: Vec<_> = threads.collect();
+        threads.into_iter().for_each(|it| it.join().unwrap());
     });
 }
