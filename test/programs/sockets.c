@@ -214,3 +214,28 @@ CASE(a_socket_pair_passes_a_descriptor) {
     put(ends.out, 'y');
     CHECK(close(ends.out) == 0 && get(ends.in) == 'y' && get(ends.in) == -1);
 }
+
+CASE(each_waiting_client_gets_its_answer_and_then_the_end) {
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    struct sockaddr_in own = {0};
+    socklen_t length = sizeof address;
+    int clients[4];
+    int listener = socket(AF_INET, SOCK_STREAM, 0);
+    CHECK(bind(listener, (struct sockaddr *)&address, length) == 0 && listen(listener, 8) == 0);
+    CHECK(getsockname(listener, (struct sockaddr *)&address, &length) == 0);
+    for (size_t i = 0; i < COUNT(clients); i++) {
+        clients[i] = socket(AF_INET, SOCK_STREAM, 0);
+        CHECK(connect(clients[i], (struct sockaddr *)&address, length) == 0);
+    }
+    for (size_t i = 0; i < COUNT(clients); i++) {
+        int served = accept(listener, NULL, NULL);
+        CHECK(getsockname(served, (struct sockaddr *)&own, &length) == 0);
+        CHECK(own.sin_port == address.sin_port && own.sin_addr.s_addr == address.sin_addr.s_addr);
+        put(served, 'a');
+        put(served, 'b');
+        CHECK(close(served) == 0);
+    }
+    for (size_t i = 0; i < COUNT(clients); i++) {
+        CHECK(get(clients[i]) == 'a' && get(clients[i]) == 'b' && get(clients[i]) == -1);
+    }
+}

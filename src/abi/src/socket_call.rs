@@ -209,8 +209,13 @@ pub struct Batch {
 pub struct Order {
     /// The socket.
     pub handle: Handle,
-    /// The count of the bytes.
+    /// The count of the bytes, or [`Order::CLOSE`].
     pub len: usize,
+}
+
+impl Order {
+    /// In place of a count: it closes the socket, as [`SocketCall::Close`] does. No bytes follow.
+    pub const CLOSE: usize = usize::MAX;
 }
 
 /// The most bytes in an option's value, or `None` if the option is not allowed.

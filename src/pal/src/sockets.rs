@@ -238,6 +238,11 @@ impl Sockets {
         self.batches.changed.notify_all();
         let mut rest = &*part(data, batch.len)?;
         while let Ok((order, after)) = Order::read_from_prefix(rest) {
+            if order.len == Order::CLOSE {
+                rest = after;
+                _ = self.close(order.handle);
+                continue;
+            }
             let bytes;
             (bytes, rest) = after.split_at_checked(order.len).ok_or(Errno::INVAL)?;
             match self.get(order.handle) {

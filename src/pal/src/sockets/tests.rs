@@ -147,3 +147,21 @@ fn each_wake_ends_one_wait() {
         assert_eq!(sockets.collect(0, None, &mut [0; 64]), Ok(0));
     }
 }
+
+#[test]
+fn a_batch_closes_a_socket_after_its_bytes() {
+    let (sockets, mut peer) = connected();
+    let [last, close] = [4, Order::CLOSE].map(|len| Order {
+        handle: HANDLE,
+        len,
+    });
+    let mut data = [last.as_bytes(), b"last", close.as_bytes()].concat();
+    let batch = Batch {
+        number: 1,
+        len: data.len(),
+    };
+    sockets.serve(SocketCall::Submit(batch), &mut data).unwrap();
+    let mut text = String::new();
+    peer.read_to_string(&mut text).unwrap();
+    assert_eq!(text, "last");
+}

@@ -47,17 +47,11 @@ struct Queue {
 }
 
 impl Queue {
-    fn push(&mut self, handle: Handle, bytes: &[u8]) -> Option<()> {
+    fn push(&mut self, order: Order, bytes: &[u8]) -> Option<()> {
         let size = size_of::<Order>() + bytes.len();
         (self.orders.len() + size <= CAPACITY).then_some(())?;
         self.orders.try_reserve(size).ok()?;
-        self.orders.extend_from_slice(
-            Order {
-                handle,
-                len: bytes.len(),
-            }
-            .as_bytes(),
-        );
+        self.orders.extend_from_slice(order.as_bytes());
         self.orders.extend_from_slice(bytes);
         Some(())
     }
@@ -66,13 +60,23 @@ impl Queue {
 impl HostIo {
     /// Lets the host read another chunk ahead, and says whether there was room to say so.
     pub fn allow_reading_ahead(&self, handle: Handle) -> bool {
-        self.outbox.queue.lock().push(handle, &[]).is_some()
+        self.outbox
+            .queue
+            .lock()
+            .push(Order { handle, len: 0 }, &[])
+            .is_some()
     }
 
     /// Queues bytes, of which there must be some, and returns their batch; `None` if they do not fit.
     pub fn queue_write(&'static self, handle: Handle, bytes: &[u8]) -> Option<u64> {
         let mut outbox = self.outbox.queue.lock();
-        outbox.push(handle, bytes)?;
+        outbox.push(
+            Order {
+                handle,
+                len: bytes.len(),
+            },
+            bytes,
+        )?;
         if outbox.first_write.is_none() {
             outbox.first_write = Some(clock::uptime());
             self.outbox.has_writes.store(true, SeqCst);
@@ -96,6 +100,12 @@ impl HostIo {
             });
             _ = doorbell.try_send(());
         }
+    }
+
+    /// Has a socket closed by the batch that holds its last bytes, if that has yet to be shipped.
+    pub fn queue_close(&self, handle: Handle, batch: u64) -> bool {
+        let (mut outbox, len) = (self.outbox.queue.lock(), Order::CLOSE);
+        batch > outbox.shipped && outbox.push(Order { handle, len }, &[]).is_some()
     }
 
     /// Returns once the host has carried out a batch.

@@ -13,7 +13,7 @@ use bellows_abi::call::HostCall;
 use bellows_abi::entry::DATA_SIZE;
 use bellows_abi::file_call::Handle;
 use bellows_abi::socket_call::{
-    Answer, CONTROL_LEN, Endpoint, Family, Operation, Readiness, SocketCall, Transport,
+    Answer, CHUNK_SIZE, CONTROL_LEN, Endpoint, Family, Operation, Readiness, SocketCall, Transport,
     asks_for_control, control_messages, is_control_allowed, option_size,
 };
 use bellows_base::buffer::zeroed;
@@ -23,7 +23,7 @@ use bellows_base::rt::host::Output;
 use bellows_base::rt::{Mutex, host, violation};
 use bellows_base::wait::WaitQueue;
 use bellows_base::{ensure, error, host_io, unsupported};
-use bellows_fs::{Caller, Channel, WOULD_BLOCK, WRITABLE, bits_if, give_count};
+use bellows_fs::{Caller, Channel, READABLE, WOULD_BLOCK, WRITABLE, bits_if, give_count};
 use linux_raw_sys::errno::EISCONN;
 use linux_raw_sys::general::POLLHUP;
 use linux_raw_sys::ioctl::{FIONREAD, TIOCOUTQ};
@@ -241,8 +241,9 @@ impl Inet {
 impl Drop for Inet {
     fn drop(&mut self) {
         self.io.unwatch(self.handle);
-        if *self.is_open.get_mut() {
-            self.io.settle(self.state.lock().batch);
+        let batch = self.state.get_mut().batch;
+        if *self.is_open.get_mut() && !self.io.queue_close(self.handle, batch) {
+            self.io.settle(batch);
             // The number is never used again, so a refusal costs only the host.
             _ = host::call_short(
                 HostCall::Socket(SocketCall::Close(self.handle)),
@@ -328,7 +329,13 @@ impl Socket for Inet {
                 size_of::<Endpoint>(),
             )
         })?;
-        socket.state.lock().own_address = Some(own);
+        let mut state = socket.state.lock();
+        state.own_address = Some(own);
+        // With more clients waiting, its answer can leave together with theirs.
+        if answer.readiness.bits & READABLE != 0 && host::is_exitless() {
+            state.allowance = CHUNK_SIZE;
+        }
+        drop(state);
         socket.is_open.store(true, Ordering::Relaxed);
         Ok((socket, endpoint::inward(answer.address, self.family)))
     }
