@@ -236,6 +236,8 @@ CASE(each_waiting_client_gets_its_answer_and_then_the_end) {
         CHECK(close(served) == 0);
     }
     for (size_t i = 0; i < COUNT(clients); i++) {
-        CHECK(get(clients[i]) == 'a' && get(clients[i]) == 'b' && get(clients[i]) == -1);
+        CHECK(get(clients[i]) == 'a');
+        CHECK(get(clients[i]) == 'b');
+        CHECK(get(clients[i]) == -1);
     }
 }

@@ -124,6 +124,17 @@ impl AddressSpace {
         .or_else(|error| self.read_saved(address, into).ok_or(error))
     }
 
+    /// Hears where a thread's list of robust futexes starts, which must stay readable if the
+    /// process is killed while a sibling runs.
+    pub fn note_robust_list(&self, head: UserAddr) {
+        if self.inner.maps.read().contended.contains(&head.0) {
+            self.inner.lock(|maps| {
+                let slots = maps.group.slots.within(PageRange::page_of(head.0));
+                slots.for_each(|(block, mask)| block.anchored |= mask);
+            });
+        }
+    }
+
     /// A process that is out of memory ends with its pages out of place, and must still find its robust futexes.
     fn read_saved(&self, address: UserAddr, into: &mut [u8]) -> Option<()> {
         self.is_out_of_memory().then_some(())?;

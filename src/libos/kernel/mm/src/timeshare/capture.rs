@@ -10,7 +10,7 @@ use bellows_vm::Page;
 use zerocopy::FromZeros;
 
 use super::frames::{
-    BLOCK_SIZE, Frame, Leaf, PageTable, base_of, bases, block_at, indices, mask_of, select,
+    BLOCK_SIZE, Frame, Leaf, PageTable, base_of, bases, block_at, indices, mask_of, runs, select,
 };
 use super::slots::{Block, Slots};
 use crate::Memory;
@@ -119,6 +119,7 @@ impl Slots {
         if cost > 0 {
             check_room(cost)?;
         }
+        let is_limited = memory.manager.usage().limit.is_some();
         let compares_with_file = evidence == Evidence::Content
             && area.file.is_some()
             && area.perms.contains(Perms::WRITE);
@@ -126,6 +127,10 @@ impl Slots {
             let is_compared = compares_with_file || (is_zero && evidence != Evidence::Assumed);
             if !is_compared {
                 block.split(table, mask);
+            } else if is_zero && is_limited {
+                // The manager could take these back at the limit, but not once they are pinned.
+                block.remove(mask);
+                runs(mask, block.base).for_each(|run| memory.pages.remove(run));
             }
         });
         Ok(())

@@ -157,7 +157,7 @@ impl Loader<'_> {
             false => 0,
         };
         let hidden = match pass.is_lazy {
-            true => stale & (due | !block.writable),
+            true => stale & (due | !block.writable) & !block.anchored,
             false => 0,
         };
         let unchanged = due & !stale & !block.exclusive;
@@ -282,8 +282,15 @@ impl Slots {
         Ok(())
     }
 
-    /// A byte of a space that is not resident, if that takes no memory.
-    pub fn peek(&self, memory: &Memory, table: &PageTable, address: usize) -> Option<u8> {
+    /// A byte of a space that is not resident, with no need for memory. A hidden slot is shown for
+    /// a moment, if it `may_show`.
+    pub fn peek(
+        &mut self,
+        memory: &Memory,
+        table: &PageTable,
+        address: usize,
+        may_show: bool,
+    ) -> Option<u8> {
         let (base, mut byte) = (base_of(address), [0]);
         let index = (address - base) / PAGE_SIZE;
         let frame = table.wanted(base).version(index).as_ref()?;
@@ -291,12 +298,12 @@ impl Slots {
             return Some(copy[address % PAGE_SIZE]);
         }
         // An exclusive frame is this space's, and any other cannot change without a copy.
-        self.blocks
-            .get(&base)
-            .filter(|block| block.readable >> index & 1 != 0)?;
-        memory
-            .copy_committed(|user| user.read(address, &mut byte))
-            .ok()?;
-        Some(byte[0])
+        let block = self.blocks.get_mut(&base)?;
+        let hidden = 1 << index & !block.readable;
+        (hidden == 0 || may_show).then_some(())?;
+        block.protect(memory, hidden, Perms::READ);
+        let read = memory.copy_committed(|user| user.read(address, &mut byte));
+        block.protect(memory, hidden, Perms::empty());
+        read.ok().map(|()| byte[0])
     }
 }

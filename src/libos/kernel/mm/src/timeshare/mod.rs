@@ -30,7 +30,7 @@ pub mod group;
 mod load;
 mod pages;
 mod queue;
-mod slots;
+pub mod slots;
 mod switch;
 mod turn;
 

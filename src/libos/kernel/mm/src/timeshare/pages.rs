@@ -59,8 +59,9 @@ impl MapsGuard<'_> {
 
     /// A byte of a space that has given up its pages.
     pub(crate) fn peek(&mut self, address: usize) -> Option<u8> {
+        let may_show = !self.is_mapped_by_resident(PageRange::page_of(address));
         let (slots, table) = self.group.pages_of(self.space);
-        slots.peek(self.maps.memory, table, address)
+        slots.peek(self.maps.memory, table, address, may_show)
     }
 
     /// Changes the permissions of `range`, which is in place, from those of `old` to those of `new`.

@@ -72,6 +72,8 @@ pub struct Block {
     pub exclusive: u64,
     /// The pages, slots or not, for which some space may want another version than is there.
     pub varied: u64,
+    /// The pages that a switch loads, and never hides.
+    pub anchored: u64,
     /// The slots that hold no space's version.
     pub spoilt: u64,
 }
@@ -87,6 +89,7 @@ impl Block {
             writable: 0,
             exclusive: 0,
             varied: 0,
+            anchored: 0,
             spoilt: 0,
         }
     }
@@ -272,6 +275,7 @@ impl Slots {
             block.writable |= theirs.writable;
             block.exclusive |= theirs.exclusive;
             block.varied |= theirs.varied;
+            block.anchored |= theirs.anchored;
             block.spoilt |= theirs.spoilt;
         }
     }

@@ -1,5 +1,6 @@
 use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
 use bellows_abi::policy::Policy;
+use bellows_base::user::UserAddr;
 use bellows_mm::fake::File;
 use bellows_mm::{Backing, Fault, Map, Memory, Turn, UserAccess, fake};
 
@@ -62,6 +63,27 @@ fn all_pages_come_back_when_a_family_ends() {
     drop(child);
     rig.idle();
     assert_eq!(rig.resident(), 0);
+}
+
+#[test]
+fn a_process_that_is_killed_beside_a_sibling_can_read_its_robust_list() {
+    let (memory, rig) = fake::memory(Policy::Adaptive.tuning(256 << 20));
+    let (parent, range) = large_process(memory, 2);
+    let child = Turn::new(parent.fork().unwrap());
+    switch(&parent, &child);
+    child.space().note_robust_list(UserAddr(range.start()));
+    store(child.space(), range.start(), 7);
+    // An ordinary page would be hidden in so many turns.
+    for _ in 0..100 {
+        switch(&child, &parent);
+        assert!(UserAccess::load(rig, range.start()).is_ok());
+        switch(&parent, &child);
+    }
+    switch(&child, &parent);
+    child.space().mark_out_of_memory();
+    child.take();
+    assert_eq!(load(child.space(), range.start()).unwrap(), 7);
+    assert_eq!(load(parent.space(), range.start()).unwrap(), 1);
 }
 
 /// A process that has written `count` pages.

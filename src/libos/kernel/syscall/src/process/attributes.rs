@@ -114,6 +114,7 @@ pub fn set_robust_list(task: &Task, head: UserAddr, len: usize) -> Result<()> {
         EINVAL,
         "wrong size of robust list head"
     );
+    task.memory().note_robust_list(head);
     task.thread.robust_list.store(head.0, Ordering::Relaxed);
     Ok(())
 }
