@@ -324,7 +324,7 @@ impl SpaceInner {
         self.is_out_of_memory.load(Relaxed)
     }
 
-    /// From now on its threads get a turn with no swap, in which to end.
+    /// From now on its threads get a turn with no switch, in which to end.
     pub fn mark_out_of_memory(&self) {
         self.memory.report_limit();
         self.is_out_of_memory.store(true, Relaxed);
