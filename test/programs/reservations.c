@@ -101,3 +101,13 @@ CASE(terabytes_move_with_what_they_hold) {
 CASE(the_break_leaves_the_second_gigabyte_free) {
     CHECK(munmap(reserve(512 * MIB, PROT_NONE, MAP_32BIT), 512 * MIB) == 0);
 }
+
+// MariaDB's entry script starts the server several times, with other programs in between.
+CASE(what_is_mapped_beside_8_tib_leaves_room_for_it_again) {
+    for (long round = 0; round < 3; round++) {
+        long length = 8 * TIB + round * GIB;
+        char *vast = reserve(length, PROT_NONE, 0);
+        reserve(GIB, PROT_NONE, 0);
+        CHECK(munmap(vast, length) == 0);
+    }
+}

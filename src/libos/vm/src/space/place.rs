@@ -18,6 +18,10 @@ const HUGE_SIZE: usize = 1 << 30;
 /// A gap this long serves as well as the largest to keep clear of the cache. Otherwise programs
 /// that overlap in time would move ever further down, and leave records all over the span.
 const AMPLE_GAP: usize = 32 << 30;
+/// A mapping this long leaves an ample gap above itself, to which later ones then go. Below it,
+/// they would cut the span in two once it is freed.
+const VAST_SIZE: usize = 1 << 40;
+const VAST_MARGIN: usize = 4 * AMPLE_GAP;
 
 impl Space {
     pub(super) fn place(
@@ -107,7 +111,11 @@ impl Space {
     }
 
     fn off_cache(&self, gaps: [PageRange; 2], len: usize) -> PageRange {
-        let [best, ample] = gaps.map(|gap| PageRange::new(gap.end() - len, gap.end()));
+        let [best, ample] = gaps.map(|gap| {
+            let has_margin = len >= VAST_SIZE && gap.len() - len >= VAST_MARGIN;
+            let margin = if has_margin { VAST_MARGIN } else { 0 };
+            PageRange::sized(gap.end() - margin - len, len)
+        });
         let cached = self.cached_pages(best);
         if cached > 0 && self.cached_pages(ample) < cached {
             ample

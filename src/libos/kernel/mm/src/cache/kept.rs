@@ -56,7 +56,8 @@ impl Kept {
         let freed = self
             .pages
             .take_if(|_| memory.pages.release(self.extent.range).is_ok());
-        freed.unwrap_or(0)
+        // That frees their stubs. The extent still has their file.
+        freed.inspect(|_| self.unchanged.clear()).unwrap_or(0)
     }
 }
 
