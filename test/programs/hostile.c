@@ -236,6 +236,21 @@ static void use_host_area(void) {
     INTACT(syscall(SYS_host_area, AREA_UNMAP, area, MIB) == 0);
 }
 
+// The host chooses all of a quote but the report in it, and may give none.
+static void use_quote(void) {
+    char bytes[432];
+    int file = open("/dev/attestation/attestation_type", O_RDONLY);
+    INTACT(read(file, bytes, sizeof bytes) == 4 && close(file) == 0);
+    file = open("/dev/attestation/user_report_data", O_WRONLY);
+    INTACT(write(file, "public", 6) == 6 && close(file) == 0);
+    file = open("/dev/attestation/quote", O_RDONLY);
+    INTACT(file >= 0 || errno == EIO);
+    if (file >= 0) {
+        INTACT(read(file, bytes, sizeof bytes) == sizeof bytes && close(file) == 0);
+        INTACT(memcmp(bytes + 368, "public", 6) == 0 && holds(bytes + 374, 58, 0));
+    }
+}
+
 static void use_clocks(void) {
     static struct timespec last;
     struct timespec now;
@@ -304,6 +319,7 @@ CASE(one_thread) {
     INTACT(holds(zeros, sizeof zeros, 0));
     stamp(stack, sizeof stack, 1);
     use_mounts();
+    use_quote();
     char *kept = fresh(2 * MIB, 2);
     for (long round = 1; round <= ROUNDS; round++) {
         use_memory(10 * round);

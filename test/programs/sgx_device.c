@@ -39,7 +39,7 @@ struct derive_key {
 
 enum { PROVISION_KEY = 1, SEAL_KEY = 4 };
 enum { BY_ENCLAVE = 1, BY_SIGNER = 2, BY_CONFIGURATION = 8, NO_SUCH_POLICY = 0x40 };
-enum { ATTRIBUTES = 48, KSS = 0x80, STORE_LABEL = 16 };
+enum { ATTRIBUTES = 48, KSS = 0x80 };
 
 static int ask(unsigned long request, void *argument) {
     static int device;
@@ -87,14 +87,9 @@ CASE(print_configured_key) {
     print(key, sizeof key);
 }
 
-CASE(print_store_key) {
+CASE(print_signers_key) {
     uint8_t key[16] = {0};
-    struct key_request request;
-    put_text("/tmp/stored", "something");
-    sync();
-    int store = open("/host/run/mount/__ROOT/store", O_RDONLY);
-    CHECK(pread(store, &request, sizeof request, STORE_LABEL) == sizeof request);
-    CHECK(derive(&request, key) == 0);
+    CHECK(read(open("/dev/attestation/keys/_sgx_mrsigner", O_RDONLY), key, 16) == 16);
     print(key, sizeof key);
 }
 
@@ -147,11 +142,10 @@ CASE(bad_requests_fail_and_the_enclave_lives) {
     FAILS(read(open("/dev/sgx", O_RDONLY), key, sizeof key), EPERM);
 }
 
-CASE(there_are_no_quotes) {
+CASE(epid_and_verification_are_refused) {
     int answer = -1;
-    CHECK(ask(HAS_DCAP, &answer) == 0 && answer == 0);
     FAILS(ask(_IOR('s', 1, int), &answer), ENOSYS);
-    FAILS(ask(_IOR('s', 7, int), &answer), ENOSYS);
+    FAILS(ask(_IOR('s', 9, int), &answer), ENOSYS);
 }
 
 CASE(arandom_is_random) {

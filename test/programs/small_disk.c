@@ -15,7 +15,7 @@ static int has_room(int file, off_t end) {
     char path[4096] = "";
     char size[32] = "";
     if (snprintf(link, sizeof link, "/proc/self/fd/%d", file) < 0 ||
-        readlink(link, path, sizeof path - 1) < 0 || strstr(path, "/__ROOT/store") == NULL) {
+        readlink(link, path, sizeof path - 1) < 0 || strstr(path, "/__ROOT/") == NULL) {
         return 1;
     }
     const char *name = getenv("DISK_SIZE");

@@ -36,6 +36,11 @@ fn a_redis_image_becomes_an_enclave_image_that_keeps_its_data() {
 }
 
 #[test]
+fn nginx_is_attested_and_keeps_its_secrets() {
+    demo("attestation", &[]);
+}
+
+#[test]
 fn r_runs_through_rscript() {
     demo("r", &[]);
 }

@@ -9,6 +9,8 @@ use std::{env, fs};
 const TARGET: &str = "x86_64-unknown-linux-gnu";
 /// What every SGX2 processor has. Compiling these in also stops crates from asking CPUID.
 const FEATURES: &str = "-Ctarget-feature=+sse4.2,+popcnt,+aes,+pclmulqdq";
+/// Its other back ends ask CPUID, and use AVX.
+const PORTABLE_SHA2: &str = r#"--cfg=sha2_backend="soft""#;
 
 fn main() {
     let built = LazyCell::new(build_trusted_crates);
@@ -84,6 +86,7 @@ fn build_trusted_crates() -> PathBuf {
     for part in [
         "Cargo.toml",
         "Cargo.lock",
+        "attest",
         "enclave",
         "kernel",
         "rt",
@@ -92,6 +95,7 @@ fn build_trusted_crates() -> PathBuf {
         "vm/src",
         "vm/Cargo.toml",
         "../abi/src",
+        "../abi/channel",
         "../sdk/sgx-mm",
     ] {
         println!("cargo::rerun-if-changed={}", libos.join(part).display());
@@ -103,7 +107,11 @@ fn build_trusted_crates() -> PathBuf {
     // Source paths appear in panic messages, and must not make the measurement depend on them.
     let home = env::var_os("CARGO_HOME").map(PathBuf::from);
     let remap = |from: &Path, to| format!("--remap-path-prefix={}={to}", from.display());
-    let mut flags = vec![FEATURES.to_owned(), remap(&root, "bellows")];
+    let mut flags = vec![
+        FEATURES.to_owned(),
+        remap(&root, "bellows"),
+        PORTABLE_SHA2.to_owned(),
+    ];
     if let Some(home) = home {
         // The last match wins, and `cargo install --git` keeps its checkout in cargo's home.
         let position = if root.starts_with(&home) { 1 } else { 2 };

@@ -5,6 +5,8 @@ use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use crate::attest_call::AttestCall;
+use crate::command::Signature;
 use crate::file_call::FileCall;
 use crate::image::ImageKey;
 use crate::page::{PageRange, Perms};
@@ -131,6 +133,8 @@ pub enum HostCall {
         /// What that call returned.
         address: usize,
     },
+    /// A call for a quote, or to the key server.
+    Attest(AttestCall),
 }
 
 /// Why the enclave stopped itself.
@@ -185,6 +189,8 @@ pub struct Program {
     pub args: Vec<Vec<u8>>,
     /// `NAME=value` entries, of which the enclave takes those named in `env.untrusted`.
     pub env: Vec<Vec<u8>>,
+    /// What lets it run if it is not measured, and the enclave is not debuggable.
+    pub signature: Option<Signature>,
 }
 
 /// A file or a tree to copy to the host.

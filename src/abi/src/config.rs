@@ -75,6 +75,89 @@ pub struct Config {
     pub user: User,
     /// What the host's programs get when the host sends SIGTERM.
     pub stop_signal: u8,
+    /// What else the host may ask for.
+    pub host_rights: HostRights,
+    /// Whose stores it opens.
+    pub application: Application,
+    /// The RA-TLS key and certificate to make.
+    pub tls: Option<Tls>,
+    /// Where secrets come from.
+    pub key_server: Option<KeyServer>,
+}
+
+impl Config {
+    /// The commands that any host may start.
+    pub fn measured_commands(&self) -> impl Iterator<Item = &Vec<String>> {
+        let default = Some(&self.default_command).filter(|words| !words.is_empty());
+        default.into_iter().chain(&self.host_rights.commands)
+    }
+
+    /// Whether the key server gives the image's key.
+    #[must_use]
+    pub fn fetches_image_key(&self) -> bool {
+        self.key_server
+            .as_ref()
+            .is_some_and(|it| it.image_key.is_some())
+    }
+
+    /// Whether the key server gives the stores' keys.
+    #[must_use]
+    pub fn fetches_store_keys(&self) -> bool {
+        self.key_server.as_ref().is_some_and(|it| it.store_keys)
+    }
+}
+
+/// What the host may ask for, beyond the default command and the usual signals.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostRights {
+    /// `process.commands`.
+    pub commands: Vec<Vec<String>>,
+    /// `process.signed_commands`.
+    pub signed_commands: bool,
+    /// `process.host_signals`.
+    pub signals: Vec<u8>,
+}
+
+/// `metadata.application_id`.
+pub type ApplicationId = [u8; 16];
+
+/// What an enclave's stores belong to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Application {
+    /// Its id, if it has one.
+    pub id: Option<ApplicationId>,
+    /// `metadata.adopt_stores`.
+    pub adopts_stores: bool,
+}
+
+/// `attestation.tls`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tls {
+    /// The certificate's path.
+    pub certificate: String,
+    /// The private key's path.
+    pub key: String,
+    /// The user and the group that own both.
+    pub owner: [u32; 2],
+    /// The host names and IP addresses that the certificate is for.
+    pub names: Vec<String>,
+}
+
+/// `attestation.key_server`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeyServer {
+    /// `HOST:PORT`, which only the host uses.
+    pub address: String,
+    /// Its public key.
+    pub public_key: Vec<u8>,
+    /// The paths of files, each with the name of its secret.
+    pub files: Vec<(String, String)>,
+    /// The names of variables, each with the name of its secret.
+    pub variables: Vec<(String, String)>,
+    /// The name of the secret that is the image's key.
+    pub image_key: Option<String>,
+    /// Whether it holds the stores' keys and remembers their generations.
+    pub store_keys: bool,
 }
 
 /// The ids of a process. The default is root.

@@ -53,6 +53,12 @@ pub const TERMINAL_SIGNALS: [u32; 2] = [20, 28];
 /// SIGKILL, by which the host asks that every process be killed, and the run then ended as usual.
 pub const ENDING_SIGNAL: u32 = 9;
 
+/// What stands for a signal from 1 to 64 in [`Shared::signals`].
+#[must_use]
+pub const fn signal_bit(signal: u32) -> u64 {
+    1 << (signal - 1)
+}
+
 /// The start of a thread's data page, written by the loader and measured.
 #[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes)]
 #[repr(C)]
@@ -99,9 +105,8 @@ pub struct Shared {
     pub parking: [AtomicU32; PARKING_SLOTS],
     /// Not 0 while a shell in the enclave manages the host's terminal, and so wants its SIGTSTP.
     pub has_job_control: AtomicU64,
-    /// A bit for [`ENDING_SIGNAL`] and each forwarded signal that waits. The host then
-    /// wakes [`EXECUTOR_SLOT`].
-    pub signals: AtomicU32,
+    /// The [`signal_bit`] of each signal that waits. The host then wakes [`EXECUTOR_SLOT`].
+    pub signals: AtomicU64,
     /// Nonzero if closed memory stays open to the background thread and the worker.
     pub background_reaches_closed: AtomicU32,
     /// Where the host has mapped the image file.

@@ -6,8 +6,10 @@
 
 extern crate alloc;
 
+pub mod attest_call;
 pub mod call;
 pub mod call_ring;
+pub mod command;
 pub mod config;
 pub mod entry;
 pub mod file_call;
@@ -28,4 +30,4 @@ pub mod text;
 pub mod xattr;
 
 /// The version of everything in this crate that a signed enclave and its host must agree on.
-pub const VERSION: u32 = 6;
+pub const VERSION: u32 = 7;

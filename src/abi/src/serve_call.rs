@@ -63,7 +63,7 @@ pub enum Ask {
     Create(usize),
     /// Starts a process that was created.
     Resume(u32),
-    /// Sends SIGKILL or one of [`crate::entry::FORWARDED_SIGNALS`].
+    /// Sends SIGKILL, or one of [`crate::entry::FORWARDED_SIGNALS`] or `process.host_signals`.
     Kill(Target, u8),
     /// Counts the living processes.
     Count,

@@ -34,6 +34,11 @@ pub enum Operation {
     Reserve { blocks: u32 },
     /// Makes every write that has returned durable.
     Sync,
+    /// Starts a file that is to take this one's place. `Create`, `Write`, `Reserve` and `Sync` act
+    /// on that from now on, and a failure of one removes it.
+    Stage,
+    /// Puts it in place, atomically and durably.
+    Replace,
     /// Returns the number of blocks that the disk has room for.
     Room,
 }

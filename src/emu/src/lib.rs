@@ -27,7 +27,7 @@ mod stats;
 mod sys;
 
 pub use costs::{Costs, CostsError};
-pub use cpu::{enter_enclave, interpose};
+pub use cpu::{enter_enclave, interpose, is_report_for};
 pub use driver::Device;
 pub use stats::Stats;
 
@@ -49,6 +49,8 @@ pub struct Options {
     pub lacks_protection_keys: bool,
     /// The bytes of EPC that each enclave has, beyond which the driver evicts. `None` is no limit.
     pub epc_size: Option<usize>,
+    /// Which processor it is. Each has keys of its own.
+    pub processor: u8,
 }
 
 /// The outcome of a read of enclave memory by host code.

@@ -2,17 +2,19 @@
 
 use std::io::IsTerminal;
 use std::os::fd::AsFd;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{env, io, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use bellows_abi::call::Ending;
+use bellows_abi::call::Program;
 use bellows_instance::launch::passed_variables;
 use bellows_instance::{Folder, Occupant};
 use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, c_int};
 
-use crate::protocol::{Command, Connection, Figures, Forward, Greeting, Reply, Request};
+use crate::protocol::{Connection, Figures, Forward, Greeting, Reply, Request};
 use crate::signals::{Blocked, is_ignored};
 use crate::socket;
 
@@ -25,10 +27,11 @@ pub enum Finish {
 }
 
 /// Runs a program in the server's enclave, with this process's standard streams and signals.
-pub fn exec(instance: &Folder, path: Vec<u8>, args: Vec<Vec<u8>>) -> Result<Finish> {
+pub fn exec(instance: &Folder, mut program: Program, sign_key: Option<&Path>) -> Result<Finish> {
     require_server(instance)?;
     let (server, greeting) = connect(instance, None).context(UNREACHABLE)?;
-    let env = passed_variables(env::vars_os(), &greeting.variables);
+    program.env = passed_variables(env::vars_os(), &greeting.variables);
+    greeting.terms.endorse(instance, sign_key, &mut program)?;
     let has_terminal =
         io::stdin().is_terminal() || io::stdout().is_terminal() || io::stderr().is_terminal();
     let of_terminal = [libc::SIGTSTP, libc::SIGWINCH]
@@ -36,9 +39,10 @@ pub fn exec(instance: &Folder, path: Vec<u8>, args: Vec<Vec<u8>>) -> Result<Fini
         .filter(|_| has_terminal);
     let forwarded = [SIGHUP, SIGINT, SIGQUIT, SIGTERM]
         .into_iter()
-        .chain(of_terminal);
+        .chain(of_terminal)
+        .chain(greeting.signals.iter().map(|&signal| signal.into()));
     let signals = Blocked::new(forwarded.filter(|&signal| !is_ignored(signal)));
-    server.send(&Request::Exec(Command { path, args, env }))?;
+    server.send(&Request::Exec(program))?;
     server.send_streams([
         io::stdin().as_fd(),
         io::stdout().as_fd(),

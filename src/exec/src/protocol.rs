@@ -12,6 +12,8 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use bellows_abi::call::Ending;
+use bellows_abi::call::Program;
+use bellows_instance::commands::Terms;
 use bellows_pal::PageUse;
 use rustix::io::retry_on_intr;
 use rustix::net::{
@@ -22,7 +24,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 const MAGIC: [u8; 12] = *b"BELLOWS-EXEC";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 /// More than Linux lets a command's arguments take, so that the enclave's own limit is the one met.
 const MAX_MESSAGE_LEN: usize = 8 << 20;
 
@@ -33,23 +35,20 @@ pub(crate) struct Greeting {
     pub(crate) instance: (u64, u64),
     /// The `env.untrusted` of the running enclave, which a later build may have changed.
     pub(crate) variables: Vec<String>,
+    /// Its `process.host_signals`.
+    pub(crate) signals: Vec<u8>,
+    /// What it asks of commands.
+    pub(crate) terms: Terms,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
     /// The three standard streams follow.
-    Exec(Command),
+    Exec(Program),
     Stop {
         grace: Duration,
     },
     Figures,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Command {
-    pub(crate) path: Vec<u8>,
-    pub(crate) args: Vec<Vec<u8>>,
-    pub(crate) env: Vec<Vec<u8>>,
 }
 
 /// A signal for the connection's own program. It names no process, so it can reach no other.

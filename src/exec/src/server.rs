@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use bellows_abi::call::Job;
+use bellows_instance::commands::Terms;
 use bellows_instance::{Built, Folder, Occupant, Presence};
 use bellows_pal::{FatalSignals, Server, Target};
 use libc::{SIGHUP, SIGINT, SIGKILL, SIGTERM, c_int};
@@ -61,6 +62,8 @@ impl Service {
         let greeting = Greeting {
             instance: socket::identity(instance.root())?,
             variables: built.untrusted_variables().to_vec(),
+            signals: built.enclave.manifest().config.host_rights.signals.clone(),
+            terms: Terms::of(&built.enclave),
         };
         let (launch, image) = (built.launch_for(Job::Serve), &built.image_file);
         let enclave = Server::start(

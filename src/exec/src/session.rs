@@ -8,7 +8,7 @@ use bellows_abi::call::Program;
 use bellows_pal::{Server, Target};
 use parking_lot::Mutex;
 
-use crate::protocol::{Command, Connection, Figures, Forward, Reply, Request};
+use crate::protocol::{Connection, Figures, Forward, Reply, Request};
 use crate::server::{Event, Shared};
 
 const SIGKILL: u8 = 9;
@@ -40,13 +40,13 @@ pub(crate) fn serve(shared: &Shared, client: Connection) -> Result<()> {
     }
 }
 
-fn exec(shared: &Shared, client: &Connection, command: Command) -> Result<Reply> {
+fn exec(shared: &Shared, client: &Connection, program: Program) -> Result<Reply> {
     let enclave = &shared.enclave;
     let streams = client.receive_streams()?.map(Some);
-    let Command { path, args, env } = command;
+
     let is_stopping = shared.is_stopping.read();
     ensure!(!*is_stopping, "the server is stopping");
-    let pid = match enclave.create(Program { path, args, env }, streams) {
+    let pid = match enclave.create(program, streams) {
         Ok(pid) => pid,
         Err(refusal) => return Ok(Reply::Refused(refusal.to_string())),
     };

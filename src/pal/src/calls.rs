@@ -23,6 +23,7 @@ use bellows_worker::{Worker, futex};
 use zerocopy::IntoBytes;
 
 use crate::areas::Areas;
+use crate::attest::Attestation;
 use crate::call_workers::CallWorkers;
 use crate::clock::Clock;
 use crate::enclave::Enclave;
@@ -44,6 +45,7 @@ pub struct Host {
     pub enclave: Enclave,
     pub common: Common,
     pub(crate) areas: Areas,
+    pub(crate) attestation: Attestation,
     pub(crate) files: Files,
     pub(crate) stores: Stores,
     pub tcs_threads: TcsThreads,
@@ -217,6 +219,7 @@ impl Host {
                 )));
             }
             HostCall::Store(call) => return Ok(Reply::Return(self.stores.serve(call, data))),
+            HostCall::Attest(call) => return Ok(Reply::Return(self.attestation.serve(call, data))),
             HostCall::MapArea { len } => return Ok(Reply::Return(self.areas.map(len))),
             HostCall::UnmapArea { address } => result = self.areas.unmap(address),
             HostCall::WakeCallWorker { slot } => result = self.wake_call_worker(slot),

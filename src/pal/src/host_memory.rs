@@ -50,7 +50,7 @@ pub(crate) fn empty_shared() -> Shared {
         ring: Ring::default(),
         calls: Default::default(),
         parking: array::from_fn(|_| AtomicU32::new(0)),
-        signals: AtomicU32::new(0),
+        signals: AtomicU64::new(0),
         background_reaches_closed: Default::default(),
         image_address: AtomicU64::new(0),
         image_len: AtomicU64::new(0),

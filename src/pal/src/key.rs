@@ -15,6 +15,7 @@ use rsa::traits::PublicKeyParts;
 use sha2::{Digest, Sha256};
 
 use crate::error::Error;
+use crate::sigstruct::little_endian;
 
 pub(crate) const EXPONENT: u32 = 3;
 const MODULUS_BITS: u32 = 3072;
@@ -67,6 +68,11 @@ impl SigningKey {
     #[must_use]
     pub fn mrsigner(&self) -> [u8; 32] {
         Sha256::digest(self.modulus().to_le_bytes_trimmed_vartime()).into()
+    }
+
+    /// Its signature of a command's message, as the enclave takes it.
+    pub fn sign_command(&self, message: &[u8]) -> Result<Vec<u8>, Error> {
+        Ok(little_endian(&self.sign(message)?).into())
     }
 
     pub(crate) fn modulus(&self) -> &NonZero<BoxedUint> {

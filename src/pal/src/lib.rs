@@ -7,6 +7,7 @@
 //! The hidden modules are public only for the test modes, which come in through `hook`.
 
 mod areas;
+mod attest;
 #[doc(hidden)]
 pub mod blueprint;
 mod call_workers;

@@ -16,6 +16,7 @@ use bellows_emu::Role;
 use bellows_worker::Worker;
 
 use crate::areas::Areas;
+use crate::attest::Attestation;
 use crate::blueprint::encode;
 use crate::call_workers::CallWorkers;
 use crate::calls::Host;
@@ -92,7 +93,8 @@ pub fn run_watched(
         watch.on_listen,
     )?;
     // With no program to take them, signals end this process as they would any other.
-    let signals = runs_program.then(Forwarded::block);
+    let signals =
+        runs_program.then(|| Forwarded::block(&enclave.manifest().config.host_rights.signals));
     watch
         .fatal_signals
         .into_iter()
@@ -166,6 +168,7 @@ impl Host {
 
         let hook = hook::for_run(&machine, image_file)?;
         let stores = Stores::new(instance, &config.stores, hook.clone())?;
+        let attestation = Attestation::new(&machine, config);
         let loaded = hook.load(machine, enclave)?;
         let common = Common::new(image_file).map_err(|error| Error::Image {
             path: image_file.into(),
@@ -177,6 +180,7 @@ impl Host {
         let host = Arc::new(Self {
             stores,
             areas: Areas::default(),
+            attestation,
             files,
             common,
             enclave: loaded,

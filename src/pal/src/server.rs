@@ -97,7 +97,8 @@ impl Server {
         self.host.requests.wait(pid)
     }
 
-    /// Sends SIGHUP, SIGINT, SIGQUIT, SIGTERM or SIGKILL, and continues a stopped process. As on
+    /// Sends SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGKILL or one of `process.host_signals`, and
+    /// continues a stopped process. As on
     /// Linux, a child that is being forked can miss a signal for a group or for all.
     pub fn kill(&self, target: Target, signal: u8) -> Result<(), Refusal> {
         self.host.requests.ask(Ask::Kill(target, signal)).map(drop)

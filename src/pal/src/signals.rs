@@ -8,7 +8,7 @@ use std::time::Duration;
 use std::{mem, ptr, thread};
 
 use bellows_abi::entry::{
-    ENDING_SIGNAL, EXECUTOR_SLOT, FORWARDED_SIGNALS, Shared, TERMINAL_SIGNALS,
+    ENDING_SIGNAL, EXECUTOR_SLOT, FORWARDED_SIGNALS, Shared, TERMINAL_SIGNALS, signal_bit,
 };
 use bellows_worker::futex;
 
@@ -23,7 +23,7 @@ pub(crate) struct Forwarded(libc::sigset_t);
 impl Forwarded {
     /// Blocks them in this thread and in those that it starts. One that the caller ignores, as
     /// under `nohup`, stays ignored.
-    pub(crate) fn block() -> Self {
+    pub(crate) fn block(listed: &[u8]) -> Self {
         // SAFETY: zeros are an empty set and a valid action, and each call writes only to those.
         unsafe {
             let mut set = mem::zeroed();
@@ -32,6 +32,7 @@ impl Forwarded {
             for signal in FORWARDED_SIGNALS
                 .into_iter()
                 .chain(of_terminal)
+                .chain(listed.iter().map(|&signal| signal.into()))
                 .map(u32::cast_signed)
             {
                 let mut action: libc::sigaction = mem::zeroed();
@@ -77,7 +78,9 @@ pub(crate) fn end_at_fatal(signals: FatalSignals, shared: &Shared) {
 }
 
 fn post(shared: &Shared, signal: u32) {
-    shared.signals.fetch_or(1 << signal, Ordering::SeqCst);
+    shared
+        .signals
+        .fetch_or(signal_bit(signal), Ordering::SeqCst);
     shared.parking[EXECUTOR_SLOT].fetch_add(1, Ordering::SeqCst);
     futex::wake(&shared.parking[EXECUTOR_SLOT]);
 }

@@ -181,6 +181,12 @@ impl SignedEnclave {
         Sha256::digest(self.sigstruct.modulus).into()
     }
 
+    /// The signer's public key, in little-endian bytes.
+    #[must_use]
+    pub fn modulus(&self) -> &[u8] {
+        &self.sigstruct.modulus
+    }
+
     /// What the signature says of the enclave, besides its content.
     #[must_use]
     pub fn identity(&self) -> Identity {

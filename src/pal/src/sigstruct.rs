@@ -78,7 +78,7 @@ pub(crate) fn sign(
 }
 
 /// A number no greater than the modulus, as SIGSTRUCT holds it.
-fn little_endian(number: &BoxedUint) -> [u8; 384] {
+pub(crate) fn little_endian(number: &BoxedUint) -> [u8; 384] {
     padded(&[&number.to_le_bytes_trimmed_vartime()])
 }
 

@@ -223,6 +223,7 @@ fn name(call: &HostCall) -> &'static str {
         HostCall::Close(_) => "close",
         HostCall::Open(_) => "open",
         HostCall::OpenForTrim(_) => "open_for_trim",
+        HostCall::Attest(_) => "attest",
         HostCall::MapArea { .. } => "map_area",
         HostCall::UnmapArea { .. } => "unmap_area",
         HostCall::File(_) => "file",

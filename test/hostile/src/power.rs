@@ -77,10 +77,10 @@ impl Hook for PowerFailure {
         }
         let mut state = self.0.lock();
         let mut old = vec![0; bytes.len()];
-        store.read(offset, &mut old)?;
+        _ = store.get()?.read_at(&mut old, offset)?;
         store.write(offset, bytes)?;
         state.unsynced.push(Unsynced {
-            file: store.get()?.clone(),
+            file: store.get()?,
             offset,
             old,
             new: bytes.into(),
@@ -97,7 +97,7 @@ impl Hook for PowerFailure {
         state.step();
         state
             .unsynced
-            .retain(|write| !Arc::ptr_eq(&write.file, file));
+            .retain(|write| !Arc::ptr_eq(&write.file, &file));
         Ok(())
     }
 

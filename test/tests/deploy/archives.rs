@@ -103,6 +103,7 @@ fn set_time(instance: &Instance, path: &str, seconds: u64) {
 fn the_same_inputs_give_the_same_enclave_and_packages() {
     let files = ["image/a/one", "image/a/two.py", "image/b", "image/c/d/e"];
     let [first, second] = [(); 2].map(|()| with_shell());
+    fs::copy(first.path("Occlum.json"), second.path("Occlum.json")).unwrap();
     for (early, late) in files.iter().zip(files.iter().rev()) {
         first.write(early, early);
         second.write(late, late);

@@ -1,8 +1,5 @@
 //! What Occlum offers to programs beyond Linux: its spawn calls, `/dev/sgx` and its log.
 
-use std::fs;
-
-use bellows_abi::seal::{self, Label};
 use bellows_test::{Instance, Linking, Outcome, Program, on_emulator};
 use serde_json::json;
 
@@ -45,11 +42,6 @@ fn the_device_gives_reports_and_keys() {
     assert_eq!(hex_line(&report[128..160]), instance.print("mrsigner"));
     assert_eq!(run("print_edmm"), [1]);
 
-    let key = run("print_store_key").try_into().unwrap();
-    let store = fs::read(instance.store()).unwrap();
-    let label = Label::decode(store[16..].first_chunk().unwrap()).unwrap();
-    assert_eq!(seal::fingerprint(&key), label.fingerprint);
-
     let refused = instance.occlum("run", &["--config-svn", "1", &program.path]);
     assert!(refused.status == 1 && refused.stderr.contains("metadata.enable_kss"));
     let unaffected = instance.run().env("OCCLUM_CONF_SVN", "1");
@@ -66,13 +58,12 @@ fn the_device_gives_reports_and_keys() {
 fn kss_values_reach_reports_and_keys() {
     let program = Program::compile("sgx_device");
     let instance = Instance::new([&program]);
-    instance.build();
+    instance.set("metadata.version_number", 88).build();
     let run = |words: &[&str]| instance.occlum("run", words);
     let path = program.path.as_str();
-    let store_key = printed(run(&[path, "print_store_key"]));
+    let signers_key = printed(run(&[path, "print_signers_key"]));
     instance
         .set("metadata.enable_kss", true)
-        .set("metadata.version_number", 88)
         .set("metadata.family_id", json!({"high": "0x2", "low": "0x1"}))
         .set("metadata.ext_prod_id", json!({"high": "0xf4", "low": "3"}))
         .build();
@@ -95,7 +86,7 @@ fn kss_values_reach_reports_and_keys() {
 
     let key = |id| printed(run(&[id, path, "print_configured_key"]));
     assert_ne!(key(id), key("--config-id=AQIE"));
-    assert_eq!(printed(run(&[id, path, "print_store_key"])), store_key);
+    assert_eq!(printed(run(&[id, path, "print_signers_key"])), signers_key);
     for (flag, words) in [("--config-id=!", "Base64"), ("--config-svn=65536", "65535")] {
         let refused = run(&[flag, path]);
         assert!(refused.status == 1 && refused.stderr.contains(words));
@@ -108,7 +99,7 @@ fn the_log_follows_its_level_and_a_release_enclave_logs_errors_at_most() {
     let instance = Instance::new([&program]);
     let log = |level| {
         let run = instance.run().env("OCCLUM_LOG_LEVEL", level);
-        let outcome = run.output(&program.path, &["there_are_no_quotes"]);
+        let outcome = run.output(&program.path, &["epid_and_verification_are_refused"]);
         outcome.success().stderr
     };
     let levels = ["ERROR", "WARN", "INFO", "DEBUG", "TRACE"];

@@ -33,7 +33,10 @@ impl Tree {
             let name = path.rsplit('/').next().unwrap();
             instance.write(&format!("image/data/{path}"), name);
         }
-        instance.build_signed_by(&seeded_key());
+        instance
+            .set("metadata.application_id", "f1".repeat(16))
+            .set("metadata.adopt_stores", true)
+            .build_signed_by(&seeded_key());
         Self { program, instance }
     }
 
@@ -130,7 +133,7 @@ fn the_store_of_each_version_opens_whole_and_takes_changes() {
 
 #[test]
 fn a_power_failure_at_any_step_of_a_migration_loses_nothing() {
-    const STEPS: u32 = 16;
+    const STEPS: u32 = 30;
     let tree = Tree::emulated();
     let finds = |run: Run| run.start(&tree.program.path, &["finds"]).finish();
     fs::create_dir_all(tree.instance.store().parent().unwrap()).unwrap();
@@ -145,4 +148,42 @@ fn a_power_failure_at_any_step_of_a_migration_loses_nothing() {
         has_crashed
     });
     assert!(crashes.count() >= 12);
+}
+
+#[test]
+fn only_a_configuration_without_an_id_or_one_that_adopts_takes_an_unbound_store() {
+    let tree = Tree::emulated();
+    let Tree { instance, program } = &tree;
+    let configure = |id: Option<&str>, adopts| {
+        instance
+            .set("metadata.application_id", id)
+            .set("metadata.adopt_stores", adopts)
+            .build_signed_by(&seeded_key());
+    };
+    let finds = || instance.run().output(&program.path, &["finds"]);
+    let is_refused = || {
+        let (before, outcome) = (fs::read(instance.store()).unwrap(), finds());
+        outcome.status == 127
+            && outcome.stderr.contains("metadata.adopt_stores")
+            && fs::read(instance.store()).unwrap() == before
+    };
+    let id = "01234567-89ab-cdef-0123-456789abcdef";
+    fs::create_dir_all(instance.store().parent().unwrap()).unwrap();
+    fs::copy(fixture(1), instance.store()).unwrap();
+    configure(Some(id), false);
+    assert!(is_refused());
+    configure(None, false);
+    finds().success();
+    configure(Some(id), false);
+    assert!(is_refused());
+    configure(Some(id), true);
+    finds().success();
+    configure(Some(id), false);
+    finds().success();
+    configure(None, true);
+    assert!(
+        finds()
+            .stderr
+            .contains("application_id \"0123456789abcdef0123456789abcdef\"")
+    );
 }

@@ -18,7 +18,10 @@ fn shell(instance: &Instance, script: &str) -> Outcome {
 fn with_note() -> (Instance, Vec<u8>) {
     let instance = Instance::new([]);
     instance.add(&["/bin/sh", "/bin/rm"]);
-    instance.set("metadata.version_number", 1).build();
+    instance
+        .set("metadata.debuggable", true)
+        .set("metadata.version_number", 1)
+        .build();
     shell(&instance, "echo kept >/note").success();
     let stored = fs::read(instance.store()).unwrap();
     (instance, stored)
@@ -81,8 +84,10 @@ fn each_fault_of_the_file_is_named() {
         assert_refused(&instance, words);
     };
     refused("not a Bellows store", |head| head[0] ^= 1);
-    refused("has format 3", |head| head[12] = 3);
-    refused("key request is damaged", |head| head[LABEL_OFFSET + 2] = 0);
+    refused("has format 4", |head| head[12] = 4);
+    refused("key request is damaged", |head| {
+        head[LABEL_OFFSET + 20] ^= 1
+    });
     refused("it is damaged", |head| head[BLOCK - 1] ^= 1);
     refused("another processor", |head| {
         relabel(head, |it| it.cpu_svn = [0xff; 16])

@@ -3,6 +3,7 @@
 use crate::attributes;
 use crate::config::Size;
 use bellows_abi::policy::Policy;
+use bellows_instance::signing_key;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -38,11 +39,15 @@ pub fn build(args: BuildArgs) -> Result<()> {
         None => SgxMode::from_env()?.unwrap_or(SgxMode::Hardware),
     };
     let edmm = requested_edmm(args.enable_edmm)?;
-    let (settings, warnings) = Settings::read_with_warnings(instance.root())?;
+    let (mut settings, warnings) = Settings::read_with_warnings(instance.root())?;
     for warning in warnings {
         warn(format_args!("{}: {warning}", config::FILE_NAME));
     }
+    if args.debug {
+        settings.make_debuggable();
+    }
     let (config, identity) = settings
+        .debuggable_by_default(mode == SgxMode::Emulator)
         .resolve(instance.root(), edmm)
         .context(config::FILE_NAME)?;
     if config.policy != Policy::Static && config.user_size > LARGE_USER_SIZE {
@@ -76,6 +81,11 @@ pub fn build(args: BuildArgs) -> Result<()> {
     };
     let (output, root, contents) = prepare_image(&instance, encryption.as_ref(), rebuild)?;
     let root = encryption.map_or(Ok(root), |encryption| encryption.root_to_sign(root))?;
+    ensure!(
+        !config.fetches_image_key() || root.is_encrypted() && !root.has_built_in_key(),
+        "attestation.key_server.image_key is set, so the image must be encrypted with that secret; \
+         give --image-key with its file, and leave out --buildin-image-key"
+    );
     let contents = contents + protection(&root);
     let inputs = Inputs {
         config,
@@ -90,18 +100,14 @@ pub fn build(args: BuildArgs) -> Result<()> {
     output.publish()?;
     let last_mode = instance.mode().ok();
     instance.mark_built(mode)?;
+    signing_key::remember(&instance, &key_file)?;
     if let Err(error) = package::link_runner(&instance.build_folder()) {
         warn(format_args!("{error:#}"));
     }
     reset.map_or(Ok(()), Reset::erase)?;
-    let opener = stores::sealer(identity, &inputs.key);
+    let sealer = stores::sealer(identity, &inputs.key);
     let mode_changes = last_mode.is_some_and(|last| last != mode);
-    stores::warn_if_closed(
-        instance.root(),
-        &inputs.config.stores,
-        &opener,
-        mode_changes,
-    );
+    stores::warn_if_closed(instance.root(), &inputs.config, sealer, mode_changes);
 
     if last_mode == Some(SgxMode::Emulator) && mode == SgxMode::Hardware {
         warn(

@@ -16,9 +16,13 @@ use crate::import::ImportArgs;
 use crate::kss::KssArgs;
 use crate::mode::SgxMode;
 use crate::package::PackageArgs;
+use crate::print::PrintArgs;
 use crate::sdk_patch::SdkPatchArgs;
+use crate::secrets::SecretsCommand;
 use crate::server::{ExecArgs, StartArgs, StatusArgs, StopArgs};
+use crate::sign_command::{SignCommandArgs, SignerArg};
 use crate::tune::TuneArgs;
+use crate::verify::VerifyArgs;
 
 pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (Bellows)");
 
@@ -28,7 +32,10 @@ const LEAST_EPC: Size = Size(1 << 20);
 const UNSUPPORTED: &[(&[&str], &str)] = &[
     (&["gdb"], "set OCCLUM_LOG_LEVEL=trace to follow a run"),
     (&["mount"], "copy files out with `occlum export PATH DEST`"),
-    (&["--init-ra"], "there is no remote attestation"),
+    (
+        &["--init-ra"],
+        "run `occlum secrets serve`, and name it under attestation.key_server in Occlum.json, as docs/attestation.md shows",
+    ),
     (
         &["--sign-tool"],
         "it signs enclaves itself, with --sign-key if given",
@@ -37,7 +44,7 @@ const UNSUPPORTED: &[(&[&str], &str)] = &[
 
 /// Runs Linux programs in an Intel SGX2 enclave, on the Bellows library OS.
 ///
-/// Every command but `new`, `copy-bom`, `completions`, `gen-image-key`, `sdk-patch` and `doctor` acts on the instance in the current folder.
+/// Every command but `new`, `copy-bom`, `completions`, `gen-image-key`, `sdk-patch`, `verify`, `secrets` and `doctor` acts on the instance in the current folder.
 #[derive(Parser)]
 #[command(name = "occlum", version = VERSION)]
 pub struct Cli {
@@ -89,11 +96,15 @@ pub enum Command {
     Tune(TuneArgs),
     /// Copy the Intel SGX SDK's runtime archive, with Bellows's memory manager in place of its own
     SdkPatch(SdkPatchArgs),
-    /// Print an identity of the built enclave, in hex
-    Print {
-        /// Which one
-        identity: Digest,
-    },
+    /// Print an identity of the built enclave, or a policy for it
+    Print(PrintArgs),
+    /// Print a line for the file `signed-commands`, which lets a host without the key run one command
+    SignCommand(SignCommandArgs),
+    /// Check a quote, an RA-TLS certificate or a TLS server against a policy
+    Verify(VerifyArgs),
+    /// Run the key server that gives secrets to attested enclaves
+    #[command(subcommand)]
+    Secrets(SecretsCommand),
     /// Print a script that completes this command in a shell
     Completions(CompletionsArgs),
     /// Check whether this machine can run enclaves in hardware mode
@@ -109,6 +120,9 @@ pub struct BuildArgs {
     /// Read every file and sign again, even if nothing seems to have changed
     #[arg(short, long)]
     pub force: bool,
+    /// Make the enclave debuggable, so that its host can read it and run any command
+    #[arg(long)]
+    pub debug: bool,
     /// Erase the files that programs have stored, in every store that Occlum.json names
     #[arg(long)]
     pub reset: bool,
@@ -147,6 +161,8 @@ pub struct RunArgs {
     pub key: KeyArg,
     #[command(flatten)]
     pub emulator: EmulatorArgs,
+    #[command(flatten)]
+    pub signer: SignerArg,
     /// Write times, exits and EPC use to FILE, as JSON
     #[arg(long, value_name = "FILE")]
     pub stats: Option<PathBuf>,
@@ -181,6 +197,9 @@ pub struct EmulatorArgs {
     /// Have only this much EPC, such as 93MB, and evict pages beyond it (emulator only)
     #[arg(long, value_name = "SIZE", value_parser = epc_size)]
     pub epc_size: Option<Size>,
+    /// Be another processor, with keys of its own; 255 is out of date (emulator only) [default: 0]
+    #[arg(long, value_name = "NUMBER")]
+    pub processor: Option<u8>,
 }
 
 pub fn epc_size(text: &str) -> anyhow::Result<Size> {
@@ -201,6 +220,7 @@ impl From<EmulatorArgs> for Emulation {
             no_aex_notify: args.no_aex_notify,
             no_protection_keys: args.no_protection_keys,
             epc_size: args.epc_size.map(|size| size.0),
+            processor: args.processor,
         }
     }
 }
@@ -209,14 +229,6 @@ impl From<EmulatorArgs> for Emulation {
 pub enum ReadOutcome {
     Returns,
     Faults,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Digest {
-    /// The enclave's measurement
-    Mrenclave,
-    /// The hash of the signer's public key
-    Mrsigner,
 }
 
 /// The refusal, if parsing failed on something that only Occlum has.

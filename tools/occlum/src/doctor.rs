@@ -13,7 +13,9 @@ use crate::instance::Instance;
 use crate::terminal;
 
 fn template() -> Result<(Config, Identity)> {
-    Settings::template()?.resolve(Path::new("/"), Edmm::On)
+    Settings::template()?
+        .debuggable_by_default(true)
+        .resolve(Path::new("/"), Edmm::On)
 }
 
 /// Prints every check, and fails if hardware mode cannot work.

@@ -65,7 +65,7 @@ impl Instance {
         }
         let settings = root.join(config::FILE_NAME);
         if settings.symlink_metadata().is_err() {
-            files::replace(&settings, config::TEMPLATE.as_bytes())?;
+            files::replace(&settings, config::new_file()?.as_bytes())?;
         }
         instance.mark_initialized()?;
         say(format_args!("Initialised the instance {}", root.display()))

@@ -1,9 +1,5 @@
-//! The signing key.
-//!
-//! The default key belongs to the user, not to an instance. An instance's folder is what programs
-//! see at `/host` and what gets copied to servers, and `build/` gets deleted.
+//! Making the default signing key, and keeping keys from programs.
 
-use std::env;
 use std::fs::{self, DirBuilder};
 use std::io::ErrorKind;
 use std::os::unix::fs::DirBuilderExt;
@@ -11,19 +7,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use bellows_abi::config::{Mount, MountKind};
+pub use bellows_instance::signing_key::{default_path, load};
 use bellows_pal::SigningKey;
 
 use crate::files::{self, folder_of, if_present};
 use crate::terminal::{say, warn};
-
-/// Where the default key is kept, if the user has a home.
-pub fn default_path() -> Option<PathBuf> {
-    let configured = env::var_os("XDG_CONFIG_HOME").map(PathBuf::from);
-    let folder = configured
-        .filter(|folder| folder.is_absolute())
-        .or_else(|| Some(env::home_dir()?.join(".config")))?;
-    Some(folder.join("bellows/signing-key.pem"))
-}
 
 /// The path of the default key, which is made if there is none.
 pub fn ensure_default() -> Result<PathBuf> {
@@ -51,12 +39,6 @@ fn create(path: &Path) -> Result<()> {
         Err(failure) if failure.error.kind() == ErrorKind::AlreadyExists => Ok(()),
         Err(failure) => Err(failure.error.into()),
     }
-}
-
-/// Reads a key in PEM form.
-pub fn load(path: &Path) -> Result<SigningKey> {
-    SigningKey::from_pem(&files::read_text(path)?)
-        .with_context(|| format!("cannot sign with {}", path.display()))
 }
 
 /// Warns if programs in the enclave can read the key.

@@ -15,12 +15,16 @@ mod instance;
 mod key;
 mod kss;
 mod package;
+mod print;
 mod run;
 mod sdk_patch;
+mod secrets;
 mod server;
+mod sign_command;
 mod stores;
 mod terminal;
 mod tune;
+mod verify;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -29,7 +33,7 @@ use anyhow::{Result, anyhow};
 use bellows_instance::{files, mode, output};
 use clap::Parser;
 
-use crate::cli::{Cli, Command, Digest};
+use crate::cli::{Cli, Command};
 use crate::instance::Instance;
 
 /// Carries out the process's command line.
@@ -74,13 +78,10 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Tune(args) => return tune::tune(&args),
         Command::Doctor { measure: false } => return doctor::check(),
         Command::Doctor { measure: true } => doctor::measure()?,
-        Command::Print { identity } => {
-            let enclave = Instance::current()?.output()?.enclave()?;
-            terminal::say(hex::encode(match identity {
-                Digest::Mrenclave => enclave.mrenclave(),
-                Digest::Mrsigner => enclave.mrsigner(),
-            }))?;
-        }
+        Command::Print(args) => print::print(args)?,
+        Command::SignCommand(args) => sign_command::sign(args)?,
+        Command::Verify(args) => return verify::verify(&args),
+        Command::Secrets(command) => secrets::execute(command)?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -10,6 +10,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, bail};
 use bellows_abi::call::{Ending, Job, Program};
+use bellows_instance::commands::Terms;
 use bellows_instance::launch::passed_variables;
 use bellows_instance::{Built, Occupant};
 use bellows_pal::{Error, FatalSignals, StoreError, Watch};
@@ -34,12 +35,10 @@ pub fn run(args: RunArgs) -> Result<ExitCode> {
         None => None,
     };
 
-    let mut command = command.into_iter().map(OsString::into_vec);
-    let launch = built.launch_for(Job::Run(Program {
-        path: command.next().unwrap_or_default(),
-        args: command.collect(),
-        env: passed_variables(env::vars_os(), built.untrusted_variables()),
-    }));
+    let mut program = program(command);
+    program.env = passed_variables(env::vars_os(), built.untrusted_variables());
+    Terms::of(&built.enclave).endorse(&instance, args.signer.sign_key.as_deref(), &mut program)?;
+    let launch = built.launch_for(Job::Run(program));
     let watch = Watch {
         timeline: args.timeline,
         // Whoever waits for the file reports that it never came.
@@ -63,6 +62,16 @@ pub fn run(args: RunArgs) -> Result<ExitCode> {
     FatalSignals::deliver();
     let least = u8::from(outcome.loss.is_some());
     Ok(exit_status(outcome.ending).max(least).into())
+}
+
+/// A path and its arguments.
+pub fn program(command: Vec<OsString>) -> Program {
+    let mut words = command.into_iter().map(OsString::into_vec);
+    Program {
+        path: words.next().unwrap_or_default(),
+        args: words.collect(),
+        ..Program::default()
+    }
 }
 
 /// The command that was given, or else the instance's own.

@@ -2,7 +2,6 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -19,6 +18,8 @@ use crate::image_key::KeyArg;
 use crate::instance::Instance;
 use crate::kss::KssArgs;
 use crate::run::exit_status;
+use crate::run::program;
+use crate::sign_command::SignerArg;
 use crate::terminal::{complain, say, say_lines, warn};
 
 #[derive(Args)]
@@ -33,6 +34,8 @@ pub struct StartArgs {
 
 #[derive(Args)]
 pub struct ExecArgs {
+    #[command(flatten)]
+    signer: SignerArg,
     /// The program's absolute path in the image, then its arguments
     #[arg(required = true, trailing_var_arg = true, value_names = ["PATH", "ARGS"], num_args = 1..)]
     command: Vec<OsString>,
@@ -87,9 +90,12 @@ pub fn start(args: StartArgs) -> Result<()> {
 
 pub fn exec(args: ExecArgs) -> Result<ExitCode> {
     let instance = Instance::current()?;
-    let mut command = args.command.into_iter().map(OsString::into_vec);
-    let path = command.next().unwrap_or_default();
-    let ending = match bellows_exec::exec(&instance, path, command.collect())? {
+
+    let ending = match bellows_exec::exec(
+        &instance,
+        program(args.command),
+        args.signer.sign_key.as_deref(),
+    )? {
         Finish::Ended(ending) => ending,
         Finish::Refused(reason) => {
             complain(reason);

@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use bellows_abi::config::StoreConfig;
+use bellows_abi::config::{Config, MountKind};
 use bellows_abi::seal::{Label, Sealer};
+use bellows_abi::seal::{Opener, Place};
 use bellows_abi::store_call::BLOCK_LEN;
 use bellows_pal::{Identity, SigningKey, StoreFolder};
 
@@ -49,10 +51,10 @@ impl Heads {
         self.ours().next().is_some() || MAGIC.starts_with(&self.0)
     }
 
-    /// Who sealed the store, by its own unchecked word.
-    pub fn sealer(&self) -> Option<Sealer> {
+    /// The store's label, which is its own unchecked word.
+    pub fn label(&self) -> Option<Label> {
         let label = |head: &[u8]| Label::decode(head.get(LABEL_OFFSET..)?.first_chunk()?);
-        self.ours().find_map(label).map(|label| label.sealer)
+        self.ours().find_map(label)
     }
 }
 
@@ -75,27 +77,36 @@ pub fn sealer(identity: Identity, key: &SigningKey) -> Sealer {
     }
 }
 
+/// An enclave as it mounts the store with this index.
+pub fn opener(config: &Config, sealer: Sealer, index: usize) -> Opener {
+    let mount = config
+        .mounts
+        .iter()
+        .find(|mount| mount.kind == MountKind::Store(index));
+    Opener {
+        sealer,
+        application: config.application,
+        place: Place::new(mount.map_or("/", |mount| &mount.target)),
+        is_served: config.fetches_store_keys(),
+    }
+}
+
 /// Warns of each store that a new build will not open.
-pub fn warn_if_closed(
-    instance: &Path,
-    stores: &[StoreConfig],
-    opener: &Sealer,
-    mode_changes: bool,
-) {
-    for (_, folder) in kept(instance, stores) {
+pub fn warn_if_closed(instance: &Path, config: &Config, sealer: Sealer, mode_changes: bool) {
+    for (index, folder) in kept(instance, &config.stores) {
         if let Err(error) = StoreFolder::check_not_occlums(&folder) {
             warn(error);
         }
         // A run will say what is wrong with a file that cannot be read.
-        let Some(sealer) = Heads::read(&folder)
+        let Some(label) = Heads::read(&folder)
             .ok()
             .flatten()
-            .and_then(|heads| heads.sealer())
+            .and_then(|heads| heads.label())
         else {
             continue;
         };
         let (store, or_reset) = (folder.display(), "or erase it with `occlum build --reset`");
-        match sealer.admits(opener) {
+        match opener(config, sealer, index).admits(&label) {
             Err(mismatch) => warn(format_args!(
                 "this build cannot open the store in {store}: {mismatch}, {or_reset}"
             )),

@@ -18,6 +18,7 @@ use crate::meter::Meter;
 
 type Key = [u8; 16];
 
+/// That of processor 0. Each other adds its number to the last byte.
 const ROOT_SECRET: Key = *b"not a secret key";
 /// The KEYID of every report. A processor draws a new one at each reset.
 const REPORT_KEYID: [u8; 32] = *b"Bellows' emulated SGX2 processor";
@@ -76,10 +77,25 @@ pub fn ereport(cpu: &mut Cpu, enclave: &Enclave, meter: &mut Meter) -> Result<()
     let target: [u8; 512] = enclave.memory.read(registers.rbx);
     let data: [u8; 64] = enclave.memory.read(registers.rcx);
     let body = [&identity_of(enclave)[..], &data].concat();
-    let key = report_key(TARGET.map(|(field, _)| &target[field]), &REPORT_KEYID);
+    let key = report_key(
+        enclave.machine.options.processor,
+        TARGET.map(|(field, _)| &target[field]),
+        &REPORT_KEYID,
+    );
     let report = [&body[..], &REPORT_KEYID, &cmac(&key, &body)].concat();
     enclave.memory.write(registers.rdx, &report);
     Ok(())
+}
+
+/// Whether this processor made the report for this target, as a quoting enclave would check.
+#[must_use]
+pub fn is_report_for(processor: u8, target: &[u8; 512], report: &[u8; 432]) -> bool {
+    let key = report_key(
+        processor,
+        TARGET.map(|(field, _)| &target[field]),
+        &report[384..416],
+    );
+    cmac(&key, &report[..384]) == report[416..]
 }
 
 pub fn egetkey(cpu: &mut Cpu, enclave: &Enclave, meter: &mut Meter) -> Result<(), Exception> {
@@ -95,13 +111,14 @@ pub fn egetkey(cpu: &mut Cpu, enclave: &Enclave, meter: &mut Meter) -> Result<()
     require(!needs_kss || enclave.secs.attributes & KSS != 0)?;
     meter.spend(Event::Egetkey);
 
-    let own = identity_of(enclave);
+    let (own, processor) = (identity_of(enclave), enclave.machine.options.processor);
     let key = match word(&asked, request::KEYNAME) {
         name::REPORT => Ok(report_key(
+            processor,
             TARGET.map(|(_, field)| &own[field]),
             &asked[request::KEYID],
         )),
-        name::SEAL => check_versions(own, &asked).map(|()| seal_key(own, &asked)),
+        name::SEAL => check_versions(own, &asked).map(|()| seal_key(processor, own, &asked)),
         // The driver initialises no enclave that has the attributes for these.
         name::LAUNCH | name::PROVISION | name::PROVISION_SEAL => Err(Code::InvalidAttribute),
         _ => Err(Code::InvalidKeyname),
@@ -147,7 +164,7 @@ fn check_versions(own: &Identity, asked: &[u8]) -> Result<(), Code> {
     }
 }
 
-fn seal_key(own: &Identity, asked: &[u8]) -> Key {
+fn seal_key(processor: u8, own: &Identity, asked: &[u8]) -> Key {
     let mut mask: Identity = [0; _];
     let chosen = word(asked, request::KEYPOLICY) ^ policy::NOISVPRODID;
     for (bit, field) in [
@@ -168,21 +185,21 @@ fn seal_key(own: &Identity, asked: &[u8]) -> Key {
     let masked: Vec<_> = own.iter().zip(mask).map(|(own, mask)| own & mask).collect();
     // The three versions, both masks and KEYID.
     let requested = &asked[request::ISVSVN.start..request::CONFIGSVN.end];
-    derive(name::SEAL, &[&masked, requested])
+    derive(processor, name::SEAL, &[&masked, requested])
 }
 
-fn report_key(target: [&[u8]; TARGET.len()], key_id: &[u8]) -> Key {
+fn report_key(processor: u8, target: [&[u8]; TARGET.len()], key_id: &[u8]) -> Key {
     derive(
+        processor,
         name::REPORT,
         &[&target.concat(), key_id, &PROCESSOR_VERSION],
     )
 }
 
-fn derive(name: u16, parts: &[&[u8]]) -> Key {
-    cmac(
-        &ROOT_SECRET,
-        &[&name.to_le_bytes()[..], &parts.concat()].concat(),
-    )
+fn derive(processor: u8, name: u16, parts: &[&[u8]]) -> Key {
+    let mut root = ROOT_SECRET;
+    root[15] = root[15].wrapping_add(processor);
+    cmac(&root, &[&name.to_le_bytes()[..], &parts.concat()].concat())
 }
 
 fn cmac(key: &Key, message: &[u8]) -> Key {

@@ -24,6 +24,7 @@ use std::io;
 
 pub use actions::signals_handled;
 pub use interrupts::interrupt_threads;
+pub use keys::is_report_for;
 pub use stubs::enter_enclave;
 pub use thread::cpuid_traps;
 

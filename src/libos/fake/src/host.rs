@@ -196,7 +196,9 @@ impl State {
         let at = |block: u32| block as usize * BLOCK_LEN;
         match (operation, &mut self.store) {
             (Operation::Exists, store) => return Ok(store.is_some().into()),
-            (Operation::Attach { .. }, _) => return Err(ENOSYS),
+            (Operation::Attach { .. } | Operation::Stage | Operation::Replace, _) => {
+                return Err(ENOSYS);
+            }
             (Operation::Room, _) => return Ok(1 << 20),
             (Operation::Create { .. }, store) => {
                 *store = Some(input.into());

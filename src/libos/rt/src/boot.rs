@@ -10,6 +10,7 @@ use bellows_abi::entry::DATA_SIZE;
 use bellows_abi::layout::PROGRAM_THREAD;
 
 use crate::host::Output;
+use crate::host_signals;
 use crate::thread::page::Thread;
 use crate::{
     background, clock, executor, fatal, gauges, heap, host, logging, memory, park, thread,
@@ -57,6 +58,7 @@ fn boot(encoded: &[u8]) -> Boot {
     background::start();
     let manifest: Manifest = postcard::from_bytes(encoded).expect("the manifest is measured");
     heap::reserve::set_ceiling(Layout::heap_ceiling(&manifest.config));
+    host_signals::allow(&manifest.config.host_rights.signals);
     let launch = launch();
     park::set_cpus(launch.cpus);
     if manifest.config.exitless {

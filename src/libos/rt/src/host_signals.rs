@@ -1,39 +1,56 @@
 //! The signals that the host passes on. It can invent them, as it could kill the enclave.
 
 use core::future::poll_fn;
+use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::SeqCst;
 use core::task::Poll;
 
 use atomic_waker::AtomicWaker;
-use bellows_abi::entry::{ENDING_SIGNAL, FORWARDED_SIGNALS, TERMINAL_SIGNALS};
+use bellows_abi::entry::{ENDING_SIGNAL, FORWARDED_SIGNALS, TERMINAL_SIGNALS, signal_bit};
 
 use crate::host;
 
 static RECEIVER: AtomicWaker = AtomicWaker::new();
+/// The bits of the signals that are taken.
+static ALLOWED: AtomicU64 = AtomicU64::new(0);
 
-fn allowed() -> impl Iterator<Item = u32> {
-    FORWARDED_SIGNALS
+/// Takes the usual signals from now on, and the `listed` ones.
+pub(crate) fn allow(listed: &[u8]) {
+    let usual = FORWARDED_SIGNALS
         .into_iter()
         .chain(TERMINAL_SIGNALS)
-        .chain([ENDING_SIGNAL])
+        .chain([ENDING_SIGNAL]);
+    let all = usual.chain(listed.iter().map(|&signal| signal.into()));
+    ALLOWED.store(
+        all.fold(0, |bits, signal| bits | signal_bit(signal)),
+        SeqCst,
+    );
 }
 
-/// The next of [`FORWARDED_SIGNALS`] or [`TERMINAL_SIGNALS`], or [`ENDING_SIGNAL`]. One task may wait for it.
+fn pending() -> u64 {
+    host::shared().signals.load(SeqCst) & ALLOWED.load(SeqCst)
+}
+
+/// The next signal that the host may send. One task may wait for it.
 pub async fn next() -> u32 {
     poll_fn(|context| {
         RECEIVER.register(context.waker());
-        let pending = &host::shared().signals;
-        let take = |signal: &u32| pending.fetch_and(!(1 << signal), SeqCst) & 1 << signal != 0;
-        allowed().find(take).map_or(Poll::Pending, Poll::Ready)
+        let pending = pending();
+        if pending == 0 {
+            return Poll::Pending;
+        }
+        let signal = pending.trailing_zeros() + 1;
+        host::shared()
+            .signals
+            .fetch_and(!signal_bit(signal), SeqCst);
+        Poll::Ready(signal)
     })
     .await
 }
 
 /// Wakes that task if a signal waits, and says whether it did.
 pub(crate) fn wake_receiver() -> bool {
-    let pending = host::shared().signals.load(SeqCst);
-    let has_signal = allowed().any(|signal| pending & 1 << signal != 0);
-    has_signal && RECEIVER.take().map(core::task::Waker::wake).is_some()
+    pending() != 0 && RECEIVER.take().map(core::task::Waker::wake).is_some()
 }
 
 /// Tells the host whether its terminal's SIGTSTP is for a job in the enclave.

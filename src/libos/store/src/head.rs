@@ -18,7 +18,7 @@ pub const LABEL_LEN: usize = 640;
 pub type Label = [u8; LABEL_LEN];
 
 const MAGIC: [u8; 12] = *b"BELLOWS-SEFS";
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 const BODY_LEN: usize = BLOCK_LEN - size_of::<Preamble>() - size_of::<Seal>();
 
 /// Why a store does not open.

@@ -28,6 +28,12 @@ pub trait Host {
     /// Makes every earlier write durable.
     fn sync(&self) -> Result<()>;
 
+    /// Starts a file that is to take this one's place. Until then, only `read` acts on the old one.
+    fn stage(&self) -> Result<()>;
+
+    /// Puts that file in place, atomically and durably.
+    fn replace(&self) -> Result<()>;
+
     /// Gives bytes that the host can neither choose nor predict.
     fn fill_random(&self, bytes: &mut [u8]);
 

@@ -49,6 +49,26 @@ impl<H: Host> Store<H> {
         }
     }
 
+    /// Copies it to a new file under a new key, before any change. A failure or a crash leaves the
+    /// old file as it was.
+    pub fn rekey(&mut self, label: &Label, key: &Key, options: Options) -> Result<()> {
+        let volume = self.volume.get_mut();
+        *volume = volume.rekeyed(label, key, options)?;
+        Ok(())
+    }
+
+    /// Its label, and the generation of its last commit, which is 0 before the first.
+    pub fn last_commit(&self) -> (Label, u64) {
+        let volume = self.volume.lock();
+        (volume.label, volume.saved.durable)
+    }
+
+    /// Gives every later commit a generation above this.
+    pub fn skip_generations(&mut self, floor: u64) {
+        let saved = &mut self.volume.get_mut().saved;
+        saved.generation = saved.generation.max(floor);
+    }
+
     /// The host that it was made with.
     pub fn host(&self) -> &H {
         &self.host

@@ -6,6 +6,7 @@ use std::path::{self, Path};
 use std::sync::Arc;
 
 use bellows_abi::call::{Ending, Job, Program};
+use bellows_instance::commands::Terms;
 use bellows_instance::{Built, Emulation, Folder, Occupant, Presence, launch};
 use bellows_pal::{Server, Target};
 use libc::{EEXIST, EINVAL, EIO, ENOENT, ENOEXEC, ESRCH, c_int};
@@ -27,6 +28,8 @@ enum State {
 
 struct Enclave {
     server: Server,
+    folder: Folder,
+    terms: Terms,
     /// Its `env.untrusted`.
     variables: Vec<String>,
     /// Held shared while a program is loaded, so that `destroy` misses none.
@@ -74,10 +77,13 @@ pub(crate) fn init(instance: &Path, log_level: &str) -> Result<()> {
     built.launch.log_level = launch::log_level(log_level);
     let variables = built.untrusted_variables().to_vec();
     let presence = Occupant::Run.enter(&folder).ok();
+    let terms = Terms::of(&built.enclave);
     let (launch, image) = (built.launch_for(Job::Serve), &built.image_file);
     let boot = || Server::start(&built.enclave, built.machine, folder.root(), image, launch);
     *state = State::Running(Arc::new(Enclave {
         server: without_signals(|| keeping_actions(boot))?,
+        folder,
+        terms,
         variables,
         is_closing: RwLock::new(false),
         unstarted: Mutex::default(),
@@ -95,6 +101,7 @@ pub(crate) fn create(mut program: Program, streams: [Option<OwnedFd>; 3]) -> Res
             .iter()
             .any(|allowed| name == Some(allowed.as_bytes()))
     });
+    (enclave.terms.endorse(&enclave.folder, None, &mut program)).map_err(Failure::or(EINVAL))?;
     let is_closing = enclave.is_closing.read();
     if *is_closing {
         return Err(destroyed());

@@ -114,6 +114,7 @@ fn create(args: Option<&CreateArgs>) -> Result<()> {
         // The enclave chooses `argv[0]`, by which one entry point could act as another program.
         args: required(argv, "argv")?.into_iter().skip(1).collect(),
         env: env.unwrap_or_default(),
+        signature: None,
     };
     let streams = match stdio {
         Some(fds) => {

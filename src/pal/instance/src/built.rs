@@ -28,6 +28,8 @@ pub struct Emulation {
     pub no_protection_keys: bool,
     /// `--epc-size`, in bytes.
     pub epc_size: Option<usize>,
+    /// `--processor`.
+    pub processor: Option<u8>,
 }
 
 /// An instance's last good build, ready to load.
@@ -52,7 +54,7 @@ impl Built {
             machine: machine(folder.mode()?, emulation)?,
             image_file: output.image_file(),
             launch: Launch {
-                image_key: image_key::for_image(&enclave.manifest().image, key_file)?,
+                image_key: image_key::for_enclave(enclave.manifest(), key_file)?,
                 log_level: launch::requested_log_level(),
                 resolver: launch::resolver_files(),
                 ..Launch::default()
@@ -92,6 +94,7 @@ fn machine(built: SgxMode, args: &Emulation) -> Result<Machine> {
             ("--no-aex-notify", args.no_aex_notify),
             ("--no-protection-keys", args.no_protection_keys),
             ("--epc-size", args.epc_size.is_some()),
+            ("--processor", args.processor.is_some()),
             (REVOKE_VARIABLE, revoke_host_access),
         ];
         if let Some((name, _)) = options.iter().find(|(_, given)| *given) {
@@ -115,5 +118,6 @@ fn machine(built: SgxMode, args: &Emulation) -> Result<Machine> {
         lacks_aex_notify: args.no_aex_notify,
         lacks_protection_keys: args.no_protection_keys,
         epc_size: args.epc_size,
+        processor: args.processor.unwrap_or_default(),
     }))
 }

@@ -4,6 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use bellows_abi::config::Manifest;
 use bellows_abi::image::{ImageKey, ImageRoot};
 
 use crate::files;
@@ -28,6 +29,18 @@ pub fn for_image(root: &ImageRoot, given: Option<&Path>) -> Result<Option<ImageK
     let key = load(file)?;
     check(root, key, file)?;
     Ok(Some(key))
+}
+
+/// The same for an enclave, which may fetch the key itself.
+pub fn for_enclave(manifest: &Manifest, given: Option<&Path>) -> Result<Option<ImageKey>> {
+    if !manifest.config.fetches_image_key() {
+        return for_image(&manifest.image, given);
+    }
+    ensure!(
+        given.is_none(),
+        "the key server gives this enclave its image's key; leave out --image-key"
+    );
+    Ok(None)
 }
 
 /// The file that [`VARIABLE`] names.

@@ -1,6 +1,7 @@
 //! Opens a built instance, for the `occlum` command and the C library.
 
 mod built;
+pub mod commands;
 pub mod files;
 mod folder;
 pub mod image_key;
@@ -9,6 +10,7 @@ pub mod message;
 pub mod mode;
 pub mod output;
 mod presence;
+pub mod signing_key;
 
 pub use crate::built::{Built, Emulation};
 pub use crate::folder::Folder;

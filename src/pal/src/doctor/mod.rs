@@ -13,6 +13,7 @@ use bellows_abi::layout::MIN_ENCLAVE_SIZE;
 use libc::{EACCES, EINVAL, ENODEV, ENOENT, ENOTTY, EPERM};
 
 pub(crate) use self::facts::{DEVICES, DeviceFacts, Facts, HostFacts, library_is_loaded};
+use crate::attest::aesmd::Aesmd;
 
 const KERNEL_REMEDY: &str = "use Linux 6.0 or later, built with CONFIG_X86_SGX=y and started \
                              without `nosgx`";
@@ -36,7 +37,7 @@ enum Verdict {
     /// It cannot be told, because of another failure or a silent CPUID.
     Unknown(&'static str),
     /// Something is missing that hardware mode can do without.
-    Absent(&'static str),
+    Absent(String),
     Fail {
         cause: String,
         remedy: String,
@@ -75,6 +76,20 @@ impl Diagnosis {
             ],
             emulated: facts.host.emulated,
         }
+    }
+
+    /// Adds whether `aesmd` gives quotes, which only attestation needs.
+    pub(crate) fn with_quotes(mut self) -> Self {
+        let aesmd = Aesmd::locate();
+        let verdict = match aesmd.target() {
+            Ok(_) => pass(format!(
+                "aesmd has a quoting enclave, at {}",
+                aesmd.0.display()
+            )),
+            Err(error) => Verdict::Absent(format!("there is no attestation: {error}")),
+        };
+        self.checks.push(("Quotes", verdict));
+        self
     }
 
     /// Whether no check failed.
@@ -258,14 +273,16 @@ impl Facts {
     fn aex_notify(&self) -> Verdict {
         match (self.host.sgx.map(|sgx| sgx.aex_notify), &self.device) {
             (None, _) => Verdict::Unknown("CPUID does not tell"),
-            (Some(false), _) => Verdict::Absent("the processor lacks it, so faults take longer"),
+            (Some(false), _) => {
+                Verdict::Absent("the processor lacks it, so faults take longer".into())
+            }
             (Some(true), Err(_)) => Verdict::Unknown("the processor has it, but no device opens"),
             (Some(true), Ok(device)) if device.allows_aex_notify => {
                 pass("the processor has it and the driver allows it")
             }
-            (Some(true), Ok(_)) => {
-                Verdict::Absent("the driver refuses it, as Linux 6.1 does, so faults take longer")
-            }
+            (Some(true), Ok(_)) => Verdict::Absent(
+                "the driver refuses it, as Linux 6.1 does, so faults take longer".into(),
+            ),
         }
     }
 

@@ -82,7 +82,7 @@ impl Machine {
 /// enclave's addresses, so the process can load none afterwards.
 #[must_use]
 pub fn diagnose(size: usize) -> Diagnosis {
-    hardware::open(size).0
+    hardware::open(size).0.with_quotes()
 }
 
 /// The flags of every mapping of the device.

@@ -4,12 +4,13 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use bellows_abi::config::StoreConfig;
 use bellows_abi::store_call::BLOCK_LEN;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use rustix::fs::{self, AtFlags, Mode, OFlags};
 use rustix::io::{Errno, retry_on_intr};
 
@@ -28,7 +29,9 @@ pub struct StoreFile {
     /// The folder's.
     path: PathBuf,
     home: Home,
-    file: OnceLock<Arc<File>>,
+    file: RwLock<Option<Arc<File>>>,
+    /// What is to take its place.
+    staged: RwLock<Option<Arc<File>>>,
     /// The length up to which this run has set room aside. A copy of a file may have holes.
     reserved: Mutex<u64>,
 }
@@ -37,7 +40,7 @@ impl StoreFile {
     pub(super) fn open(instance: &Path, config: &StoreConfig) -> Result<Self, StoreError> {
         let path: PathBuf = instance.join(&config.source).components().collect();
         folder::make_link_targets(instance, &path);
-        let mut file = OnceLock::new();
+        let mut file = None;
         let home = if config.temporary {
             Home::Temporary
         } else {
@@ -48,7 +51,7 @@ impl StoreFile {
                     StoreFolder::check_not_occlums(&path)?;
                     let name = path.join(StoreFolder::FILE_NAME);
                     if let Some(found) = existing(&folder).map_err(StoreError::at(&name))? {
-                        file = Arc::new(found).into();
+                        file = Some(Arc::new(found));
                     }
                     Home::Kept(folder)
                 }
@@ -57,7 +60,8 @@ impl StoreFile {
         Ok(Self {
             path,
             home,
-            file,
+            file: RwLock::new(file),
+            staged: RwLock::default(),
             reserved: Mutex::default(),
         })
     }
@@ -73,8 +77,16 @@ impl StoreFile {
         }
     }
 
-    pub fn get(&self) -> Result<&Arc<File>, Errno> {
-        self.file.get().ok_or(Errno::BADF)
+    /// The file that takes writes.
+    pub fn get(&self) -> Result<Arc<File>, Errno> {
+        self.staged
+            .read()
+            .clone()
+            .map_or_else(|| self.current(), Ok)
+    }
+
+    fn current(&self) -> Result<Arc<File>, Errno> {
+        self.file.read().clone().ok_or(Errno::BADF)
     }
 
     fn check_writable(&self) -> Result<(), Errno> {
@@ -87,7 +99,10 @@ impl StoreFile {
 
     pub fn create(&self, content: &[u8]) -> io::Result<()> {
         self.check_writable()?;
-        if self.file.get().is_some() {
+        if let Some(staged) = &*self.staged.read() {
+            return staged.write_all_at(content, 0);
+        }
+        if self.current().is_ok() {
             return Err(Errno::EXIST.into());
         }
         let file = match self.folder() {
@@ -102,24 +117,14 @@ impl StoreFile {
                 file
             }
         };
-        Ok(self.file.set(file.into()).map_err(|_| Errno::EXIST)?)
+        *self.file.write() = Some(file.into());
+        Ok(())
     }
 
     fn create_durably(&self, folder: &File, content: &[u8]) -> io::Result<File> {
-        let staged = StoreFolder::STAGED_NAME;
-        // What a crash left may be a link to some other file.
-        _ = fs::unlinkat(folder, staged, AtFlags::empty());
-        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let mut file = File::from(fs::openat(
-            folder,
-            staged,
-            flags,
-            Mode::from_raw_mode(0o666),
-        )?);
+        let mut file = new_staged(folder)?;
         file.write_all(content)?;
-        file.sync_all()?;
-        fs::renameat(folder, staged, folder, StoreFolder::FILE_NAME)?;
-        folder.sync_all()?;
+        put_in_place(folder, &file)?;
         // Any run may have made the folders above. It made none that it cannot read or sync.
         for above in self.path.ancestors().skip(1) {
             _ = File::open(above).and_then(|above| above.sync_all());
@@ -127,12 +132,41 @@ impl StoreFile {
         Ok(file)
     }
 
+    /// Starts the file that is to take this one's place, with the same mode and owner.
+    pub(super) fn stage(&self) -> io::Result<()> {
+        self.check_writable()?;
+        let old = self.current()?.metadata()?;
+        let file = new_staged(self.folder().ok_or(Errno::INVAL)?)
+            .map_err(|error| folder::obstacle(&error).map_or(error, Into::into))?;
+        // Only root may give a file away, and not every file system has modes.
+        _ = fchown(&file, Some(old.uid()), Some(old.gid()));
+        _ = file.set_permissions(old.permissions());
+        *self.staged.write() = Some(file.into());
+        *self.reserved.lock() = 0;
+        Ok(())
+    }
+
+    pub(super) fn replace(&self) -> io::Result<()> {
+        let mut staged = self.staged.write();
+        let (folder, file) = self.folder().zip(staged.as_ref()).ok_or(Errno::INVAL)?;
+        put_in_place(folder, file)?;
+        *self.file.write() = staged.take();
+        Ok(())
+    }
+
+    /// Removes a staged file, if there is one.
+    pub(super) fn unstage(&self) {
+        if let Some((_, folder)) = self.staged.read().as_ref().zip(self.folder()) {
+            _ = fs::unlinkat(folder, StoreFolder::STAGED_NAME, AtFlags::empty());
+        }
+    }
+
     /// Fills `into`, unless the file ends first. Returns the count.
     pub fn read(&self, offset: u64, into: &mut [u8]) -> io::Result<usize> {
-        let (file, mut done) = (self.get()?, 0);
+        let (file, mut done) = (self.current()?, 0);
         while done < into.len() {
             match retry_on_intr(|| {
-                rustix::io::pread(file, &mut into[done..], offset + done as u64)
+                rustix::io::pread(&file, &mut into[done..], offset + done as u64)
             })? {
                 0 => break,
                 count => done += count,
@@ -149,11 +183,11 @@ impl StoreFile {
     #[allow(unsafe_code)]
     pub(super) fn reserve(&self, len: u64) -> io::Result<()> {
         self.check_writable()?;
-        let (fd, mut reserved) = (self.get()?.as_raw_fd(), self.reserved.lock());
+        let (file, mut reserved) = (self.get()?, self.reserved.lock());
         while *reserved < len {
             let [from, more] = [*reserved, len - *reserved].map(u64::cast_signed);
             // SAFETY: the call touches no memory. Unlike `fallocate`, it works on any file system.
-            match unsafe { libc::posix_fallocate(fd, from, more) } {
+            match unsafe { libc::posix_fallocate(file.as_raw_fd(), from, more) } {
                 0 => *reserved = len,
                 libc::EINTR => {}
                 errno => return Err(io::Error::from_raw_os_error(errno)),
@@ -168,6 +202,25 @@ impl StoreFile {
         let disk = places.find_map(Result::ok).ok_or(Errno::NOENT)?;
         Ok(disk.f_bavail.saturating_mul(disk.f_frsize) / BLOCK_LEN as u64)
     }
+}
+
+fn new_staged(folder: &File) -> io::Result<File> {
+    let name = StoreFolder::STAGED_NAME;
+    // What a crash left may be a link to some other file.
+    _ = fs::unlinkat(folder, name, AtFlags::empty());
+    let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    Ok(fs::openat(folder, name, flags, Mode::from_raw_mode(0o666))?.into())
+}
+
+fn put_in_place(folder: &File, staged: &File) -> io::Result<()> {
+    staged.sync_all()?;
+    fs::renameat(
+        folder,
+        StoreFolder::STAGED_NAME,
+        folder,
+        StoreFolder::FILE_NAME,
+    )?;
+    folder.sync_all()
 }
 
 fn existing(folder: &StoreFolder) -> io::Result<Option<File>> {

@@ -2,8 +2,6 @@
 //!
 //! It guards against accidents. Only the enclave's own checks hold against the host.
 
-use std::fs::File;
-
 use bellows_abi::file_call::{Access, FileCall, Handle};
 use rustix::fs::{self, AtFlags, Stat};
 use rustix::io::Errno;
@@ -47,11 +45,11 @@ impl Stores {
         let identity = |status: Stat| (status.st_dev, status.st_ino);
         let files = self.files.read();
         let mut own = files.iter().flat_map(|store| {
-            let file = store.get().ok().map(AsRef::<File>::as_ref);
-            store.folder().into_iter().chain(file)
+            let file = store.get().ok().map(fs::fstat);
+            store.folder().map(fs::fstat).into_iter().chain(file)
         });
         status
             .map(identity)
-            .is_ok_and(|it| own.any(|own| fs::fstat(own).map(identity) == Ok(it)))
+            .is_ok_and(|it| own.any(|own| own.map(identity) == Ok(it)))
     }
 }

@@ -113,7 +113,10 @@ impl Stores {
                 self.hook.write_store(file, offset(block), part(data, len)?)
             }
             Operation::Sync => self.hook.sync_store(file),
+            Operation::Stage => file.stage(),
+            Operation::Replace => file.replace(),
         }
+        .inspect_err(|_| file.unstage())
         .map(|()| 0)
     }
 }

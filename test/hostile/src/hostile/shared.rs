@@ -12,6 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{io, ptr, slice, thread};
 
+use bellows_abi::entry::signal_bit;
 use bellows_abi::entry::{ENDING_SIGNAL, EXECUTOR_SLOT, Shared};
 use bellows_abi::ring::Consumer;
 use bellows_worker::futex;
@@ -76,7 +77,7 @@ impl Hostile {
             // To end the run is any host's right, and would leave the other bits untried.
             shared
                 .signals
-                .store(odd_word(&mut rng) & !(1 << ENDING_SIGNAL), Relaxed);
+                .store(odd_number(&mut rng) & !signal_bit(ENDING_SIGNAL), Relaxed);
             futex::wake(&shared.parking[EXECUTOR_SLOT]);
         }
         if let Some(mut rng) = self.chance(Misdeed::ImageInside) {

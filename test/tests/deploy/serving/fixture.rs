@@ -61,6 +61,7 @@ pub fn start() -> Result<Server, Error> {
 
 pub fn program(path: &str, case: &str) -> call::Program {
     call::Program {
+        signature: None,
         path: path.into(),
         args: vec![case.into()],
         env: vec!["EXAMPLE=given".into(), "OTHER=x".into()],

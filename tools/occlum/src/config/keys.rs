@@ -11,8 +11,8 @@ use serde::de::{Error as _, Visitor};
 use serde::{Deserialize, Deserializer, forward_to_deserialize_any};
 
 use super::schema::{
-    Edmm, Env, Feature, KssId, Metadata, MountEntry, MountOptions, Process, ResourceLimits,
-    Settings,
+    Attestation, Edmm, Env, Feature, KeyServer, KssId, Metadata, MountEntry, MountOptions, Process,
+    ResourceLimits, Settings, Tls,
 };
 
 /// Stands for a mount entry, where a key that belongs in one is found outside any.
@@ -28,7 +28,7 @@ type Section = (String, &'static [&'static str]);
 
 /// The objects of the schema, with those of the mount entry at `entry`. Where two have the same
 /// key, the earlier is the one to suggest.
-fn sections(entry: &str) -> [Section; 11] {
+fn sections(entry: &str) -> [Section; 14] {
     [
         (String::new(), keys_of::<Settings>()),
         ("resource_limits".into(), keys_of::<ResourceLimits>()),
@@ -39,6 +39,9 @@ fn sections(entry: &str) -> [Section; 11] {
         ("metadata".into(), keys_of::<Metadata>()),
         ("metadata.family_id".into(), keys_of::<KssId>()),
         ("metadata.ext_prod_id".into(), keys_of::<KssId>()),
+        ("attestation".into(), keys_of::<Attestation>()),
+        ("attestation.tls".into(), keys_of::<Tls>()),
+        ("attestation.key_server".into(), keys_of::<KeyServer>()),
         (entry.into(), keys_of::<MountEntry>()),
         (join(entry, "options"), keys_of::<MountOptions>()),
     ]

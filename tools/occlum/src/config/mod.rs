@@ -1,5 +1,6 @@
 //! Reads `Occlum.json` and resolves it to what the enclave is told. Every refusal names its key.
 
+mod attestation;
 mod identity;
 mod keys;
 mod memory;
@@ -17,6 +18,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
+use bellows_abi::config::ApplicationId;
 use bellows_abi::config::Config;
 use bellows_abi::layout::{Layout, MAX_ENCLAVE_SIZE};
 use bellows_pal::Identity;
@@ -28,8 +30,20 @@ use crate::files::read_text;
 
 /// The file's name in an instance.
 pub const FILE_NAME: &str = "Occlum.json";
-/// The file that a new instance gets.
+/// What a new instance's file starts from.
 pub const TEMPLATE: &str = include_str!("../../../../Occlum.json.template");
+
+/// The file that a new instance gets: the template, with an id of its own.
+pub fn new_file() -> Result<String> {
+    const NEXT: &str = "    \"product_id\"";
+    let mut id = ApplicationId::default();
+    getrandom::fill(&mut id).map_err(Error::msg)?;
+    Ok(TEMPLATE.replacen(
+        NEXT,
+        &format!("    \"application_id\": \"{}\",\n{NEXT}", hex::encode(id)),
+        1,
+    ))
+}
 
 /// Whether the enclave may add and remove pages as it runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,10 +99,26 @@ impl Settings {
         Ok((settings, warnings))
     }
 
+    /// Makes the enclave debuggable or not, unless the file says which.
+    pub fn debuggable_by_default(mut self, is_debuggable: bool) -> Self {
+        self.metadata.debuggable.get_or_insert(is_debuggable);
+        self
+    }
+
+    /// `occlum build --debug`.
+    pub fn make_debuggable(&mut self) {
+        self.metadata.debuggable = Some(true);
+    }
+
     /// The value that `env.default` gives a variable.
     pub fn variable(&self, name: &str) -> Option<&str> {
         let mut entries = self.env.default.iter();
         entries.find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='))
+    }
+
+    /// Whether it names a key server.
+    pub fn has_key_server(&self) -> bool {
+        self.attestation.key_server.is_some()
     }
 
     /// Whether the host may start the program at this path.
@@ -112,7 +142,8 @@ impl Settings {
         let memory = memory::resolve(limits, &self.process, edmm)?;
         let metadata = &self.metadata;
         let (mounts, stores) = mounts::resolve(&self.mount, instance, memory.heap_ceiling)?;
-        let config = Config {
+        let identity = identity::resolve(metadata)?;
+        let mut config = Config {
             policy: memory.policy,
             tuning: memory.tuning,
             user_size: limits.user_space_size.0,
@@ -127,9 +158,13 @@ impl Settings {
             default_command: self.default_command()?,
             user: self.user()?,
             stop_signal: self.stop_signal()?,
+            host_rights: self.host_rights()?,
+            application: identity::application(metadata)?,
+            tls: None,
+            key_server: None,
             env_default: self.env.default,
             env_untrusted: self.env.untrusted,
-            log_allowed: !metadata.disable_log.unwrap_or(!metadata.debuggable),
+            log_allowed: !metadata.disable_log.unwrap_or(!identity.debuggable),
             exitless: limits.exitless.unwrap_or(true),
             mounts,
             stores,
@@ -137,9 +172,10 @@ impl Settings {
                 .address_space_size
                 .map_or(MAX_ENCLAVE_SIZE, |size| size.0),
         };
+        attestation::resolve(&self.attestation, &mut config)?;
         // What does not fit without the LibOS will not fit with it.
         Layout::new(&config, 0, 0)?;
-        Ok((config, identity::resolve(metadata)?))
+        Ok((config, identity))
     }
 
     /// Protection keys lie in the host's page tables, so in Occlum they catch a program's stray

@@ -1,6 +1,8 @@
 //! The keys of `Occlum.json` and their types. Fields that start with `_` are checked, so that a
 //! file which Occlum refuses is refused here too, but have no effect.
 
+use std::collections::BTreeMap;
+
 use bellows_abi::policy::{AddPages, Policy, Zeroing};
 use serde::Deserialize;
 
@@ -21,6 +23,8 @@ pub struct Settings {
     #[serde(default)]
     pub(super) feature: Feature,
     pub(super) mount: Vec<MountEntry>,
+    #[serde(default)]
+    pub(super) attestation: Attestation,
 }
 
 #[derive(Deserialize)]
@@ -75,6 +79,11 @@ pub struct Process {
     #[serde(default)]
     pub groups: Vec<Number<0, { u32::MAX - 1 }>>,
     pub stop_signal: Option<String>,
+    #[serde(default)]
+    pub commands: Vec<Vec<String>>,
+    pub signed_commands: Option<bool>,
+    #[serde(default)]
+    pub host_signals: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -89,7 +98,10 @@ pub struct Env {
 pub struct Metadata {
     pub product_id: Number<0, 0xffff>,
     pub version_number: Number<0, 0xffff>,
-    pub debuggable: bool,
+    pub debuggable: Option<bool>,
+    pub application_id: Option<String>,
+    #[serde(default)]
+    pub adopt_stores: bool,
     pub enable_kss: bool,
     pub disable_log: Option<bool>,
     pub family_id: KssId,
@@ -150,4 +162,39 @@ pub struct MountOptions {
     pub temporary: bool,
     pub cache_size: Option<Size>,
     pub disk_size: Option<Size>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object")]
+pub struct Attestation {
+    pub tls: Option<Tls>,
+    pub key_server: Option<KeyServer>,
+}
+
+#[derive(Deserialize)]
+#[serde(
+    deny_unknown_fields,
+    expecting = "an object with the paths `certificate` and `key`"
+)]
+pub struct Tls {
+    pub certificate: String,
+    pub key: String,
+    pub owner: Option<String>,
+    pub names: Option<Vec<String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(
+    deny_unknown_fields,
+    expecting = "an object with `address` and `public_key`"
+)]
+pub struct KeyServer {
+    pub address: String,
+    pub public_key: String,
+    #[serde(default)]
+    pub files: BTreeMap<String, String>,
+    #[serde(default)]
+    pub variables: BTreeMap<String, String>,
+    pub image_key: Option<String>,
+    pub store_keys: Option<bool>,
 }

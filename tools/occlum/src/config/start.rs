@@ -1,6 +1,7 @@
-//! What starts when the host names no program, and where, as whom and until what signal programs run.
+//! The commands that any host may start, and where, as whom and under what signals programs run.
 
 use anyhow::Context;
+use bellows_abi::config::HostRights;
 use bellows_abi::config::User;
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -11,6 +12,9 @@ use super::{Settings, enclave_path};
 
 /// The C library's first real-time signal, and Linux's last.
 const REAL_TIME: [u8; 2] = [34, 64];
+/// Those that cannot be caught, that instructions and writes raise, that stop a job, and that the C
+/// library and the emulator keep.
+const NOT_FOR_THE_HOST: [u8; 16] = [9, 19, 4, 5, 7, 8, 11, 31, 13, 25, 20, 21, 22, 32, 33, 62];
 
 /// The signal with a name such as `SIGQUIT`, `quit` or `SIGRTMIN+3`, or with a number.
 fn signal_number(text: &str) -> Option<u8> {
@@ -32,14 +36,23 @@ fn signal_number(text: &str) -> Option<u8> {
     (1..=last).contains(&number).then_some(number)
 }
 
+/// The numbers in `USER:GROUP`.
+pub(super) fn user_and_group(key: &str, text: &str) -> Result<[u32; 2]> {
+    let id = |text: &str| text.trim().parse().ok().filter(|&id: &u32| id < u32::MAX);
+    let ids = text
+        .split_once(':')
+        .and_then(|(uid, gid)| Some([id(uid)?, id(gid)?]));
+    ids.with_context(|| {
+        format!(
+            "{key} is {text:?}; it must be the numbers of a user and a group, such as \"33:33\""
+        )
+    })
+}
+
 impl Settings {
     pub(super) fn user(&self) -> Result<User> {
         let text = self.process.user.as_deref().unwrap_or("0:0");
-        let id = |text: &str| text.trim().parse().ok().filter(|&id: &u32| id < u32::MAX);
-        let ids = text
-            .split_once(':')
-            .and_then(|(uid, gid)| id(uid).zip(id(gid)));
-        let (uid, gid) = ids.with_context(|| format!("process.user is {text:?}; it must be the numbers of a user and a group, such as \"33:33\""))?;
+        let [uid, gid] = user_and_group("process.user", text)?;
         let groups = BTreeSet::from_iter(self.process.groups.iter().map(|group| group.0));
         ensure!(
             groups.len() <= 1024,
@@ -65,17 +78,52 @@ impl Settings {
     }
 
     pub(super) fn default_command(&self) -> Result<Vec<String>> {
-        let mut command = self.process.default_command.clone();
+        self.command("process.default_command", &self.process.default_command)
+    }
+
+    pub(super) fn host_rights(&self) -> Result<HostRights> {
+        let command = |(index, words): (usize, &Vec<String>)| {
+            let key = format!("process.commands[{index}]");
+            ensure!(
+                !words.is_empty(),
+                "{key} is empty; give a program's path and all its arguments"
+            );
+            self.command(&key, words)
+        };
+        let signal = |(index, text): (usize, &String)| {
+            signal_number(text).filter(|number| !NOT_FOR_THE_HOST.contains(number)).with_context(|| {
+                format!("process.host_signals[{index}] is {text:?}; it must name a signal that `occlum` can catch and pass on, such as \"SIGUSR1\"")
+            })
+        };
+        let process = &self.process;
+        Ok(HostRights {
+            commands: process
+                .commands
+                .iter()
+                .enumerate()
+                .map(command)
+                .collect::<Result<_>>()?,
+            signed_commands: process.signed_commands.unwrap_or(true),
+            signals: process
+                .host_signals
+                .iter()
+                .enumerate()
+                .map(signal)
+                .collect::<Result<_>>()?,
+        })
+    }
+
+    fn command(&self, key: &str, words: &[String]) -> Result<Vec<String>> {
+        let mut command = words.to_vec();
         if let Some(index) = command.iter().position(|word| word.contains('\0')) {
-            bail!("process.default_command[{index}] holds a NUL; remove it");
+            bail!("{key}[{index}] holds a NUL; remove it");
         }
         if let Some(program) = command.first_mut() {
-            *program = enclave_path("process.default_command[0]", program)?;
+            *program = enclave_path(&format!("{key}[0]"), program)?;
             let allows = |entry: &String| Path::new(program).starts_with(entry);
             ensure!(
                 self.entry_points()?.iter().any(allows),
-                "process.default_command[0] is {program:?}, which is not under entry_points; add \
-                 it to them"
+                "{key}[0] is {program:?}, which is not under entry_points; add it to them"
             );
         }
         Ok(command)

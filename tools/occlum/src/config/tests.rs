@@ -36,7 +36,10 @@ fn edited(edits: &[(&str, &str)]) -> String {
 
 fn resolve_with(edits: &[(&str, &str)], edmm: Edmm) -> Result<Config> {
     let instance = Path::new(env!("CARGO_MANIFEST_DIR"));
-    Ok(Settings::parse(&edited(edits))?.resolve(instance, edmm)?.0)
+    Ok(Settings::parse(&edited(edits))?
+        .debuggable_by_default(true)
+        .resolve(instance, edmm)?
+        .0)
 }
 
 fn resolve(edits: &[(&str, &str)]) -> Config {
@@ -80,6 +83,13 @@ fn the_template_resolves() {
     let expected = Config {
         user: Default::default(),
         stop_signal: 15,
+        host_rights: bellows_abi::config::HostRights {
+            signed_commands: true,
+            ..Default::default()
+        },
+        application: Default::default(),
+        tls: None,
+        key_server: None,
         policy: Policy::Adaptive,
         tuning: Policy::Adaptive.tuning(512 * MIB),
         user_size: 4 * MIB,

@@ -66,7 +66,7 @@ pub fn translate(container: &Container, tree: &Tree) -> Result<(String, Vec<Stri
         }
     }
 
-    let mut file: Value = serde_json::from_str(config::TEMPLATE)?;
+    let mut file: Value = serde_json::from_str(&config::new_file()?)?;
     file["entry_points"] = json!(entry_points);
     file["env"] = json!({ "default": env, "untrusted": [] });
     file["process"]["working_directory"] = json!(working_directory);

@@ -1,7 +1,7 @@
 //! Where a result goes: standard output, or a file that appears only once it is whole.
 
 use std::fs;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -17,7 +17,7 @@ pub enum Destination {
 
 impl Destination {
     /// Takes `-` for standard output. A link is followed.
-    pub fn new(path: &Path, instance: &Instance) -> Result<Self> {
+    pub fn new(path: &Path, instance: Option<&Instance>) -> Result<Self> {
         if path == Path::new("-") {
             return Ok(Self::StandardOutput);
         }
@@ -30,8 +30,11 @@ impl Destination {
                 path.is_file() || !path.exists(),
                 "it is not a regular file; name one, or `-` for standard output"
             );
-            let settings = instance.root().join(config::FILE_NAME);
-            let mut own = instance.generated().into_iter().chain([settings]);
+            let mut own = instance.into_iter().flat_map(|it| {
+                it.generated()
+                    .into_iter()
+                    .chain([it.root().join(config::FILE_NAME)])
+            });
             ensure!(
                 !own.any(|own| real.starts_with(own)),
                 "the instance uses that place; choose another"
@@ -39,6 +42,14 @@ impl Destination {
             Ok(Self::File(real))
         };
         check().with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    pub fn check_takes_an_image(&self) -> Result<()> {
+        ensure!(
+            self.file().is_some() || !io::stdout().is_terminal(),
+            "an image cannot be written to a terminal; name a file, or pipe it to `docker load`"
+        );
+        Ok(())
     }
 
     pub fn file(&self) -> Option<&Path> {

@@ -31,8 +31,13 @@ pub fn manifest(build: &Build, image: &Reference) -> Result<String> {
     } else {
         ""
     };
+    let advice = if config.fetches_store_keys() {
+        "The key server allows one replica, whose stores open on any node."
+    } else {
+        "A store opens only on the processor that wrote it, so use storage local to the node."
+    };
     let root = &build.enclave.manifest().image;
-    let key = if root.is_encrypted() && !root.has_built_in_key() {
+    let key = if root.is_encrypted() && !root.has_built_in_key() && !config.fetches_image_key() {
         format!(
             "
             - {{name: image-key, mountPath: /image-key, readOnly: true}}
@@ -58,6 +63,7 @@ spec:
   template:
     metadata:
       labels: {{app: {name}}}
+      annotations: {{sgx.intel.com/quote-provider: aesmd}}
     spec:
       securityContext:
         runAsNonRoot: true
@@ -82,7 +88,7 @@ spec:
     - metadata:
         name: stores
       spec:
-        # A store opens only on the processor that wrote it, so use storage local to the node.
+        # {advice}
         accessModes: [ReadWriteOnce]
         resources:
           requests: {{storage: {disk}}}

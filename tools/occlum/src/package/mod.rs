@@ -2,6 +2,7 @@
 
 mod destination;
 mod folders;
+mod key_server;
 mod kubernetes;
 mod oci;
 mod reference;
@@ -10,18 +11,19 @@ mod secrets;
 mod tree;
 
 use std::ffi::{OsStr, OsString};
-use std::io::{self, IsTerminal};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use bellows_abi::config::Config;
+use bellows_instance::commands::{self, Terms};
 use bellows_pal::{SignedEnclave, StoreFolder};
 use clap::{ArgGroup, Args};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
 use self::destination::Destination;
+pub use self::key_server::{KeyServerImageArgs, key_server_image};
 use self::reference::Reference;
 pub use self::runtime::{arguments, link_runner, own_program};
 use self::tree::{Entry, Tree};
@@ -70,6 +72,7 @@ pub fn package(args: &PackageArgs) -> Result<()> {
     if !args.debug {
         build.check_fit_for_production()?;
     }
+    build.check_can_start()?;
     build.warn_if_stale();
     let folder_name = build.instance.root().file_name().unwrap_or_default();
     if args.oci.is_none() && args.kubernetes.is_none() {
@@ -96,7 +99,7 @@ fn archive_name(given: &OsStr) -> Result<&Path> {
 fn write_archive(build: &Build, name: &Path, key: &KeyArg) -> Result<()> {
     let mut file = build.instance.root().join(name).into_os_string();
     file.push(SUFFIX);
-    let destination = Destination::new(file.as_ref(), &build.instance)?;
+    let destination = Destination::new(file.as_ref(), Some(&build.instance))?;
     build.check_contents(key)?;
     let mut tree = Tree::default();
     runtime::add_to(&mut tree, name)?;
@@ -114,7 +117,7 @@ fn write_archive(build: &Build, name: &Path, key: &KeyArg) -> Result<()> {
 fn write_for_container(build: &Build, name: &Reference, args: &PackageArgs) -> Result<()> {
     let destination = |path: &Option<PathBuf>| {
         let path = path.as_ref();
-        path.map(|path| Destination::new(path, &build.instance))
+        path.map(|path| Destination::new(path, Some(&build.instance)))
             .transpose()
     };
     let (image, manifest) = (destination(&args.oci)?, destination(&args.kubernetes)?);
@@ -123,10 +126,9 @@ fn write_for_container(build: &Build, name: &Reference, args: &PackageArgs) -> R
         files[0] != files[1],
         "--oci and --kubernetes name one file; give each its own"
     );
-    ensure!(
-        files[0] != Some(None) || !io::stdout().is_terminal(),
-        "an image cannot be written to a terminal; name a file, or pipe it to `docker load`"
-    );
+    image
+        .iter()
+        .try_for_each(Destination::check_takes_an_image)?;
     let text = (manifest.as_ref())
         .map(|_| kubernetes::manifest(build, name))
         .transpose()?;
@@ -134,7 +136,7 @@ fn write_for_container(build: &Build, name: &Reference, args: &PackageArgs) -> R
     if let Some(image) = &image {
         build.check_contents(&args.key)?;
         let layers = oci::layers(build)?;
-        image.write(|output| oci::write(output, build, &layers, name))?;
+        image.write(|output| oci::write(output, &oci::settings(build), &layers, name))?;
     }
     if let Some((manifest, text)) = manifest.as_ref().zip(text) {
         manifest.write(|output| Ok(output.write_all(text.as_bytes())?))?;
@@ -167,21 +169,50 @@ impl Build {
             (SgxMode::Hardware, false) => return Ok(()),
             (SgxMode::Hardware, true) => (
                 "debuggable, so its host can read it",
-                "set metadata.debuggable to false and run `occlum build`",
+                "remove metadata.debuggable and run `occlum build` without --debug",
             ),
             (SgxMode::Emulator, _) => (
                 "for the emulator, which protects nothing",
-                "run `SGX_MODE=HW occlum build` with metadata.debuggable false",
+                "run `SGX_MODE=HW occlum build`",
             ),
         };
         bail!("the last build is {fault}; {remedy}, or package it all the same with --debug")
+    }
+
+    /// The instance's signed commands, if any are for this build.
+    fn signed_commands(&self) -> Result<Option<PathBuf>> {
+        let file = self.instance.root().join(commands::FILE_NAME);
+        let is_used = self.config().host_rights.signed_commands
+            && file.exists()
+            && !Terms::of(&self.enclave).read(&file)?.is_empty();
+        Ok(is_used.then_some(file))
+    }
+
+    /// A package has no signing key.
+    fn check_can_start(&self) -> Result<()> {
+        let or_sign = match self.config().host_rights.signed_commands {
+            true => ", or run `occlum sign-command PATH ARGS >>signed-commands`",
+            false => "",
+        };
+        ensure!(
+            self.enclave.identity().debuggable
+                || self.config().measured_commands().next().is_some()
+                || self.signed_commands()?.is_some(),
+            "the last build is not debuggable and has no measured or signed command, so the package \
+             could start nothing; set process.default_command or process.commands in Occlum.json \
+             and run `occlum build`{or_sign}"
+        );
+        Ok(())
     }
 
     fn warn_if_stale(&self) {
         let root = self.instance.root();
         let signed = (self.config().clone(), self.enclave.identity());
         let gives_build = |edmm| {
-            let resolved = Settings::read(root).and_then(|it| it.resolve(root, edmm));
+            let resolved = Settings::read(root).and_then(|it| {
+                it.debuggable_by_default(signed.1.debuggable)
+                    .resolve(root, edmm)
+            });
             resolved.is_ok_and(|resolved| resolved == signed)
         };
         if !gives_build(Edmm::Off) && !gives_build(Edmm::On) {
@@ -198,7 +229,12 @@ impl Build {
         let (file, folder) = (self.output.image_file(), self.instance.image_folder());
         secrets::check(&file, root, key.if_given(root)?, &folder)?;
         for (_, store) in stores::kept(self.instance.root(), &self.config().stores) {
-            if store.join(StoreFolder::FILE_NAME).exists() {
+            if store.join(StoreFolder::FILE_NAME).exists() && self.config().fetches_store_keys() {
+                warn(format_args!(
+                    "the package leaves out the store in {}; copy it to where the package runs",
+                    store.display()
+                ));
+            } else if store.join(StoreFolder::FILE_NAME).exists() {
                 warn(format_args!(
                     "the package leaves out the store in {}, since on hardware a store opens only \
                      on the processor that wrote it; put files that must travel in image/",
@@ -225,6 +261,8 @@ impl Build {
         ] {
             tree.add(root.join(path), entry)?;
         }
-        Ok(())
+        self.signed_commands()?.map_or(Ok(()), |file| {
+            tree.add(root.join(commands::FILE_NAME), Entry::Copy(file))
+        })
     }
 }

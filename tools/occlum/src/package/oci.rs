@@ -19,7 +19,7 @@ use super::{Build, folders, runtime};
 pub const INSTANCE: &str = "instance";
 pub const VOLUME: &str = "instance/run";
 /// The user and group that the container runs as, if the enclave's programs start as root.
-const USER: u32 = 65532;
+pub const USER: u32 = 65532;
 /// As with `/tmp`, any user may add files and none may replace another's.
 pub const SHARED_FOLDER: Entry = Entry::Folder(0o1777);
 
@@ -96,7 +96,13 @@ pub fn layers(build: &Build) -> Result<[Tree; 3]> {
     Ok(layers)
 }
 
-pub fn write(output: impl Write, build: &Build, layers: &[Tree], name: &Reference) -> Result<()> {
+/// `settings` is how the image asks to be run.
+pub fn write(
+    output: impl Write,
+    settings: &Value,
+    layers: &[Tree],
+    name: &Reference,
+) -> Result<()> {
     let mut archive = Builder::new(output);
     for folder in ["blobs", "blobs/sha256"] {
         tree::append(&mut archive, folder.as_ref(), &Entry::FOLDER)?;
@@ -104,7 +110,7 @@ pub fn write(output: impl Write, build: &Build, layers: &[Tree], name: &Referenc
     let layers = (layers.iter())
         .map(|layer| append_layer(&mut archive, layer))
         .collect::<Result<Vec<_>>>()?;
-    let config = append_blob(&mut archive, &configuration(build, &layers))?;
+    let config = append_blob(&mut archive, &configuration(settings, &layers))?;
     let descriptors = layers.iter().map(|layer| layer.descriptor("layer.v1.tar"));
     let manifest = json!({
         "schemaVersion": 2,
@@ -138,32 +144,39 @@ pub fn write(output: impl Write, build: &Build, layers: &[Tree], name: &Referenc
     Ok(archive.finish()?)
 }
 
-fn configuration(build: &Build, layers: &[Blob]) -> Value {
+/// How the container of a build is run.
+pub fn settings(build: &Build) -> Value {
     let bin = format!("/{INSTANCE}/build/bin");
     // The enclave turns SIGTERM into any signal that the host may not send itself.
     let own = build.config().stop_signal;
     let stop_signal = signal_name(own.into())
         .filter(|_| FORWARDED_SIGNALS.contains(&own.into()))
         .unwrap_or("SIGTERM");
-    let history = ["runtime", "image", "enclave"]
-        .map(|part| json!({"created": TIME_TEXT, "created_by": format!("occlum package: {part}")}));
+    json!({
+        "User": user(build).map(|id| id.to_string()).join(":"),
+        "StopSignal": stop_signal,
+        "Env": [format!("PATH={bin}")],
+        "Entrypoint": [format!("{bin}/occlum"), "run"],
+        "WorkingDir": format!("/{INSTANCE}"),
+        "Volumes": {format!("/{VOLUME}"): {}},
+        "Labels": {
+            "bellows.mrenclave": hex::encode(build.enclave.mrenclave()),
+            "bellows.mrsigner": hex::encode(build.enclave.mrsigner()),
+            "bellows.sgx-mode": build.mode.to_string(),
+        },
+    })
+}
+
+fn configuration(settings: &Value, layers: &[Blob]) -> Value {
+    let parts = ["runtime", "image", "enclave"].iter().take(layers.len());
+    let history = Value::from_iter(parts.map(
+        |part| json!({"created": TIME_TEXT, "created_by": format!("occlum package: {part}")}),
+    ));
     json!({
         "created": TIME_TEXT,
         "architecture": "amd64",
         "os": "linux",
-        "config": {
-            "User": user(build).map(|id| id.to_string()).join(":"),
-            "StopSignal": stop_signal,
-            "Env": [format!("PATH={bin}")],
-            "Entrypoint": [format!("{bin}/occlum"), "run"],
-            "WorkingDir": format!("/{INSTANCE}"),
-            "Volumes": {format!("/{VOLUME}"): {}},
-            "Labels": {
-                "bellows.mrenclave": hex::encode(build.enclave.mrenclave()),
-                "bellows.mrsigner": hex::encode(build.enclave.mrsigner()),
-                "bellows.sgx-mode": build.mode.to_string(),
-            },
-        },
+        "config": settings,
         "rootfs": {
             "type": "layers",
             "diff_ids": Value::from_iter(layers.iter().map(Blob::digest)),

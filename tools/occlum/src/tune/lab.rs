@@ -3,6 +3,7 @@
 use std::cell::LazyCell;
 use std::os::unix::fs::symlink;
 
+use anyhow::ensure;
 use anyhow::{Context, Result};
 use bellows_abi::config::{Config, MountKind};
 use bellows_abi::image::ImageRoot;
@@ -29,6 +30,8 @@ pub struct Lab<'a> {
     interrupts: &'a Interrupts,
     text: String,
     edmm: Edmm,
+    /// Whether the last build is.
+    is_debuggable: bool,
     built: Output,
     image: ImageRoot,
     /// Variants always allow logging, so the user's key vouches for them only if the instance
@@ -45,6 +48,11 @@ impl<'a> Lab<'a> {
     ) -> Result<Self> {
         let built = instance.output()?;
         let enclave = built.enclave()?;
+        ensure!(
+            !Settings::read(instance.root())?.has_key_server(),
+            "each variant has a measurement of its own, to which a key server gives nothing; tune \
+             a copy of the instance that has no attestation.key_server"
+        );
         args.key.for_image(&enclave.manifest().image)?;
         let mut lab = Self {
             instance,
@@ -52,6 +60,7 @@ impl<'a> Lab<'a> {
             interrupts,
             text: files::read_text(&instance.root().join(config::FILE_NAME))?,
             edmm: requested_edmm(None)?,
+            is_debuggable: enclave.identity().debuggable,
             built,
             image: enclave.manifest().image,
             key: LazyCell::new(SigningKey::generate),
@@ -72,12 +81,21 @@ impl<'a> Lab<'a> {
     /// Variants go through the same editor as `--write`, so what is written is what was run.
     fn resolve(&self, changes: &[Change]) -> Result<(Config, Identity)> {
         Settings::parse(&edit::apply(&self.text, changes)?)?
+            .debuggable_by_default(self.is_debuggable)
             .resolve(self.instance.root(), self.edmm)
     }
 
     fn sign(&self, changes: &[Change]) -> Result<SignedEnclave> {
         let (mut config, identity) = self.resolve(changes)?;
         config.log_allowed = true;
+        if !identity.debuggable {
+            let words = self
+                .args
+                .command
+                .iter()
+                .map(|word| word.to_string_lossy().into());
+            config.host_rights.commands.push(words.collect());
+        }
         for mount in &mut config.mounts {
             if let MountKind::Host { source } = &mut mount.kind {
                 let path = self.instance.root().join(&source);

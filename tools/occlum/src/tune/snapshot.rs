@@ -36,7 +36,7 @@ impl Snapshot {
         let given = sign_key.map(key::load).transpose()?;
         let mut found = Vec::new();
         for (index, folder) in stores::kept(instance.root(), &config.stores) {
-            found.extend(Heads::read(&folder)?.map(|heads| (index, folder, heads.sealer())));
+            found.extend(Heads::read(&folder)?.map(|heads| (index, folder, heads.label())));
         }
         if found.is_empty() {
             return Ok(None);
@@ -61,9 +61,13 @@ impl Snapshot {
             (None, Some(path)) => key::load(&path)?,
             (None, None) => return start_empty(other_signer),
         };
-        let opener = stores::sealer(*identity, &key);
-        let mut sealers = found.iter().filter_map(|&(_, _, sealer)| sealer);
-        match sealers.try_for_each(|sealer| sealer.admits(&opener)) {
+        let sealer = stores::sealer(*identity, &key);
+        let mut labels = found
+            .iter()
+            .filter_map(|&(index, _, label)| Some((index, label?)));
+        match labels
+            .try_for_each(|(index, label)| stores::opener(config, sealer, index).admits(&label))
+        {
             Ok(()) => {}
             Err(Mismatch::Signer(_)) => return start_empty(other_signer),
             Err(mismatch) => return start_empty(&format!("a store does not open, as {mismatch}")),

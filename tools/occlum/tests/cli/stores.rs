@@ -14,6 +14,8 @@ fn with_stores() -> (Sandbox, Vec<u8>) {
     let sandbox = Sandbox::new();
     let entry = r#""mount": [{"type": "sefs", "target": "/data", "source": "../data"},"#;
     sandbox.configure(r#""mount": ["#, entry);
+    let settings = r#""adopt_stores": true, "debuggable": false, "enable_kss""#;
+    sandbox.configure(r#""enable_kss""#, settings);
     succeeds(&mut sandbox.occlum(["build"]));
     let signer = succeeds(&mut sandbox.occlum(["print", "mrsigner"]));
     let label = Label {
@@ -21,11 +23,12 @@ fn with_stores() -> (Sandbox, Vec<u8>) {
             signer: hex::decode(signer.trim_end()).unwrap().try_into().unwrap(),
             product_id: 0,
             version: 0,
-            debuggable: true,
+            debuggable: false,
         },
         cpu_svn: [0; 16],
         key_id: [0; 32],
         fingerprint: [0; 32],
+        binding: None,
     };
     let file = [&b"BELLOWS-SEFS\x01\0\0\0"[..], &label.encode()].concat();
     for path in [ROOT, OTHER] {
@@ -43,10 +46,10 @@ fn a_build_keeps_stores_and_warns_of_those_it_cannot_open() {
     assert!(
         succeeds(sandbox.occlum(["build"]).env("SGX_MODE", "SIM")).contains("mode has changed")
     );
-    sandbox.configure(r#""debuggable": true"#, r#""debuggable": false"#);
+    sandbox.configure(r#""debuggable": false"#, r#""debuggable": true"#);
     assert_eq!(
         build()
-            .matches("sealed with metadata.debuggable true")
+            .matches("sealed with metadata.debuggable false")
             .count(),
         2
     );

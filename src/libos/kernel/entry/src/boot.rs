@@ -13,6 +13,7 @@ use bellows_rt::{copy, heap, memory};
 use bellows_task::{Kernel, Supervisor, Task, ending, machine};
 use spin::Once;
 
+use crate::claims::Claims;
 use crate::serve::Server;
 use crate::trap;
 
@@ -24,6 +25,7 @@ pub fn make_kernel(
     config: Config,
     launch: &Launch,
     server: Option<&'static Server>,
+    claims: Option<&'static Claims>,
 ) -> &'static Kernel {
     let settings = Settings {
         total: machine::total_memory(&config, launch.epc_size),
@@ -32,11 +34,14 @@ pub fn make_kernel(
     };
     let memory = Memory::new(memory::manager(), memory::user(), &Processor, settings);
     let vfs = Vfs::new(Box::leak(Box::<HostIo>::default()), memory);
+    if let Some(claims) = claims {
+        vfs.stores.key_server.call_once(|| claims);
+    }
     let kernel = Kernel::new(
         config,
         launch.cpus,
         vfs,
-        Box::leak(Box::new(Entry { server })),
+        Box::leak(Box::new(Entry { server, claims })),
     );
     KERNEL.call_once(|| kernel);
     heap::set_relief(|| {
@@ -63,12 +68,19 @@ pub fn commit_after_panic() {
 }
 
 struct Entry {
+    claims: Option<&'static Claims>,
     server: Option<&'static Server>,
 }
 
 impl Supervisor for Entry {
     fn run(&self, task: Task, context: Context) {
         trap::run(task, context);
+    }
+
+    fn note_last_commit(&self, kernel: &Kernel) {
+        if let Some(claims) = self.claims {
+            claims.record(kernel, true);
+        }
     }
 
     fn note_end(&self, kernel: &Kernel, pid: u32, hosted: Option<Ending>) {

@@ -6,8 +6,9 @@ use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::{iter, mem};
 
-use bellows_abi::call::{Ending, Export, HostCall, Job, Launch, Program};
+use bellows_abi::call::{Ending, HostCall, Job, Launch, Program};
 use bellows_abi::config::{Config, Manifest};
+use bellows_abi::image::ImageKey;
 use bellows_abi::image::ImageRoot;
 use bellows_abi::policy::Policy;
 use bellows_abi::serve_call::BOOT_TICKET;
@@ -19,10 +20,13 @@ use bellows_rt::{Boot, executor, heap, host, logging, stall, thread};
 use bellows_task::exec::{Cause, Command, LoadError, Role};
 use bellows_task::process::{Credentials, INIT_PID};
 use bellows_task::{Kernel, Task, ending, exec, process, signal, timer};
-use linux_raw_sys::errno::{E2BIG, EACCES, EINVAL, EIO, ENOENT, ENOEXEC, ENOMEM, ENOTDIR, ETXTBSY};
+use linux_raw_sys::errno::{E2BIG, EACCES, EIO, ENOENT, ENOEXEC, ENOMEM, ENOTDIR, ETXTBSY};
 
 use crate::boot::make_kernel;
+use crate::claims::Claims;
 use crate::mount::mount_all;
+use crate::permit::{self, components};
+use crate::secrets::Secrets;
 use crate::serve::Server;
 use crate::{serve, trap};
 
@@ -47,28 +51,46 @@ pub fn main(
         mut launch,
     }: Boot,
 ) -> ! {
-    let Manifest { config, image, .. } = manifest;
+    let Manifest {
+        mut config, image, ..
+    } = manifest;
     let job = mem::take(&mut launch.job);
     let server = matches!(job, Job::Serve).then(|| &*Box::leak(Box::<Server>::default()));
-    let kernel = make_kernel(config, &launch, server);
-    match (job, server) {
-        (Job::Run(program), _) => run(kernel, program, image, &launch),
-        (Job::Export(job), _) => export(kernel, &job, image, &launch),
-        (Job::Serve, server) => start_serving(
-            kernel,
-            server.expect("it was made for this job"),
-            image,
-            launch,
-        ),
+    let secrets = permit::check_job(&job, &config).and_then(|()| Secrets::fetch(&mut config));
+    let claims = secrets.as_ref().ok().and_then(|secrets| secrets.claims);
+    let kernel = make_kernel(config, &launch, server, claims);
+    let mounted = secrets.and_then(|secrets| {
+        if let Job::Export(_) = job {
+            kernel.vfs.stores.open_for_export();
+            return mount(kernel, image, secrets.image_key.or(launch.image_key));
+        }
+        mount_for_programs(kernel, image, &launch, &secrets)
+    });
+    drop(launch);
+    match job {
+        Job::Run(program) => run(kernel, program, mounted, claims),
+        Job::Export(job) => {
+            mounted.unwrap_or_else(|why| refuse(kernel, "export", &text(&job.path), &why));
+            let is_whole = kernel.vfs.export(&job, kernel.config.mounts.len());
+            ending::report(kernel, Ending::Exited((!is_whole).into()))
+        }
+        Job::Serve => {
+            mounted.unwrap_or_else(|why| {
+                serve::refuse(BOOT_TICKET, EIO, format_args!("{why}"));
+                ending::report(kernel, Ending::NotStarted)
+            });
+            begin(kernel, claims);
+            server.expect("it was made for this job").serve(kernel)
+        }
     }
 }
 
 /// What every job starts with: an open image, and the file systems.
-fn mount(kernel: &'static Kernel, image: ImageRoot, launch: &Launch) -> Result<(), String> {
+fn mount(kernel: &'static Kernel, image: ImageRoot, key: Option<ImageKey>) -> Result<(), String> {
     let image = kernel
         .vfs
         .image
-        .unlock(image, launch.image_key)
+        .unlock(image, key)
         .map_err(|why| why.to_string())?;
     let mounted = mount_all(kernel, image.directory()).map(|mounts| kernel.vfs.set_mounts(mounts));
     mounted.map_err(|error| {
@@ -83,15 +105,17 @@ fn mount(kernel: &'static Kernel, image: ImageRoot, launch: &Launch) -> Result<(
     })
 }
 
-/// The same, with the host's resolver files and the working directory.
+/// The same, with the host's resolver files, the secrets and the working directory.
 fn mount_for_programs(
     kernel: &'static Kernel,
     image: ImageRoot,
     launch: &Launch,
+    secrets: &Secrets,
 ) -> Result<(), String> {
-    mount(kernel, image, launch)?;
+    mount(kernel, image, secrets.image_key.or(launch.image_key))?;
     kernel.vfs.adopt_occlum_settings().map_err(|error| format!("cannot take the settings in /opt/occlum/glibc/etc ({}); move them to /etc in the image", error.reason))?;
     kernel.vfs.adopt_resolver_files(&launch.resolver);
+    secrets.provide(kernel.vfs, &kernel.config)?;
     let path = &kernel.config.working_directory;
     kernel
         .vfs
@@ -114,53 +138,31 @@ fn refuse(kernel: &Kernel, verb: &str, path: &str, why: &str) -> ! {
     ending::report(kernel, Ending::NotStarted)
 }
 
-/// Any host can ask for this, so it is only for an enclave that the host could read anyway.
-fn export(kernel: &'static Kernel, job: &Export, image: ImageRoot, launch: &Launch) -> ! {
-    let mounted = if bellows_rt::is_debuggable() {
-        mount(kernel, image, launch)
-    } else {
-        Err(
-            "the enclave is not debuggable, so only its own programs may read its files; have one \
-             of them copy the files to /host"
-                .into(),
-        )
-    };
-    mounted.unwrap_or_else(|why: String| refuse(kernel, "export", &text(&job.path), &why));
-    let is_whole = kernel.vfs.export(job, kernel.config.mounts.len());
-    ending::report(kernel, Ending::Exited((!is_whole).into()))
-}
-
-fn start_serving(
-    kernel: &'static Kernel,
-    server: &'static Server,
-    image: ImageRoot,
-    launch: Launch,
-) -> ! {
-    mount_for_programs(kernel, image, &launch).unwrap_or_else(|why| {
-        serve::refuse(BOOT_TICKET, EIO, format_args!("{why}"));
-        ending::report(kernel, Ending::NotStarted)
-    });
-    drop(launch);
-    begin(kernel);
-    server.serve(kernel)
-}
-
 /// Marks the end of loading, and starts what programs need in the background.
-fn begin(kernel: &'static Kernel) {
+fn begin(kernel: &'static Kernel, claims: Option<&'static Claims>) {
     stall::take_totals();
     host::require(HostCall::Started);
     executor::spawn(timer::serve(kernel)).detach();
     executor::spawn(kernel.memory.keep_cache_fresh()).detach();
     executor::spawn(kernel.memory.time_slices()).detach();
+    if let Some(claims) = claims {
+        executor::spawn(claims.keep_recorded(kernel)).detach();
+    }
 }
 
 /// Runs the first thread of the first process. The last thread of all ends the run.
-fn run(kernel: &'static Kernel, program: Program, image: ImageRoot, launch: &Launch) -> ! {
+fn run(
+    kernel: &'static Kernel,
+    program: Program,
+    mounted: Result<(), String>,
+    claims: Option<&'static Claims>,
+) -> ! {
     let path = text(&program.path);
-    let (task, context) = start(kernel, program, image, launch)
+    let (task, context) = mounted
+        .and_then(|()| start(kernel, program))
         .unwrap_or_else(|why| refuse(kernel, "run", &path, &why));
     log::info!("process {} starts: {path}", task.process.pid);
-    begin(kernel);
+    begin(kernel, claims);
     executor::spawn(signal::forward_from_host(kernel)).detach();
     trap::run(task, context);
     loop {
@@ -168,14 +170,7 @@ fn run(kernel: &'static Kernel, program: Program, image: ImageRoot, launch: &Lau
     }
 }
 
-fn start(
-    kernel: &'static Kernel,
-    asked: Program,
-    image: ImageRoot,
-    launch: &Launch,
-) -> Result<(Task, Context), String> {
-    check(&asked, &kernel.config).map_err(|refusal| refusal.why)?;
-    mount_for_programs(kernel, image, launch)?;
+fn start(kernel: &'static Kernel, asked: Program) -> Result<(Task, Context), String> {
     let files = Files::new(kernel.vfs);
     files
         .open_streams()
@@ -188,7 +183,7 @@ fn start(
     ))
 }
 
-/// Loads a program that has passed [`check`].
+/// Loads a program that has passed [`permit::check`].
 pub fn load(asked: Program, files: &Files, config: &Config) -> Result<exec::Program, Refusal> {
     let directory = &config.working_directory;
     files
@@ -217,45 +212,6 @@ fn first_argument<'a>(path: &'a [u8], config: &Config) -> &'a [u8] {
         Some(program) if program.as_bytes() == path => path,
         _ => components(path).last().unwrap_or_default(),
     }
-}
-
-/// Whether the host may start this.
-pub fn check(asked: &Program, config: &Config) -> Result<(), Refusal> {
-    let refuse = |errno, why| Err(Refusal { errno, why });
-    let path = &asked.path;
-    let mut strings = iter::once(path).chain(&asked.args).chain(&asked.env);
-    if strings.any(|string| string.contains(&0)) {
-        return refuse(
-            EINVAL,
-            "its path, arguments or environment hold a NUL byte; remove it".into(),
-        );
-    }
-    if !path.starts_with(b"/") || components(path).any(|name| name == b"..") {
-        return refuse(
-            EINVAL,
-            "give its absolute path in the image, without `..`".into(),
-        );
-    }
-    let is_under = |entry: &String| {
-        let mut names = components(path);
-        components(entry.as_bytes()).all(|name| names.next() == Some(name))
-    };
-    if !config.entry_points.iter().any(is_under) {
-        return refuse(
-            EACCES,
-            format!(
-                "it is not under entry_points ({}); add its directory to them in Occlum.json and run \
-             `occlum build`",
-                config.entry_points.join(", ")
-            ),
-        );
-    }
-    Ok(())
-}
-
-fn components(path: &[u8]) -> impl Iterator<Item = &[u8]> {
-    path.split(|&byte| byte == b'/')
-        .filter(|name| !matches!(*name, b"" | b"."))
 }
 
 /// `env.default`, overridden by those of the host's variables that `env.untrusted` names.

@@ -9,8 +9,11 @@
 extern crate alloc;
 
 mod boot;
+mod claims;
 mod launch;
 mod mount;
+mod permit;
+mod secrets;
 mod serve;
 mod trap;
 

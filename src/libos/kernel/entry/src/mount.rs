@@ -8,6 +8,7 @@ use bellows_abi::image::Blob;
 use bellows_base::errno::Result;
 use bellows_fs::inode::{Directory, Provision};
 use bellows_fs::{FileOwner, MemoryNode, Mounts, host, union};
+use bellows_pseudo::attestation;
 use bellows_pseudo::devices::Device;
 use bellows_pseudo::proc;
 use bellows_pseudo::pty::Multiplexer;
@@ -44,6 +45,7 @@ pub fn mount_all(kernel: &'static Kernel, image: Blob) -> Result<Mounts> {
     for (name, target) in DEVICE_LINKS {
         dev.add_symlink(name, target)?;
     }
+    attestation::add_to(&dev)?;
     mounts.mount("/dev", "devtmpfs", dev)?;
     mounts.mount("/dev/pts", "devpts", terminals)?;
     mounts.mount("/dev/shm", "tmpfs", empty(SCRATCH))?;

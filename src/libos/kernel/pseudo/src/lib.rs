@@ -7,6 +7,7 @@
 
 extern crate alloc;
 
+pub mod attestation;
 pub mod devices;
 pub mod eventfd;
 pub mod pidfd;

@@ -23,6 +23,9 @@ use crate::{Task, futex, process, timer};
 
 /// What the layer that starts the kernel does for it.
 pub trait Supervisor: Sync {
+    /// Called at the end of the run, once the stores are committed.
+    fn note_last_commit(&self, kernel: &Kernel);
+
     /// Runs a new thread until it ends.
     fn run(&self, task: Task, context: Context);
 

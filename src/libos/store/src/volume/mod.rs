@@ -1,5 +1,6 @@
 //! All that a store's lock guards: its inodes and names, and the way to the next commit.
 
+mod rekey;
 mod saving;
 
 use alloc::sync::Arc;
@@ -69,8 +70,8 @@ pub struct Volume<H> {
     pub tree: Tree<H>,
     pub streams: Streams,
     pub next_id: Id,
-    saved: Saved,
-    label: Label,
+    pub saved: Saved,
+    pub label: Label,
     phase: Phase,
 }
 
@@ -114,6 +115,7 @@ impl<H: Host> Volume<H> {
         let head = found.head;
         let saved = Saved {
             generation: head.generation,
+            durable: head.generation,
             commit: found.seal,
             under_way: None,
             next_root: None,

@@ -9,7 +9,10 @@ use crate::{Error, Host, Page, Result};
 
 /// What the host has of a store.
 pub struct Saved {
+    /// The next commit has the generation after this.
     pub generation: u64,
+    /// The generation of the last commit that was published.
+    pub durable: u64,
     /// The seal of the last commit's head.
     pub commit: Seal,
     /// The seal of the head that is being published.
@@ -66,6 +69,7 @@ impl<H: Host> Volume<H> {
             return published;
         }
         saved.commit = saved.under_way.take().expect("a commit was prepared");
+        saved.durable = saved.generation;
         if let Some(root) = saved.next_root.take() {
             saved.root = root;
             pager.space.drop_checkpoint();

@@ -39,6 +39,8 @@ pub struct State {
     pub reads: usize,
     pub writes: usize,
     pub syncs: usize,
+    /// The file that reads see, while `bytes` is the one that is to replace it.
+    replaced: Option<Vec<u8>>,
     random: u64,
 }
 
@@ -93,6 +95,10 @@ impl Disk {
     /// Keeps, drops, tears or garbles each write that was not synced.
     pub fn lose_power(&self, rng: &mut Rng) {
         let state = &mut *self.state();
+        if let Some(old) = state.replaced.take() {
+            state.bytes = old;
+            state.unsynced.clear();
+        }
         for (at, _, before) in state.unsynced.iter().rev() {
             put(&mut state.bytes, *at, before);
         }
@@ -132,7 +138,8 @@ impl Host for Disk {
         assert!(into.len() <= MAX_TRANSFER);
         let mut state = self.state();
         state.reads += 1;
-        let found = state.bytes.get(offset(block)..offset(block) + into.len());
+        let file = state.replaced.as_ref().unwrap_or(&state.bytes);
+        let found = file.get(offset(block)..offset(block) + into.len());
         into.copy_from_slice(found.ok_or(Error::Damaged)?);
         Ok(())
     }
@@ -170,6 +177,18 @@ impl Host for Disk {
         }
         state.syncs += 1;
         state.unsynced.clear();
+        Ok(())
+    }
+
+    fn stage(&self) -> Result<()> {
+        let mut state = self.step()?;
+        state.replaced = Some(std::mem::take(&mut state.bytes));
+        state.unsynced.clear();
+        Ok(())
+    }
+
+    fn replace(&self) -> Result<()> {
+        self.step()?.replaced = None;
         Ok(())
     }
 

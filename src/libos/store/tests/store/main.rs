@@ -5,5 +5,6 @@ mod counts;
 mod crashes;
 mod disk;
 mod model;
+mod rekeying;
 mod shortage;
 mod tampering;

@@ -21,6 +21,7 @@ use linux_raw_sys::errno::ENOMEM;
 
 use super::{Phase, Server, refuse, tell};
 use crate::launch::Refusal;
+use crate::permit;
 use crate::{launch, trap};
 
 /// How many copies of its arguments a load may hold at once, with their growth.
@@ -56,7 +57,7 @@ fn load(
     asked: Arc<Program>,
 ) -> core::result::Result<(Task, exec::Program), Refusal> {
     let (config, files) = (&kernel.config, Files::new(kernel.vfs));
-    launch::check(&asked, config)?;
+    permit::check(&asked, config)?;
     let strings = asked.args.iter().chain(&asked.env);
     let len: usize = strings.map(|it| size_of_val(it) + it.len()).sum();
     let program = kernel.memory.retrying(|| {

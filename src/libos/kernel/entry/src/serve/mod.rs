@@ -106,9 +106,11 @@ impl Server {
             }
         }
         ensure!(
-            FORWARDED_SIGNALS.contains(&number) || number == Signal::KILL.number(),
+            FORWARDED_SIGNALS.contains(&number)
+                || number == Signal::KILL.number()
+                || signal::is_listed(kernel, number),
             EPERM,
-            "the host may send only SIGHUP, SIGINT, SIGQUIT, SIGTERM and SIGKILL"
+            "the host may send only SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGKILL and process.host_signals"
         );
         if target == Target::All {
             self.state.lock().sweeps += 1;

@@ -46,6 +46,10 @@ impl MemoryNode {
         }
     }
 
+    pub fn add_directory(&self, name: &str, mode: u32) -> Result<Arc<Self>> {
+        downcast(self.add(name.as_bytes(), mode, FileOwner::ROOT, Body::directory())?)
+    }
+
     pub fn add_symlink(&self, name: &str, target: &str) -> Result<()> {
         self.add(
             name.as_bytes(),

@@ -3,6 +3,7 @@
 
 use alloc::string::String;
 use core::fmt::Arguments;
+use core::sync::atomic::AtomicBool;
 use core::sync::atomic::{AtomicU8, Ordering};
 
 use bellows_abi::call::HostCall;
@@ -22,6 +23,8 @@ const _: () = assert!(MAX_TRANSFER <= DATA_SIZE && BLOCK_LEN == store_call::BLOC
 
 /// The most characters of a source that a message shows, so that the remedy still fits the line.
 const MAX_NAME_LEN: usize = 150;
+/// EROFS.
+pub const READ_ONLY: u16 = 30;
 
 /// What the user is told of once for each store, whatever the log level.
 #[derive(Clone, Copy)]
@@ -41,6 +44,7 @@ pub struct HostFile {
     memory: &'static Memory,
     /// A set of [`Topic`]s.
     told: AtomicU8,
+    is_frozen: AtomicBool,
 }
 
 impl HostFile {
@@ -54,6 +58,7 @@ impl HostFile {
             is_temporary: config.temporary,
             memory,
             told: AtomicU8::new(0),
+            is_frozen: AtomicBool::new(false),
         }
     }
 
@@ -65,6 +70,11 @@ impl HostFile {
                 "the host answered {other} to whether a store exists"
             )),
         }
+    }
+
+    /// Makes it read-only, whatever the host would take.
+    pub(super) fn freeze(&self) {
+        self.is_frozen.store(true, Ordering::Relaxed);
     }
 
     /// The blocks that the host's disk has room for.
@@ -90,11 +100,15 @@ impl HostFile {
             operation,
             Operation::Exists | Operation::Read { .. } | Operation::Room
         );
-        let answer = host::call_into(
-            HostCall::Store(StoreCall { store, operation }),
-            input,
-            output,
-        );
+        let answer = if changes && self.is_frozen.load(Ordering::Relaxed) {
+            Err(HostError(READ_ONLY))
+        } else {
+            host::call_into(
+                HostCall::Store(StoreCall { store, operation }),
+                input,
+                output,
+            )
+        };
         answer.map_err(|HostError(errno)| match errno.into() {
             ENOSPC | EDQUOT if changes => Error::Full,
             EROFS if changes => {
@@ -145,6 +159,14 @@ impl Host for HostFile {
             return Ok(());
         }
         self.change(Operation::Sync, &[])
+    }
+
+    fn stage(&self) -> Result<()> {
+        self.change(Operation::Stage, &[])
+    }
+
+    fn replace(&self) -> Result<()> {
+        self.change(Operation::Replace, &[])
     }
 
     fn fill_random(&self, bytes: &mut [u8]) {

@@ -7,13 +7,17 @@ use core::fmt::Display;
 
 use bellows_abi::config::StoreConfig;
 use bellows_abi::file_call::Usage;
+use bellows_abi::seal::{Label, Progress};
 use bellows_base::errno::Result;
 use bellows_base::error;
 use bellows_base::rt::cpu::fill_random;
-use bellows_mm::Memory;
-use bellows_store::{BLOCK_LEN, Error, Key, LABEL_LEN, MIN_CACHE_SIZE, OpenError, Options};
+use bellows_store::Host;
+use bellows_store::{BLOCK_LEN, Error, LABEL_LEN, MIN_CACHE_SIZE, OpenError, Options};
 
+use self::host_file::READ_ONLY;
 pub use self::host_file::{HostFile, attach};
+pub use self::sealing::{KeyServer, Source};
+use crate::Vfs;
 
 /// What `statfs` gives as the type: "BSFS".
 const MAGIC: u64 = 0x4253_4653;
@@ -21,13 +25,10 @@ const OR_RESET: &str = "or erase the store with `occlum build --reset`";
 
 pub type Store = bellows_store::Store<HostFile>;
 
-/// Opens the store with this index, and writes nothing. If it fails, the user has been told why.
-pub fn open(
-    memory: &'static Memory,
-    settings: &StoreConfig,
-    index: usize,
-    given: Option<&Key>,
-) -> Result<Store> {
+/// Opens the store with this index. It writes only if the store needs a new key. If it fails, the
+/// user has been told why.
+pub fn open(vfs: &Vfs, settings: &StoreConfig, index: usize, source: Source<'_>) -> Result<Store> {
+    let memory = vfs.memory;
     let default_size = memory
         .settings
         .cache_budget
@@ -43,25 +44,66 @@ pub fn open(
         fill_random(&mut key);
         return Ok(Store::new(file(), &[0; LABEL_LEN], &key, options));
     }
+    let refuse = |why: &dyn Display| {
+        file().say(format_args!(
+            "cannot be opened, and is left untouched: {why}"
+        ));
+        error!(EIO, "a store cannot be opened")
+    };
     let opened = match file().exists() {
-        Ok(true) => Store::open(file(), |label| sealing::key_for(label, given), options),
+        Ok(true) => Store::open(file(), |label| source.key_for(label), options),
         Ok(false) => {
-            let (label, key) = sealing::new_key(given);
+            let (label, key) = source.new_key();
             Ok(Store::new(file(), &label, &key, options))
         }
         Err(error) => Err(OpenError::Store(error)),
     };
-    opened.map_err(|error| {
-        explain(&error, |why| {
-            file().say(format_args!(
-                "cannot be opened, and is left untouched: {why}"
-            ))
-        });
-        error!(EIO, "a store cannot be opened")
-    })
+    let mut store = opened.map_err(|error| explain(&error, refuse))?;
+    let is_outdated = source.renews(&store.last_commit().0);
+    if vfs.stores.is_for_export() {
+        if is_outdated {
+            store.host().freeze();
+        }
+        return Ok(store);
+    }
+    if let Source::Bound(_, target, Some(server)) = source {
+        // What the server remembers must outlast a power failure.
+        if store.last_commit().1 != 0 {
+            _ = store.host().sync();
+        }
+        let floor = server
+            .claim(target, progress(&store))
+            .map_err(|why| refuse(&why))?;
+        store.skip_generations(floor);
+    }
+    if is_outdated {
+        let (label, key) = source.new_key();
+        match store.rekey(&label, &key, options) {
+            Ok(()) => {}
+            // Whoever has the old key must not read what is written from now on.
+            Err(Error::Host(READ_ONLY)) => store.host().freeze(),
+            Err(Error::Full) => {
+                return Err(refuse(
+                    &"it must be copied under a new key, and the disk is too full; free as much room as the store takes",
+                ));
+            }
+            Err(error) => return Err(explain(&OpenError::Store(error), refuse)),
+        }
+    }
+    Ok(store)
 }
 
-fn explain(error: &OpenError<sealing::NoKey>, say: impl Fn(&dyn Display)) {
+/// How far a store has come, for the key server.
+pub fn progress(store: &Store) -> Progress {
+    let (label, generation) = store.last_commit();
+    let served = Label::decode(&label).filter(|label| label.is_served() && generation != 0);
+    Progress {
+        version: served.map(|label| label.sealer.version),
+        generation,
+    }
+}
+
+fn explain<T>(error: &OpenError<sealing::NoKey>, say: impl Fn(&dyn Display) -> T) -> T {
     match error {
         OpenError::NotAStore => say(
             &"its file `store` is not a Bellows store, or has lost its start; restore it from a \

@@ -1,6 +1,7 @@
 //! The stores that programs mount. Each stays open, and locked on the host, until the enclave ends.
 
 use alloc::collections::BTreeMap;
+use alloc::format;
 use alloc::string::String;
 use alloc::sync::Arc;
 
@@ -12,6 +13,7 @@ use bellows_store::Key;
 
 use super::boot::root_of;
 use crate::inode::Directory;
+use crate::store::Source;
 use crate::{Node, Vfs, store};
 
 const MAX_STORES: usize = 64;
@@ -67,7 +69,15 @@ pub fn attach(
             cache_size: None,
             disk_size: None,
         };
-        let opened = store::open(vfs.memory, &settings, folder.index, key.as_ref());
+        // No mount point starts like this.
+        let place = format!("the folder {source}, as a program mounts it");
+        let bound = Source::Bound(config.application, &place, None);
+        let opened = store::open(
+            vfs,
+            &settings,
+            folder.index,
+            key.as_ref().map_or(bound, Source::Given),
+        );
         let store = opened.map_err(|_| error!(EACCES, "the store cannot be opened"))?;
         let root = root_of(
             vfs,

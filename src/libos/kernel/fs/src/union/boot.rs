@@ -19,6 +19,7 @@ use super::{Body, FIRST_BOOT_NUMBER, Layer, UnionNode, upgrade};
 use crate::attributes::now;
 use crate::inode::{Directory, Provision, READABLE_FILE};
 use crate::naming::check_removable;
+use crate::store::Source;
 use crate::store::Store;
 use crate::{Vfs, attributes, store};
 
@@ -33,9 +34,14 @@ pub fn root(
     image: Option<Blob>,
 ) -> Result<Arc<dyn Directory>> {
     let settings = &config.stores[index];
+    let source = Source::Bound(
+        config.application,
+        target,
+        vfs.stores.key_server.get().copied(),
+    );
     root_of(
         vfs,
-        store::open(vfs.memory, settings, index, None)?,
+        store::open(vfs, settings, index, source)?,
         settings,
         target,
         image,

@@ -21,6 +21,8 @@ mod upgrade;
 mod volume;
 mod writeback;
 
+pub use self::writeback::run_aside;
+
 use alloc::boxed::Box;
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;

@@ -11,6 +11,7 @@ use core::ops::Deref;
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering};
 use core::time::Duration;
 
+use bellows_abi::seal::Progress;
 use bellows_base::errno::{Error, Result};
 use bellows_base::error;
 use bellows_base::rt::executor::Channel;
@@ -20,6 +21,7 @@ use spin::Once;
 
 use super::volume::Volume;
 use crate::store::Store;
+use crate::store::{self, KeyServer};
 
 /// How long a change waits to be committed, and how long an unused cache stays at the least.
 const PERIOD: Duration = Duration::from_secs(4);
@@ -50,6 +52,9 @@ pub struct Stores {
     has_emergency_begun: AtomicBool,
     is_emergency_over: AtomicBool,
     has_lost_changes: AtomicBool,
+    /// Set before they are mounted, if their keys are a key server's.
+    pub key_server: Once<&'static dyn KeyServer>,
+    is_for_export: AtomicBool,
 }
 
 impl Default for Stores {
@@ -63,6 +68,8 @@ impl Default for Stores {
             has_emergency_begun: AtomicBool::new(false),
             is_emergency_over: AtomicBool::new(false),
             has_lost_changes: AtomicBool::new(false),
+            key_server: Once::new(),
+            is_for_export: AtomicBool::new(false),
         }
     }
 }
@@ -102,7 +109,8 @@ impl Drop for StoreRef<'_> {
     }
 }
 
-async fn run_aside(work: impl Fn() + Copy + Send + 'static) {
+/// Does work that waits for the host on a thread of its own.
+pub async fn run_aside(work: impl Fn() + Copy + Send + 'static) {
     let done = Arc::new(Channel::new(1));
     let sender = done.clone();
     let job = move || {
@@ -129,6 +137,21 @@ fn patiently<T>(attempt: impl Fn() -> Option<T>) -> Option<T> {
 impl Stores {
     fn volumes(&self) -> impl Iterator<Item = &Arc<Volume>> {
         iter::successors(self.first.get(), |link| link.next.get()).map(|link| &link.volume)
+    }
+
+    /// Has those that are mounted from now on keep their keys, and not be claimed.
+    pub fn open_for_export(&self) {
+        self.is_for_export.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn is_for_export(&self) -> bool {
+        self.is_for_export.load(Ordering::Relaxed)
+    }
+
+    /// How far the store that was mounted at `target` has come.
+    pub fn progress(&self, target: &str) -> Option<Progress> {
+        let volume = self.volumes().find(|volume| volume.target == target)?;
+        Some(store::progress(&volume.store))
     }
 
     /// No two calls overlap.
@@ -228,6 +251,11 @@ impl Stores {
         self.has_lost_changes.load(Ordering::Relaxed)
     }
 
+    /// Notes that changes are lost for a reason that the user has been told.
+    pub fn note_lost_changes(&self) {
+        self.has_lost_changes.store(true, Ordering::Relaxed);
+    }
+
     /// The last commit of the run.
     pub fn commit_at_end(&self) {
         self.commit_each(Volume::commit);
@@ -252,7 +280,7 @@ impl Stores {
     fn commit_each(&self, commit: impl Fn(&Volume) -> Result<()>) {
         for volume in self.volumes().filter(|volume| !volume.is_temporary) {
             if let Err(error) = commit(volume) {
-                self.has_lost_changes.store(true, Ordering::Relaxed);
+                self.note_lost_changes();
                 tell_user(format_args!(
                     "the last changes to files in {} may be lost ({}); all that was synced is kept",
                     volume.target, error.reason

@@ -53,6 +53,10 @@ fn config() -> Config {
         default_command: Vec::new(),
         user: Default::default(),
         stop_signal: 15,
+        host_rights: Default::default(),
+        application: Default::default(),
+        tls: None,
+        key_server: None,
         address_space_size: 64 << 30,
     }
 }

@@ -95,6 +95,7 @@ fn end_run(kernel: &Kernel, image: &Image, last: Ending) -> ! {
 pub fn finish(kernel: &Kernel, ending: Ending) -> ! {
     kernel.vfs.stores.commit_at_end();
     kernel.io.flush();
+    kernel.supervisor.note_last_commit(kernel);
     ending::report(kernel, ending)
 }
 

@@ -15,7 +15,9 @@ pub mod table;
 pub mod thread;
 pub mod wait;
 
+use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering};
 use core::time::Duration;
 
@@ -67,6 +69,8 @@ pub struct Process {
     pub locks_future: AtomicU32,
     /// Its contexts for asynchronous I/O.
     pub aio: Mutex<crate::aio::Contexts>,
+    /// What it has written to `/dev/attestation`, by the file's length.
+    pub attestation: Mutex<BTreeMap<usize, Vec<u8>>>,
     /// Notified when a child changes state or a thread ends.
     pub changes: WaitQueue,
     /// When it leaves the address space that it was born in, which ends its parent's `vfork`.
@@ -119,6 +123,7 @@ impl Process {
             started: clock::monotonic(),
             image: Mutex::new(image),
             aio: Mutex::default(),
+            attestation: Mutex::default(),
             locks_future: AtomicU32::new(0),
             personality: AtomicU32::new(0),
             oom_adjustment: AtomicI32::new(0),

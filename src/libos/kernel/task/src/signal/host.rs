@@ -30,7 +30,7 @@ pub async fn forward_from_host(kernel: &'static Kernel) {
         let signal = match signal {
             Signal::TERM => stop_signal(kernel),
             _ if signal_terminal(kernel, INIT_PID, signal).is_ok() => continue,
-            Signal::TSTP | Signal::WINCH => continue,
+            Signal::TSTP | Signal::WINCH if !is_listed(kernel, signal.number()) => continue,
             _ => signal,
         };
         let is_for_group =
@@ -48,9 +48,9 @@ pub async fn forward_from_host(kernel: &'static Kernel) {
     }
 }
 
-/// The last process to go writes its shared mappings back and commits. One that is stuck in a host
+/// Kills every process. The last to go writes its shared mappings back and commits. One that is stuck in a host
 /// call must not keep the stores from that commit.
-async fn end_run(kernel: &'static Kernel) {
+pub async fn end_run(kernel: &'static Kernel) {
     for _ in 0..SWEEPS {
         let all = process::recipients(kernel, Recipients::AllBut(INIT_PID));
         send_from_host(&all, Signal::KILL);
@@ -68,6 +68,12 @@ pub fn send_from_host(processes: &[Arc<Process>], signal: Signal) {
             notify(process, Event::from_kernel(Signal::CONT));
         }
     }
+}
+
+/// Whether `process.host_signals` has this signal.
+pub fn is_listed(kernel: &Kernel, signal: u32) -> bool {
+    let mut listed = kernel.config.host_rights.signals.iter();
+    listed.any(|&it| u32::from(it) == signal)
 }
 
 /// What the host's SIGTERM becomes for a program that the host started.

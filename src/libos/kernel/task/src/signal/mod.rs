@@ -20,7 +20,9 @@ pub mod state;
 pub use self::delivery::{deliver, is_interrupted, is_killed, restarts};
 pub use self::exception::{Miss, raise_exception, raise_page_fault};
 pub use self::frame::least_stack_size;
-pub use self::host::{forward_from_host, send_from_host, signal_terminal, stop_signal};
+pub use self::host::{
+    end_run, forward_from_host, is_listed, send_from_host, signal_terminal, stop_signal,
+};
 pub use self::lifetime::{
     Inherited, end_process, end_thread, kill_other_threads, remove_thread, reset_for_exec,
     reset_for_spawn,
