@@ -19,7 +19,9 @@ def main(own_port: str, port: str, path: str) -> None:
                 near, _ = listener.accept()
                 far = socket.create_connection(("127.0.0.1", int(port)))
                 for ends in ((near, far), (far, near)):
-                    threading.Thread(target=copy, args=(*ends, record), daemon=True).start()
+                    threading.Thread(
+                        target=copy, args=(*ends, record), daemon=True
+                    ).start()
 
 
 if __name__ == "__main__":

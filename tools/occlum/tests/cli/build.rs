@@ -73,7 +73,7 @@ fn without_the_image_folder_the_last_image_is_reused() {
     let sandbox = built();
     let before = measurement(&sandbox);
     fs::remove_dir_all(sandbox.path("app/image")).unwrap();
-    succeeds(&mut sandbox.occlum(["build", "--force"]));
+    succeeds(&mut sandbox.occlum(["build", "--force", "--debug"]));
     assert_eq!(measurement(&sandbox), before);
     fs::remove_dir_all(sandbox.path("app/build")).unwrap();
     refuses(&mut sandbox.occlum(["build"]), "no image/");
@@ -144,14 +144,18 @@ fn the_flag_and_the_variable_each_turn_edmm_on() {
     let sandbox = built();
     let with_edmm = measurement(&sandbox);
     sandbox.configure("\"enable_edmm\": true", "\"enable_edmm\": false");
-    succeeds(&mut sandbox.occlum(["build", "--enable-edmm", "N"]));
+    succeeds(&mut sandbox.occlum(["build", "--debug", "--enable-edmm", "N"]));
     assert_ne!(measurement(&sandbox), with_edmm);
     refuses(
         sandbox.occlum(["build"]).env("ENABLE_EDMM", "maybe"),
         "ENABLE_EDMM",
     );
     succeeds(&mut sandbox.occlum(["build", "--enable-edmm", "Y"]));
-    succeeds(sandbox.occlum(["build"]).env("ENABLE_EDMM", "yes"));
+    succeeds(
+        sandbox
+            .occlum(["build", "--debug"])
+            .env("ENABLE_EDMM", "yes"),
+    );
     assert_eq!(measurement(&sandbox), with_edmm);
 }
 

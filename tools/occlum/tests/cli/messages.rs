@@ -62,7 +62,7 @@ fn a_build_warns_of_an_unknown_key_and_refuses_a_misspelt_one() {
     assert!(text.contains(&warning), "{text:?}");
     sandbox.configure(r#""edmm": {}"#, &format!(r#""edmm": {{{key}: 1}}"#));
     escapes(&mut sandbox.occlum(["build"]));
-    sandbox.configure("debuggable", "debugable");
+    sandbox.configure(r#""metadata": {"#, r#""metadata": {"debugable": true,"#);
     refuses(
         &mut sandbox.occlum(["build"]),
         "did you mean metadata.debuggable?",

@@ -19,8 +19,18 @@ fn refused(sandbox: &Sandbox, line: &str, words: &str) {
     refuses(&mut sandbox.occlum(line.split(' ')), words);
 }
 
-fn built() -> Sandbox {
+/// A package must be able to start something.
+fn with_command() -> Sandbox {
     let sandbox = Sandbox::new();
+    sandbox.configure(
+        r#""process": {"#,
+        r#""process": {"commands": [["/bin/app"]],"#,
+    );
+    sandbox
+}
+
+fn built() -> Sandbox {
+    let sandbox = with_command();
     says(&sandbox, "build");
     sandbox
 }
@@ -44,10 +54,10 @@ fn files(archive: impl Read) -> BTreeMap<String, Vec<u8>> {
 
 #[test]
 fn only_a_production_build_goes_without_debug() {
-    let sandbox = Sandbox::new();
+    let sandbox = with_command();
     refused(&sandbox, "package --debug", "not built");
-    says(&sandbox, "build");
-    sandbox.configure("\"debuggable\": true", "\"debuggable\": false");
+    says(&sandbox, "build --debug");
+    sandbox.configure("/bin/app", "/bin/other");
     refused(&sandbox, "package", "the last build is debuggable");
     refused(&sandbox, "package --oci x.tar", "--debug");
     assert!(says(&sandbox, "package --debug --oci x.tar").contains("no longer matches"));
@@ -188,7 +198,7 @@ fn a_change_leaves_the_layers_beneath_it_alone() {
 
 #[test]
 fn the_manifest_asks_for_the_commit_limit() {
-    let sandbox = Sandbox::new();
+    let sandbox = with_command();
     sandbox.configure("\"edmm\": {}", "\"edmm\": {\"commit_limit\": \"96MB\"}");
     says(&sandbox, "build");
     let line = "package --debug --kubernetes - --tag hub.example/no:1";

@@ -2,18 +2,18 @@
 
 use std::convert::Infallible;
 
-use bellows_store::{Attributes, BLOCK_LEN, Error, Id, LABEL_LEN, Purpose, Store};
+use bellows_store::{BLOCK_LEN, Error, Id, LABEL_LEN, Purpose, Store};
 use fastrand::Rng;
-use zerocopy::FromZeros;
 
 use crate::disk::{Disk, KEY, SMALL_CACHE};
+use crate::model::attributes;
 
 const NEW_KEY: [u8; 16] = [8; 16];
 const NEW_LABEL: [u8; LABEL_LEN] = [2; _];
 
 fn content(id: Id) -> Vec<u8> {
     let mut rng = Rng::with_seed(id);
-    let mut bytes = vec![0; rng.usize(1..if id % 50 == 0 { 300 } else { 3 } * BLOCK_LEN)];
+    let mut bytes = vec![0; rng.usize(1..if id.is_multiple_of(50) { 300 } else { 3 } * BLOCK_LEN)];
     rng.fill(&mut bytes);
     bytes
 }
@@ -25,15 +25,7 @@ fn filled() -> (Vec<u8>, Vec<Id>) {
     let add = |index| {
         let mut transaction = store.begin(Purpose::Grow).unwrap();
         let id = transaction.new_id();
-        transaction
-            .put(
-                id,
-                &Attributes {
-                    links: 1,
-                    ..Attributes::new_zeroed()
-                },
-            )
-            .unwrap();
+        transaction.put(id, &attributes(1)).unwrap();
         transaction.finish();
         store.write(id, 0, &content(id), None).unwrap();
         if index == 100 {

@@ -96,9 +96,9 @@ fn a_wrong_key_or_format_is_refused_with_nothing_written() {
     assert_eq!(open(Err("no key")), Some(OpenError::Key("no key")));
     assert!(disk.bytes() == good);
 
-    (good[12], good[BLOCK_LEN + 12]) = (3, 3);
+    (good[12], good[BLOCK_LEN + 12]) = (4, 4);
     disk.state().bytes = good;
-    assert_eq!(open(Ok(KEY)), Some(OpenError::Version(3)));
+    assert_eq!(open(Ok(KEY)), Some(OpenError::Version(4)));
 }
 
 /// The same bytes under the same nonce would give the same block.
