@@ -94,6 +94,7 @@ impl Machine {
     pub(crate) fn select(self, run: &mut Command) {
         if let Self::Emulator(read) = self {
             run.args(["--host-read", read.name()]);
+            run.args(noise().map(|seed| format!("--noise={seed}")));
         }
         self.preload(run);
     }
@@ -102,6 +103,7 @@ impl Machine {
         if let Self::Library(read) = self {
             command.env("LD_PRELOAD", library());
             command.env("SGXEMU_HOST_READ", read.name());
+            command.envs(noise().map(|seed| ("SGXEMU_NOISE", seed)));
         }
     }
 }
@@ -109,4 +111,9 @@ impl Machine {
 /// Whether the chosen machine is the built-in emulator, which alone counts events.
 pub fn on_emulator() -> bool {
     Machine::chosen().counts()
+}
+
+/// The seed with which every run is to be noisy, if there is one.
+pub fn noise() -> Option<String> {
+    env::var("BELLOWS_TEST_NOISE").ok()
 }

@@ -96,6 +96,7 @@ fn build_trusted_crates() -> PathBuf {
         "vm/Cargo.toml",
         "../abi/src",
         "../abi/channel",
+        "../abi/untrusted/src",
         "../sdk/sgx-mm",
     ] {
         println!("cargo::rerun-if-changed={}", libos.join(part).display());

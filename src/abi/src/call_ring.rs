@@ -4,7 +4,7 @@
 //! address of a posted [`crate::entry::CallBlock`]. A posted call is either claimed by the worker
 //! or withdrawn by the caller, never both.
 
-use core::sync::atomic::AtomicUsize;
+use crate::untrusted::AtomicUsize;
 use core::sync::atomic::Ordering::{AcqRel, Acquire};
 
 /// The slots in [`crate::entry::Shared::calls`].

@@ -16,12 +16,11 @@
 //! would. So every entry must be made from one place, with one RSP and RBP, and the host can tell
 //! an exception in the handler only by the #GP of the next EENTER.
 
-use core::sync::atomic::{AtomicU32, AtomicU64};
-
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::call_ring::{CALL_SLOTS, Slot};
 use crate::ring::Ring;
+use crate::untrusted::AtomicU64;
 
 /// The first entry of a thread.
 pub const START: u64 = 0;
@@ -29,6 +28,10 @@ pub const START: u64 = 0;
 pub const RETURN: u64 = 1;
 /// The entry that follows an exception.
 pub const EXCEPTION: u64 = 2;
+
+/// RSI at that entry if the kernel reported the exception. The processor also records those that the
+/// kernel has dealt with, and does not record #SS, so the enclave cannot tell by itself.
+pub const REPORTED: usize = 1;
 
 /// RDI at an ordinary EEXIT.
 pub const EXIT_OK: u64 = 0;
@@ -101,14 +104,15 @@ pub struct Shared {
     pub ring: Ring,
     /// Short host calls, for workers.
     pub calls: [Slot; CALL_SLOTS],
-    /// The futex words of [`crate::call::HostCall::Wait`]. The enclave adds one before it wakes.
-    pub parking: [AtomicU32; PARKING_SLOTS],
+    /// The counters of [`crate::call::HostCall::Wait`], whose low halves are futex words. The enclave
+    /// adds one before it wakes.
+    pub parking: [AtomicU64; PARKING_SLOTS],
     /// Not 0 while a shell in the enclave manages the host's terminal, and so wants its SIGTSTP.
     pub has_job_control: AtomicU64,
     /// The [`signal_bit`] of each signal that waits. The host then wakes [`EXECUTOR_SLOT`].
     pub signals: AtomicU64,
     /// Nonzero if closed memory stays open to the background thread and the worker.
-    pub background_reaches_closed: AtomicU32,
+    pub background_reaches_closed: AtomicU64,
     /// Where the host has mapped the image file.
     pub image_address: AtomicU64,
     /// The length of the image file.

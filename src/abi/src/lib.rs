@@ -6,6 +6,8 @@
 
 extern crate alloc;
 
+pub use bellows_untrusted as untrusted;
+
 pub mod attest_call;
 pub mod call;
 pub mod call_ring;

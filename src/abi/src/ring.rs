@@ -4,9 +4,10 @@
 //! producer and one consumer at a time. Progress is counted in pages and is only a hint: the
 //! producer keeps its own copy of every request and clamps whatever the host reports.
 
-use core::sync::atomic::{AtomicU64, Ordering};
+use core::sync::atomic::Ordering;
 
 use crate::page::{PAGE_SIZE, PageRange};
+use crate::untrusted::AtomicU64;
 
 /// Requests that a lane holds.
 pub const LANE_SLOTS: usize = 64;

@@ -29,7 +29,7 @@ mod sys;
 pub use costs::{Costs, CostsError};
 pub use cpu::{enter_enclave, interpose, is_report_for};
 pub use driver::Device;
-pub use stats::Stats;
+pub use stats::{NoiseCounts, Stats};
 
 /// How an emulated machine behaves.
 #[derive(Clone, Debug, Default)]
@@ -51,6 +51,13 @@ pub struct Options {
     pub epc_size: Option<usize>,
     /// Which processor it is. Each has keys of its own.
     pub processor: u8,
+    /// The seed of the exits that a real machine adds: timer interrupts, repaired faults on host
+    /// memory, forgiven split locks and faults on stale TLB entries. `None` is a quiet machine.
+    pub noise: Option<u64>,
+    /// Be a processor whose EADD refuses a TCS that has the AEX-Notify flag.
+    pub refuses_notifying_tcs: bool,
+    /// Look through each page before it is first run, for an XSAVE whose mask exceeds XFRM.
+    pub narrows_xsave_masks: bool,
 }
 
 /// The outcome of a read of enclave memory by host code.

@@ -129,6 +129,9 @@ impl<'a> Meter<'a> {
     }
 
     fn stall(&self, cost: Duration) {
+        if self.is_loading {
+            self.machine.counters.load.add(cost);
+        }
         if self.holds_up_app && self.purpose == Purpose::Memory {
             self.machine.counters.stall.add(cost);
         }

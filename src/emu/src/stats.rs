@@ -30,6 +30,12 @@ pub struct Stats {
     pub epc_bytes: u64,
     /// The highest that `epc_bytes` has been.
     pub epc_peak_bytes: u64,
+    /// The driver's version pages, which it never frees. They are not in `epc_bytes`.
+    pub version_bytes: u64,
+    /// What [`Options::noise`](crate::Options::noise) has added.
+    pub noise: NoiseCounts,
+    /// The modelled cost of building the enclave.
+    pub load_seconds: f64,
     /// The modelled cost of memory events on App threads.
     pub app_stall_seconds: f64,
     /// Real time that App threads waited for the driver's mutex. It is in neither the stall nor
@@ -42,6 +48,24 @@ pub struct Stats {
     /// Whether `cpuid` raises #UD inside the enclave; that takes CPUID faulting.
     pub cpuid_traps: bool,
 }
+
+/// The events of a noisy machine. Only a stale TLB entry's is among the counted exits.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct NoiseCounts {
+    /// Interrupts at some instruction.
+    pub interrupts: u64,
+    /// Page faults on host memory that the kernel repaired.
+    pub host_page_faults: u64,
+    /// Alignment checks for a split lock that the kernel forgave.
+    pub split_locks: u64,
+    /// Writes that faulted after EMODPE had allowed them.
+    pub stale_tlb_faults: u64,
+    /// The accesses to host memory seen that were not in aligned units of 8 bytes.
+    pub narrow_host_accesses: u64,
+}
+
+/// How many pages one version page serves.
+const VERSION_SLOTS: u64 = 512;
 
 /// Why a thread left the enclave.
 #[derive(Clone, Copy, Debug)]
@@ -106,8 +130,15 @@ pub struct Counters {
     background_exits: [Count; CAUSES.len()],
     epc_pages: AtomicU64,
     epc_peak_pages: AtomicU64,
+    version_pages: Count,
+    pub interrupts: Count,
+    pub host_page_faults: Count,
+    pub split_locks: Count,
+    pub stale_tlb_faults: Count,
+    pub narrow_host_accesses: Count,
     pub worker_pages: Count,
     pub silent_refaults: Count,
+    pub load: Time,
     pub stall: Time,
     pub driver_wait: Time,
     pub overhead: Time,
@@ -127,9 +158,17 @@ impl Counters {
         exits[cause as usize].add(1);
     }
 
+    /// Linux takes a version page whenever it adds to a multiple of 512 pages, and frees none
+    /// when it removes one: see `sgx_encl_grow` and `sgx_encl_remove_pages`.
     pub fn page_added(&self) {
-        self.epc_peak_pages
-            .fetch_max(self.epc_pages.fetch_add(1, Relaxed) + 1, Relaxed);
+        let before = self.epc_pages.fetch_add(1, Relaxed);
+        self.epc_peak_pages.fetch_max(before + 1, Relaxed);
+        self.version_pages
+            .add(before.is_multiple_of(VERSION_SLOTS).into());
+    }
+
+    pub fn version_pages(&self) -> usize {
+        usize::try_from(self.version_pages.get()).unwrap_or(usize::MAX)
     }
 
     pub fn page_removed(&self) {
@@ -157,6 +196,15 @@ impl Counters {
             worker_pages: self.worker_pages.get(),
             epc_bytes: self.epc_pages.load(Relaxed) * PAGE as u64,
             epc_peak_bytes: self.epc_peak_pages.load(Relaxed) * PAGE as u64,
+            version_bytes: self.version_pages.get() * PAGE as u64,
+            noise: NoiseCounts {
+                interrupts: self.interrupts.get(),
+                host_page_faults: self.host_page_faults.get(),
+                split_locks: self.split_locks.get(),
+                stale_tlb_faults: self.stale_tlb_faults.get(),
+                narrow_host_accesses: self.narrow_host_accesses.get(),
+            },
+            load_seconds: self.load.seconds(),
             app_stall_seconds: self.stall.seconds(),
             app_driver_wait_seconds: self.driver_wait.seconds(),
             emulator_overhead_seconds: self.overhead.seconds(),

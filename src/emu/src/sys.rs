@@ -213,3 +213,20 @@ pub fn unblock(signals: &[i32]) {
         libc::pthread_sigmask(libc::SIG_UNBLOCK, &set, ptr::null_mut());
     }
 }
+
+/// Runs `spawn` so that the thread which it starts takes no signal that another could.
+pub fn with_signals_blocked<T>(spawn: impl FnOnce() -> T) -> T {
+    // SAFETY: zero bytes are a set, and the calls change only these sets and this thread's mask.
+    unsafe {
+        let [mut all, mut old] = std::mem::zeroed();
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(
+            libc::SIG_SETMASK,
+            &crate::interpose::blockable(all),
+            &mut old,
+        );
+        let spawned = spawn();
+        libc::pthread_sigmask(libc::SIG_SETMASK, &old, ptr::null_mut());
+        spawned
+    }
+}

@@ -4,6 +4,7 @@
 //! the run.
 
 use bellows_abi::store_call::{Operation, StoreCall};
+use bellows_abi::untrusted::futex_half;
 use std::arch::x86_64::__cpuid_count;
 use std::io::{self, Write};
 use std::panic::{self, AssertUnwindSafe};
@@ -299,7 +300,7 @@ impl Host {
     }
 
     fn parking(&self, slot: usize) -> Result<&AtomicU32, Error> {
-        let word = self.common.shared.parking.get(slot);
+        let word = self.common.shared.parking.get(slot).map(futex_half);
         word.ok_or_else(|| Error::BadRequest(format!("there is no parking slot {slot}")))
     }
 }

@@ -26,7 +26,8 @@ use crate::signed::SignedEnclave;
 /// The source of unmeasured pages is one buffer of this many, used again and again.
 const FILLER_PAGES: usize = 256;
 /// Ioctls in a row that may finish nothing for no passing reason. EBUSY also means that a page
-/// exists, which no retry changes.
+/// exists, which no retry changes. To a removal it means that the reclaimer holds the page, which
+/// takes as long as the machine's swapping does.
 const MAX_STALLS: u32 = 100;
 /// The pause that lets the kernel finish an eviction or another ioctl.
 const RETRY_PAUSE: Duration = Duration::from_micros(50);
@@ -127,9 +128,20 @@ impl Enclave {
                 },
             },
         )?;
-        turn.add(contents)
+        let optional = if notifies {
+            PageRange::default()
+        } else {
+            enclave.layout.notifying_tcss
+        };
+        let is_whole = turn
+            .add(contents, optional)
             .map_err(Error::during("add the enclave's pages"))?;
-        turn.complete(1, |_| Request::init(&signed.sigstruct))
+        let sigstruct = if is_whole {
+            &signed.sigstruct
+        } else {
+            &signed.plain_sigstruct
+        };
+        turn.complete(1, |_| Request::init(sigstruct))
             .map_err(|error| match error.raw_os_error() {
                 Some(libc::EPERM) => Error::Signature,
                 _ => Error::during("initialise the enclave")(error),
@@ -247,7 +259,9 @@ impl Enclave {
 }
 
 impl Turn<'_> {
-    fn add(&self, contents: &Contents<'_>) -> io::Result<()> {
+    /// Says whether the processor took the `optional` pages too. A page that it refuses is not measured.
+    fn add(&self, contents: &Contents<'_>, optional: PageRange) -> io::Result<bool> {
+        let mut is_whole = true;
         let mut filler = MmapMut::map_anon(FILLER_PAGES * PAGE_SIZE)?;
         if contents.filler != 0 {
             filler.fill(contents.filler);
@@ -255,16 +269,20 @@ impl Turn<'_> {
         let filler = <[Page]>::ref_from_bytes(&filler).expect("a mapping is whole pages");
         for part in &contents.parts {
             let secinfo = part.kind.secinfo();
-            self.change(part.range, |rest| {
+            let added = self.change(part.range, |rest| {
                 let count = rest.page_count();
                 let (pages, measure) = match &part.measured {
                     Some(pages) => (&pages[pages.len() - count..], Measure::Yes),
                     None => (&filler[..count.min(FILLER_PAGES)], Measure::No),
                 };
                 Request::add(pages, rest.start(), &secinfo, measure)
-            })?;
+            });
+            match added {
+                Err(_) if optional.overlaps(part.range) => is_whole = false,
+                added => added?,
+            }
         }
-        Ok(())
+        Ok(is_whole)
     }
 
     /// Works through a range, asking each time for the pages that are left.
@@ -304,6 +322,7 @@ impl Turn<'_> {
             match error.raw_os_error() {
                 Some(libc::EINTR) => continue,
                 Some(libc::EAGAIN) => {}
+                Some(libc::EBUSY) if request.is_removal() => {}
                 Some(libc::EBUSY) if stalls < MAX_STALLS => stalls += 1,
                 _ => return Err(error),
             }

@@ -136,8 +136,13 @@ pub enum Error {
         code: i64,
     },
     /// EENTER itself faulted.
-    #[error("cannot enter the enclave: {0}")]
+    #[error("cannot enter the enclave: {0}{cause}", cause = if .0.is_from_epcm() { LOST } else { "" })]
     Enter(Fault),
+    /// A thread cannot get past an exception.
+    #[error(
+        "a thread keeps taking {0}, which SGX does not let the enclave see; look for a damaged stack or frame pointer in the program"
+    )]
+    Unrecorded(Fault),
     /// The enclave's exception handler took an exception.
     #[error("the enclave's exception handler failed with {second}, while it handled {first}")]
     DoubleFault {
@@ -190,6 +195,9 @@ impl Error {
     }
 }
 
+const LOST: &str =
+    "; its memory is gone, as happens when the machine is suspended or hibernated; start it again";
+
 fn blame(cause: AbortCause) -> &'static str {
     match cause {
         AbortCause::Violation => "a violation by the host",
@@ -212,6 +220,16 @@ impl Fault {
     /// Whether it is #GP, which is how EENTER says that no SSA frame is free.
     pub fn is_general_protection(self) -> bool {
         self.vector == 13
+    }
+
+    /// Whether the processor tells the enclave of it, in EXITINFO.
+    pub(crate) fn is_recorded(self) -> bool {
+        matches!(self.vector, 0 | 1 | 3 | 5 | 6 | 13 | 14 | 16 | 17 | 19)
+    }
+
+    /// Whether it is a page fault that the EPCM raised.
+    fn is_from_epcm(self) -> bool {
+        self.vector == 14 && self.code & 0x8000 != 0
     }
 }
 

@@ -7,7 +7,7 @@
 
 use std::fs::File;
 use std::path::Path;
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::AtomicU64;
 use std::{array, io};
 
 use bellows_abi::entry::{CallBlock, Gauges, Shared};
@@ -49,7 +49,7 @@ pub(crate) fn empty_shared() -> Shared {
         has_job_control: 0.into(),
         ring: Ring::default(),
         calls: Default::default(),
-        parking: array::from_fn(|_| AtomicU32::new(0)),
+        parking: array::from_fn(|_| AtomicU64::new(0)),
         signals: AtomicU64::new(0),
         background_reaches_closed: Default::default(),
         image_address: AtomicU64::new(0),

@@ -10,6 +10,7 @@ use std::{mem, ptr, thread};
 use bellows_abi::entry::{
     ENDING_SIGNAL, EXECUTOR_SLOT, FORWARDED_SIGNALS, Shared, TERMINAL_SIGNALS, signal_bit,
 };
+use bellows_abi::untrusted::futex_half;
 use bellows_worker::futex;
 
 use crate::fatal_signals::FatalSignals;
@@ -82,7 +83,7 @@ fn post(shared: &Shared, signal: u32) {
         .signals
         .fetch_or(signal_bit(signal), Ordering::SeqCst);
     shared.parking[EXECUTOR_SLOT].fetch_add(1, Ordering::SeqCst);
-    futex::wake(&shared.parking[EXECUTOR_SLOT]);
+    futex::wake(futex_half(&shared.parking[EXECUTOR_SLOT]));
 }
 
 /// Makes a write to a closed pipe fail with EPIPE, which the LibOS turns into its own signal, and

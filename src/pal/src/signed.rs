@@ -30,6 +30,8 @@ pub struct SignedEnclave {
     #[doc(hidden)]
     pub blueprint: Blueprint,
     pub(crate) sigstruct: Box<Sigstruct>,
+    /// For a processor whose EADD refuses the TCSs that have the AEX-Notify flag.
+    pub(crate) plain_sigstruct: Box<Sigstruct>,
     /// The loader's choice, which is neither signed nor stored.
     pub(crate) configuration: Configuration,
 }
@@ -50,6 +52,7 @@ struct Stored<'a> {
     config: Cow<'a, Config>,
     image: Cow<'a, ImageRoot>,
     sigstruct: &'a [u8],
+    plain_sigstruct: &'a [u8],
     entry: usize,
     perms: Cow<'a, [Perms]>,
     pages: &'a [u8],
@@ -84,10 +87,11 @@ impl SignedEnclave {
         identity: Identity,
         key: &SigningKey,
     ) -> Result<Self, Error> {
-        let sigstruct = Box::new(sigstruct::sign(&blueprint, identity, key)?);
+        let without = |omitted| sigstruct::sign(&blueprint, omitted, identity, key).map(Box::new);
         Ok(Self {
+            sigstruct: without(PageRange::default())?,
+            plain_sigstruct: without(blueprint.manifest.layout.notifying_tcss)?,
             blueprint,
-            sigstruct,
             configuration: Configuration::NONE,
         })
     }
@@ -100,6 +104,7 @@ impl SignedEnclave {
             config: Cow::Borrowed(&manifest.config),
             image: Cow::Borrowed(&manifest.image),
             sigstruct: self.sigstruct(),
+            plain_sigstruct: (*self.plain_sigstruct).as_ref(),
             entry: libos.entry,
             perms: Cow::Borrowed(&libos.perms),
             pages: libos.pages.as_bytes(),
@@ -165,6 +170,7 @@ impl SignedEnclave {
         Some(Self {
             blueprint: Blueprint { manifest, libos },
             sigstruct: Box::new(Sigstruct::try_copy_from(stored.sigstruct)?),
+            plain_sigstruct: Box::new(Sigstruct::try_copy_from(stored.plain_sigstruct)?),
             configuration: Configuration::NONE,
         })
     }
@@ -173,6 +179,14 @@ impl SignedEnclave {
     #[must_use]
     pub fn mrenclave(&self) -> [u8; 32] {
         self.sigstruct.enclavehash
+    }
+
+    /// That, and then any other that it has on a processor which refuses the AEX-Notify flag.
+    #[must_use]
+    pub fn mrenclaves(&self) -> Vec<[u8; 32]> {
+        let mut all = vec![self.mrenclave(), self.plain_sigstruct.enclavehash];
+        all.dedup();
+        all
     }
 
     /// The hash of the signer's public key.

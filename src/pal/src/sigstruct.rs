@@ -1,6 +1,7 @@
 //! MRENCLAVE and SIGSTRUCT, as the processor defines them.
 
 use bellows_abi::layout::XFRM_ALLOWED;
+use bellows_abi::page::PageRange;
 use crypto_bigint::{BoxedUint, ConcatenatingMul};
 use sgx_isa::{
     Attributes, AttributesFlags, Miscselect, SIGSTRUCT_HEADER1, SIGSTRUCT_HEADER2, Sigstruct,
@@ -32,9 +33,10 @@ pub struct Identity {
     pub kss: Option<KssIds>,
 }
 
-/// Signs an enclave. The date stays 0, so the same input gives the same bytes.
+/// Signs an enclave, less the pages in `omitted`. The date stays 0, so the same input gives the same bytes.
 pub(crate) fn sign(
     blueprint: &Blueprint,
+    omitted: PageRange,
     identity: Identity,
     key: &SigningKey,
 ) -> Result<Sigstruct, Error> {
@@ -58,7 +60,7 @@ pub(crate) fn sign(
         },
         // The loader chooses among the allowed features, so one signature serves every CPU.
         attributemask: [!optional.bits(), !XFRM_ALLOWED],
-        enclavehash: measure(blueprint),
+        enclavehash: measure(blueprint, omitted),
         isvfamilyid: kss.family.to_le_bytes(),
         isvextprodid: kss.extended_product.to_le_bytes(),
         isvprodid: identity.product_id,
@@ -82,7 +84,7 @@ pub(crate) fn little_endian(number: &BoxedUint) -> [u8; 384] {
     padded(&[&number.to_le_bytes_trimmed_vartime()])
 }
 
-fn measure(blueprint: &Blueprint) -> [u8; 32] {
+fn measure(blueprint: &Blueprint, omitted: PageRange) -> [u8; 32] {
     let record = padded::<64>;
     let size = blueprint.manifest.layout.size;
     let mut hash = Sha256::new();
@@ -91,7 +93,11 @@ fn measure(blueprint: &Blueprint) -> [u8; 32] {
         SSA_FRAME_SIZE.as_bytes(),
         size.as_bytes(),
     ]));
-    for part in blueprint.parts() {
+    for part in blueprint
+        .parts()
+        .iter()
+        .filter(|part| !omitted.overlaps(part.range))
+    {
         let flags = part.kind.secinfo().flags.bits();
         for (index, address) in part.range.pages().enumerate() {
             hash.update(record(&[

@@ -76,6 +76,10 @@ pub struct MachineCounts {
     pub epc_peak_bytes: u64,
     /// The EPC held as the program exited.
     pub epc_final_bytes: u64,
+    /// The EPC in the driver's version pages by then, which is in neither of those.
+    pub epc_version_bytes: u64,
+    /// What `--noise` has added.
+    pub noise: bellows_emu::NoiseCounts,
     /// The time that the emulator took beyond the costs, from the program's first instruction.
     pub emulator_overhead_seconds: f64,
     /// The same, before that instruction.
@@ -171,6 +175,8 @@ impl Recorder {
                 worker_pages: machine.worker_pages,
                 epc_peak_bytes: machine.epc_peak_bytes,
                 epc_final_bytes: machine.epc_bytes,
+                epc_version_bytes: machine.version_bytes,
+                noise: machine.noise,
                 emulator_overhead_seconds: end.overhead - start.overhead,
                 load_emulator_overhead_seconds: start.overhead,
                 app_driver_wait_seconds: driver_wait,

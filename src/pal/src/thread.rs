@@ -9,6 +9,7 @@ use std::arch::asm;
 use std::ffi::c_void;
 use std::{io, ptr};
 
+use bellows_abi::entry::REPORTED;
 use bellows_abi::entry::{CallBlock, EXCEPTION, EXIT_HANDLED, EXIT_OK, RETURN, START, Shared};
 use sgx_isa::Enclu;
 
@@ -19,6 +20,8 @@ use crate::tcs_threads::TcsThread;
 
 /// How often in a row a notified handler is resumed after an exception of its own.
 const MAX_NESTED_FAULTS: u32 = 100;
+/// How many exceptions that leave no record a thread may take between two host calls.
+const MAX_UNRECORDED_FAULTS: u32 = 100_000;
 
 /// Linux's `struct sgx_enclave_run`.
 #[derive(Default)]
@@ -138,11 +141,15 @@ impl<'a> Thread<'a> {
         };
         let (mut handle, mut resume) = (start, start);
         (handle.command, resume.leaf) = (EXCEPTION, Enclu::EResume);
+        let handle_as = |is_door: bool| Entry {
+            block: if is_door { 0 } else { REPORTED },
+            ..handle
+        };
         // One call makes every entry, so that each ERESUME is in the frame of its EENTER.
         let (mut next, mut was_interrupted) = (start, false);
         // The exception whose handler may be running, and one that may have happened in it.
         let (mut first, mut second) = (None, None::<(Fault, bool)>);
-        let mut nested_faults = 0;
+        let (mut nested_faults, mut unrecorded_faults) = (0, 0);
         loop {
             let (tcs_thread, driver) = (self.tcs_thread, &*self.enclave.driver);
             let exit = match enter(self, next) {
@@ -162,6 +169,14 @@ impl<'a> Thread<'a> {
                 }
                 exit => exit?,
             };
+            if let Exit::Exception(fault) = exit
+                && !fault.is_recorded()
+            {
+                unrecorded_faults += 1;
+                if unrecorded_faults > MAX_UNRECORDED_FAULTS {
+                    return Err(Error::Unrecorded(fault));
+                }
+            }
             if let Some((fault, _)) = second.take() {
                 (first, nested_faults) = (Some(fault), 0);
             }
@@ -177,20 +192,20 @@ impl<'a> Thread<'a> {
                     return Err(Error::Refused(format!("that follows {first}")));
                 }
                 // The handler may have looked for the interrupt before it was asked for.
-                (Exit::Handled, _) if std::mem::take(&mut was_interrupted) => handle,
+                (Exit::Handled, _) if std::mem::take(&mut was_interrupted) => handle_as(true),
                 (Exit::Handled, _) => {
                     first = None;
                     resume
                 }
                 // A notified handler starts and ends unseen, so only an entry tells where this was.
                 (Exit::Exception(fault), _) if self.enclave.notifies => {
-                    second = Some((fault, tcs_thread.explains(fault, driver)));
-                    handle
+                    let is_door = tcs_thread.explains(fault, driver);
+                    second = Some((fault, is_door));
+                    handle_as(is_door)
                 }
                 (Exit::Exception(fault), None) => {
-                    tcs_thread.explains(fault, driver);
                     first = Some(fault);
-                    handle
+                    handle_as(tcs_thread.explains(fault, driver))
                 }
                 (Exit::Exception(fault), Some(_)) if tcs_thread.explains(fault, driver) => {
                     was_interrupted = true;

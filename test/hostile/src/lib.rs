@@ -8,8 +8,9 @@ use std::env;
 use std::path::Path;
 use std::sync::Arc;
 
+use bellows_pal::enclave::Enclave;
 use bellows_pal::hook::{self, Honest, Hook};
-use bellows_pal::{Error, Machine};
+use bellows_pal::{Error, Machine, SignedEnclave};
 
 use crate::hostile::Hostile;
 use crate::power::PowerFailure;
@@ -30,11 +31,18 @@ fn from_env(machine: &Machine, image_file: &Path) -> Result<Arc<dyn Hook>, Error
     if env::var_os("BELLOWS_WORKER").is_some_and(|value| value == "dead") {
         modes.push(Arc::new(DeadWorkers));
     }
+    if env::var_os("BELLOWS_SUSPEND").is_some() {
+        require_emulator(machine, "BELLOWS_SUSPEND")?;
+        modes.push(Arc::new(Suspend));
+    }
     match modes.as_slice() {
         [] => Ok(Arc::new(Honest)),
         [mode] => Ok(mode.clone()),
-        _ => Err(Error::Hook("a run has one test mode; set only one of BELLOWS_HOSTILE_SEED, BELLOWS_CRASH_SEED and \
-             BELLOWS_WORKER".into())),
+        _ => Err(Error::Hook(
+            "a run has one test mode; set only one of BELLOWS_HOSTILE_SEED, BELLOWS_CRASH_SEED, \
+             BELLOWS_WORKER and BELLOWS_SUSPEND"
+                .into(),
+        )),
     }
 }
 
@@ -54,5 +62,16 @@ struct DeadWorkers;
 impl Hook for DeadWorkers {
     fn has_workers(&self) -> bool {
         false
+    }
+}
+
+/// Suspends the machine as the first thread is about to enter.
+struct Suspend;
+
+impl Hook for Suspend {
+    fn load(&self, machine: Machine, signed: &SignedEnclave) -> Result<Enclave, Error> {
+        let enclave = Honest.load(machine, signed)?;
+        enclave.driver.emulator().inspect(|device| device.suspend());
+        Ok(enclave)
     }
 }

@@ -99,7 +99,8 @@ pub enum Command {
     /// Print an identity of the built enclave, or a policy for it
     Print(PrintArgs),
     /// Print a line for the file `signed-commands`, which lets a host without the key run one command
-    SignCommand(SignCommandArgs),
+    #[command(name = "sign-command")]
+    Sign(SignCommandArgs),
     /// Check a quote, an RA-TLS certificate or a TLS server against a policy
     Verify(VerifyArgs),
     /// Run the key server that gives secrets to attested enclaves
@@ -200,6 +201,9 @@ pub struct EmulatorArgs {
     /// Be another processor, with keys of its own; 255 is out of date (emulator only) [default: 0]
     #[arg(long, value_name = "NUMBER")]
     pub processor: Option<u8>,
+    /// Add the interrupts and repaired faults of a real machine, from this seed (emulator only)
+    #[arg(long, value_name = "SEED", overrides_with = "noise")]
+    pub noise: Option<u64>,
 }
 
 pub fn epc_size(text: &str) -> anyhow::Result<Size> {
@@ -221,6 +225,7 @@ impl From<EmulatorArgs> for Emulation {
             no_protection_keys: args.no_protection_keys,
             epc_size: args.epc_size.map(|size| size.0),
             processor: args.processor,
+            noise: args.noise,
         }
     }
 }

@@ -79,7 +79,7 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Doctor { measure: false } => return doctor::check(),
         Command::Doctor { measure: true } => doctor::measure()?,
         Command::Print(args) => print::print(args)?,
-        Command::SignCommand(args) => sign_command::sign(args)?,
+        Command::Sign(args) => sign_command::sign(args)?,
         Command::Verify(args) => return verify::verify(&args),
         Command::Secrets(command) => secrets::execute(command)?,
     }

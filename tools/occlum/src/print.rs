@@ -50,9 +50,14 @@ pub fn print(args: PrintArgs) -> Result<()> {
                     ));
                 }
             }
-            let digests = [enclave.mrsigner(), enclave.mrenclave()];
-            let policy =
-                Policy::pinning(digests, identity.product_id, identity.version, args.allow);
+
+            let policy = Policy::pinning(
+                enclave.mrsigner(),
+                &enclave.mrenclaves(),
+                identity.product_id,
+                identity.version,
+                args.allow,
+            );
             say_lines(serde_json::to_string_pretty(&policy)?)
         }
     }

@@ -75,7 +75,8 @@ impl Policy {
     /// The one that just this enclave meets.
     #[must_use]
     pub fn pinning(
-        [mrsigner, mrenclave]: [[u8; 32]; 2],
+        mrsigner: [u8; 32],
+        mrenclaves: &[[u8; 32]],
         product_id: u16,
         version: u16,
         allow: Vec<Allowance>,
@@ -83,7 +84,7 @@ impl Policy {
         Self {
             version: VERSION,
             mrsigner: hex::encode(mrsigner),
-            mrenclave: vec![hex::encode(mrenclave)],
+            mrenclave: mrenclaves.iter().map(hex::encode).collect(),
             product_id,
             min_version_number: version,
             allow,

@@ -7,7 +7,9 @@ mod abort_page;
 mod cpuid;
 mod devices;
 mod exports;
+mod raw_calls;
 mod settings;
+mod sites;
 mod vdso;
 
 use std::io;
@@ -23,12 +25,13 @@ fn start() -> io::Result<()> {
         epc_bytes: SETTINGS.epc_bytes,
         stands_for_cpuid: cpuid::was_replaced,
         finish_access: abort_page::finish_access,
+        system_call: raw_calls::serve,
     }
     .install()?;
     if SETTINGS.cpuid == CpuidTrap::Patch || interpose::trap_cpuid().is_err() {
         cpuid::replace_in_loaded_code()?;
     }
-    Ok(())
+    raw_calls::trap()
 }
 
 /// Runs at exit. A process that has created no enclave, such as a shell, leaves the file alone.
@@ -40,6 +43,8 @@ fn finish() -> io::Result<()> {
     if enclaves.is_empty() {
         return Ok(());
     }
+    let own = path.join(format!("{}.json", std::process::id()));
+    let path = if path.is_dir() { &own } else { path };
     let stats = serde_json::json!({ "version": 1, "enclaves": enclaves });
     std::fs::write(path, format!("{stats:#}\n"))
         .map_err(|error| io::Error::other(format!("cannot write {}: {error}", path.display())))

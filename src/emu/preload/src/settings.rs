@@ -42,6 +42,7 @@ impl Settings {
             // Other runtimes take untried paths on a processor that has it.
             options: Options {
                 lacks_aex_notify: true,
+                narrows_xsave_masks: true,
                 ..Options::default()
             },
             epc_bytes: DEFAULT_EPC_MIB << 20,
@@ -69,6 +70,14 @@ impl Settings {
             "AEX_NOTIFY" => {
                 self.options.lacks_aex_notify = either(value, [("0", true), ("1", false)])?
             }
+            "TCS_FLAGS" => {
+                self.options.refuses_notifying_tcs =
+                    either(value, [("any", false), ("strict", true)])?;
+            }
+            "NOISE" => {
+                let seed = value.to_string_lossy().parse();
+                self.options.noise = Some(seed.or(Err("give a whole number, as a seed"))?);
+            }
             "EPC_MIB" => self.epc_bytes = epc_mib(value)? << 20,
             "CPUID" => {
                 let traps = [("auto", CpuidTrap::Auto), ("patch", CpuidTrap::Patch)];
@@ -76,7 +85,7 @@ impl Settings {
             }
             "STATS" => self.stats = Some(output_file(value)?),
             _ => {
-                let known = "TIMED, COSTS, HOST_READ, AEX_NOTIFY, EPC_MIB, CPUID and STATS";
+                let known = "TIMED, COSTS, HOST_READ, AEX_NOTIFY, TCS_FLAGS, NOISE, EPC_MIB, CPUID and STATS";
                 return Err(format!("no such option; after {PREFIX} come {known}"));
             }
         }
@@ -115,6 +124,6 @@ fn costs(path: &OsStr) -> Result<Costs, String> {
 fn output_file(value: &OsStr) -> Result<PathBuf, String> {
     path::absolute(value)
         .ok()
-        .filter(|path| !path.is_dir() && path.parent().is_some_and(|folder| folder.is_dir()))
-        .ok_or_else(|| "name a file in a folder that exists".into())
+        .filter(|path| path.parent().is_some_and(|folder| folder.is_dir()))
+        .ok_or_else(|| "name a folder that exists, or a file in one".into())
 }

@@ -7,7 +7,7 @@
 use std::sync::LazyLock;
 use std::{io, mem, ptr, slice};
 
-use libc::{Elf64_Ehdr, Elf64_Phdr, Elf64_Sym};
+use libc::{Elf64_Ehdr, Elf64_Phdr, Elf64_Shdr, Elf64_Sym};
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSymbol, SymbolKind};
 
@@ -17,6 +17,10 @@ const ENTER: &[u8] = b"__vdso_sgx_enter_enclave";
 /// `jmp [rip + 2]`, and padding up to the address that it reads.
 const JUMP: [u8; 8] = [0xff, 0x25, 2, 0, 0, 0, 0xcc, 0xcc];
 const GLOBAL_FUNCTION: u8 = 0x12;
+/// The names of the sections.
+const TITLES: &[u8] = b"\0.dynsym\0.dynstr\0.shstrtab\0";
+const SHT_STRTAB: u32 = 3;
+const SHT_DYNSYM: u32 = 11;
 const DT_NULL: usize = 0;
 const DT_HASH: usize = 4;
 const DT_STRTAB: usize = 5;
@@ -86,15 +90,42 @@ fn build(functions: &[(&[u8], usize)]) -> Vec<u8> {
         hash.push(previous);
         (hash[1], hash[2]) = (previous + 2, previous + 1);
     }
+    let (symbols_at, names_at) = (append(&mut image, &symbols), append(&mut image, &names));
+    let titles_at = append(&mut image, TITLES);
+    // Intel's loader finds the symbols by their sections' names.
+    let section = |sh_name, sh_type, start: usize, len: usize| Elf64_Shdr {
+        sh_name,
+        sh_type,
+        sh_flags: 0,
+        sh_addr: start as u64,
+        sh_offset: start as u64,
+        sh_size: len as u64,
+        sh_link: 0,
+        sh_info: 0,
+        sh_addralign: 0,
+        sh_entsize: 0,
+    };
+    let sections = [
+        section(0, 0, 0, 0),
+        Elf64_Shdr {
+            sh_link: 2,
+            sh_info: 1,
+            sh_entsize: size_of::<Elf64_Sym>() as u64,
+            ..section(1, SHT_DYNSYM, symbols_at, size_of_val(&symbols[..]))
+        },
+        section(9, SHT_STRTAB, names_at, names.len()),
+        section(17, SHT_STRTAB, titles_at, TITLES.len()),
+    ];
     let dynamic = [
         [DT_HASH, append(&mut image, &hash)],
-        [DT_SYMTAB, append(&mut image, &symbols)],
-        [DT_STRTAB, append(&mut image, &names)],
+        [DT_SYMTAB, symbols_at],
+        [DT_STRTAB, names_at],
         [DT_STRSZ, names.len()],
         [DT_SYMENT, size_of::<Elf64_Sym>()],
         [DT_NULL, 0],
     ];
     let dynamic_at = append(&mut image, &dynamic);
+    let sections_at = append(&mut image, &sections);
     let segment = |p_type, start: usize| Elf64_Phdr {
         p_type,
         p_flags: libc::PF_R | libc::PF_X,
@@ -116,14 +147,14 @@ fn build(functions: &[(&[u8], usize)]) -> Vec<u8> {
         e_version: libc::EV_CURRENT,
         e_entry: 0,
         e_phoff: 64,
-        e_shoff: 0,
+        e_shoff: sections_at as u64,
         e_flags: 0,
         e_ehsize: 64,
         e_phentsize: 56,
         e_phnum: 2,
-        e_shentsize: 0,
-        e_shnum: 0,
-        e_shstrndx: 0,
+        e_shentsize: 64,
+        e_shnum: 4,
+        e_shstrndx: 3,
     };
     let mut headers = Vec::new();
     append(&mut headers, &[header]);

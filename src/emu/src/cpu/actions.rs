@@ -171,6 +171,26 @@ pub fn is_ignored(signal: i32) -> bool {
     HostAction::of(signal).handler.load(SeqCst) == SIG_IGN
 }
 
+/// Runs the host's handler for a signal that came earlier, with the mask that it would have had.
+pub fn deliver_deferred(info: &mut siginfo_t, context: &mut ucontext_t) {
+    let signal = info.si_signo;
+    if is_ignored(signal) {
+        return;
+    }
+    let mut action = HostAction::of(signal).load();
+    *bits(&mut action.sa_mask) |= *bits(&mut context.uc_sigmask)
+        | u64::from(action.sa_flags & libc::SA_NODEFER == 0) << (signal - 1);
+    // SAFETY: the call only reads the set. The way out of the handler restores the mask.
+    unsafe {
+        libc::pthread_sigmask(
+            libc::SIG_SETMASK,
+            &blockable(action.sa_mask),
+            ptr::null_mut(),
+        )
+    };
+    deliver(signal, info, context);
+}
+
 /// Runs the host's handler for a signal, or ends the process if there is none.
 pub fn deliver(signal: i32, info: &mut siginfo_t, context: &mut ucontext_t) {
     type Handler = extern "C" fn(i32, *mut siginfo_t, *mut ucontext_t);

@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 
 pub use super::actions::{blockable, sigaction};
 use super::thread::{self, Cpuid};
+pub use super::thread::{arm_thread, signal_stack};
 use super::{actions, xsave};
 use crate::Options;
 use crate::arch::field;
@@ -33,6 +34,8 @@ pub struct Interposer {
     /// Finishes the interrupted instruction as if its memory operand read as all ones and took no
     /// writes, and says whether it could. The bytes are those at RIP.
     pub finish_access: fn(&[u8], &mut libc::mcontext_t) -> bool,
+    /// Serves the system call behind a SIGSYS, and says whether it was one that the library traps.
+    pub system_call: fn(&libc::siginfo_t, &mut libc::ucontext_t) -> bool,
 }
 
 static INTERPOSER: OnceLock<Interposer> = OnceLock::new();

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use parking_lot::RwLock;
 
+use super::deferred::Deferred;
 use crate::enclave::Enclave;
 use crate::stats::Cause;
 use crate::{Role, meter, sys};
@@ -33,8 +34,10 @@ pub struct Mailbox {
     /// The address of the enclave that the thread last entered.
     enclave: AtomicUsize,
     is_app: AtomicBool,
-    /// How many of the AEXs owed are for the host's own signals.
-    host_signals: AtomicU64,
+    /// Whether one of the AEXs owed is for the timer.
+    has_tick: AtomicBool,
+    /// The host's own signals that wait for the thread to leave.
+    pub deferred: Deferred,
 }
 
 /// Makes every thread that is running in `enclave` take one AEX.
@@ -47,6 +50,18 @@ pub fn interrupt_threads(enclave: &Enclave, cause: Cause) {
                 Role::Background
             };
             enclave.machine.counters.exit(role, cause);
+        }
+    }
+}
+
+/// The timer's interrupt of every thread that is running in `enclave`.
+pub fn tick(enclave: &Enclave) {
+    for mailbox in MAILBOXES.read().iter() {
+        if mailbox.enclave.load(SeqCst) == std::ptr::from_ref(enclave).addr()
+            && !mailbox.has_tick.swap(true, SeqCst)
+            && !mailbox.post()
+        {
+            mailbox.has_tick.store(false, SeqCst);
         }
     }
 }
@@ -81,14 +96,6 @@ impl Mailbox {
         true
     }
 
-    /// Owes an AEX for a signal of the host's that has landed on this thread, if it is running.
-    pub fn post_host_signal(&self) {
-        if self.word.load(SeqCst) & RUNNING != 0 {
-            self.host_signals.fetch_add(1, SeqCst);
-            self.word.fetch_add(1, SeqCst);
-        }
-    }
-
     pub fn signal_arrived(&self) {
         self.word.fetch_and(!SIGNALLED, SeqCst);
     }
@@ -114,14 +121,11 @@ impl Mailbox {
     /// Takes one of the AEXs owed.
     pub fn take(&self) -> Option<Interrupt> {
         if self.word.load(SeqCst) & OWED == 0 {
-            return None;
+            return (!self.deferred.is_empty()).then_some(Interrupt::HostSignal);
         }
         self.word.fetch_sub(1, SeqCst);
-        let signal = self
-            .host_signals
-            .fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1));
-        Some(if signal.is_ok() {
-            Interrupt::HostSignal
+        Some(if self.has_tick.swap(false, SeqCst) {
+            Interrupt::Timer
         } else {
             Interrupt::Ipi
         })
@@ -131,7 +135,9 @@ impl Mailbox {
     pub fn await_signal(&self) {
         while self.word.load(SeqCst) & SIGNALLED != 0 {
             sys::unblock(&[SIGNAL]);
-            std::thread::yield_now();
+            if self.word.load(SeqCst) & SIGNALLED != 0 {
+                std::thread::yield_now();
+            }
         }
     }
 }
@@ -141,4 +147,5 @@ pub enum Interrupt {
     /// From the driver, which has counted the exit.
     Ipi,
     HostSignal,
+    Timer,
 }

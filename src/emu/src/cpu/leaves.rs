@@ -79,9 +79,12 @@ pub fn emodpe(cpu: &mut Cpu, enclave: &Enclave, meter: &mut Meter) -> Result<(),
     touch(enclave, &[cpu.registers.rbx, target], meter);
     let mut claim = claim(page, Event::Emodpe, meter)?;
     require(is_accepted(claim.flags) && !writes_without_read(claim.flags | request))?;
+    let could_be_cached = claim.flags & R != 0 && request & !claim.flags & W != 0;
     claim.flags |= request & RWX;
     drop(claim);
-    cpu.accepts.push(enclave, target);
+    if !(could_be_cached && cpu.noise.keeps_tlb_entry(enclave, target)) {
+        cpu.accepts.push(enclave, target);
+    }
     Ok(())
 }
 
@@ -113,7 +116,8 @@ fn claim<'a>(page: &'a Page, leaf: Event, meter: &mut Meter) -> Result<Claim<'a>
 fn is_fresh_tcs(page: &[u8; PAGE]) -> bool {
     quad(page, tcs::STATE) | quad(page, tcs::AEP) == 0
         && page[tcs::FLAGS] & tcs::DBGOPTIN == 0
-        && dword(page, tcs::CSSA) < dword(page, tcs::NSSA)
+        // The manual asks for CSSA below NSSA, but Intel's own tests accept a page of zeros.
+        && dword(page, tcs::CSSA) < dword(page, tcs::NSSA).max(1)
         && is_zero(&page[tcs::RESERVED..])
 }
 

@@ -6,11 +6,13 @@
 
 mod accepts;
 mod actions;
+mod deferred;
 pub mod interpose;
 mod interrupts;
 mod keys;
 mod latency;
 mod leaves;
+mod noise;
 mod signals;
 mod state;
 mod step;
@@ -25,6 +27,7 @@ use std::io;
 pub use actions::signals_handled;
 pub use interrupts::interrupt_threads;
 pub use keys::is_report_for;
+pub use noise::start_timer;
 pub use stubs::enter_enclave;
 pub use thread::cpuid_traps;
 

@@ -5,7 +5,8 @@
 //! enclave mode, at an ENCLU, or at the stub that raises signals.
 #![allow(unsafe_code)]
 
-use std::{io, ptr, slice};
+use std::sync::atomic::Ordering::SeqCst;
+use std::{io, mem, ptr, slice};
 
 use libc::{
     REG_CR2, REG_EFL, REG_ERR, REG_R8, REG_R9, REG_R10, REG_R11, REG_R12, REG_R13, REG_R14,
@@ -14,6 +15,7 @@ use libc::{
 };
 
 use super::actions::{self, OWN};
+use super::deferred::Info;
 use super::interpose::{self, interposer};
 use super::interrupts::SIGNAL as INTERRUPT;
 use super::step::Stop;
@@ -127,21 +129,30 @@ impl<'a> Signal<'a> {
     }
 
     fn asynchronous(&mut self, block: Option<&'a Block>) -> Option<&'a Block> {
+        let rip = self.get(REG_RIP);
+        let is_restoring = stubs::restore_range().contains(&rip);
+        let mut is_deferred = false;
         match block {
             Some(block) if self.number == INTERRUPT => block.mailbox.signal_arrived(),
-            _ => {
-                self.pass_to_host();
-                block?.mailbox.post_host_signal();
+            Some(block) if is_restoring || block.defers_signals.load(SeqCst) => {
+                // SAFETY: a `siginfo_t` is that many words.
+                let info = unsafe { ptr::from_ref(self.info).cast::<Info>().read() };
+                is_deferred = block.mailbox.deferred.push(info);
+                if !is_deferred {
+                    self.pass_to_host();
+                }
             }
+            _ => self.pass_to_host(),
         }
-        let block = block.filter(|_| self.interrupted.selector != 0)?;
-        let rip = self.get(REG_RIP);
+        let block =
+            block.filter(|_| self.interrupted.selector != 0 || is_deferred && is_restoring)?;
         if !stubs::system_call_range().contains(&rip) {
             self.capture(block, Stop::Interrupt);
-        } else if !stubs::restore_range().contains(&rip) {
+        } else if !is_restoring {
             // The thread is on its way to `dispatch`, and will see what it owes.
             return None;
         }
+        block.defers_signals.store(true, SeqCst);
         if self.number != INTERRUPT {
             // SAFETY: this restores the mask as the skipped sigreturn would have.
             unsafe {
@@ -149,6 +160,24 @@ impl<'a> Signal<'a> {
             };
         }
         Some(block)
+    }
+
+    /// Runs the host's handlers on the state that an exit has left.
+    // Its frame is large, and other signals may come on a small stack.
+    #[inline(never)]
+    fn raise(&mut self, block: &Block, exception: Option<Exception>, rip: usize) {
+        block.defers_signals.store(false, SeqCst);
+        let deferred = block.mailbox.deferred.take();
+        self.set(REG_RIP, rip);
+        if let Some(exception) = exception {
+            self.disguise_as(exception, rip);
+            self.pass_to_host();
+        }
+        for info in deferred {
+            // SAFETY: the words are those of a `siginfo_t`.
+            let mut info = unsafe { mem::transmute::<Info, siginfo_t>(info) };
+            actions::deliver_deferred(&mut info, self.context);
+        }
     }
 
     fn in_enclave_mode(&mut self, block: &'a Block) -> Option<&'a Block> {
@@ -183,11 +212,16 @@ impl<'a> Signal<'a> {
         if let Some(block) = block.filter(|_| rip == stubs::raise_signal()) {
             // SAFETY: `dispatch` has returned, to send the thread here.
             if let Some((exception, rip)) = unsafe { (*block.cpu.get()).signal_due.take() } {
-                self.disguise_as(exception, rip);
+                self.raise(block, exception, rip);
+                return None;
             }
         } else if rip == stubs::probe() {
             latency::probe_arrived();
             self.set(REG_RIP, stubs::probe_end());
+            return None;
+        } else if self.number == SIGSYS
+            && interposer().is_some_and(|it| (it.system_call)(self.info, self.context))
+        {
             return None;
         } else if self.number == SIGILL && interposer().is_some_and(|i| (i.stands_for_cpuid)(rip)) {
             self.run_cpuid();
@@ -205,6 +239,7 @@ impl<'a> Signal<'a> {
         if code == ENCLU {
             // SAFETY: the block lives as long as the thread.
             let block = unsafe { &*thread::current() };
+            block.defers_signals.store(true, SeqCst);
             self.capture(block, Stop::Enclu);
             return Some(block);
         }
@@ -296,6 +331,7 @@ impl<'a> Signal<'a> {
             vector::UD => (SIGILL, 2, rip),
             vector::DE => (SIGFPE, 1, rip),
             vector::MF | vector::XM => (SIGFPE, 7, rip),
+            vector::SS => (SIGBUS, libc::SI_KERNEL, 0),
             vector::AC => (SIGBUS, libc::BUS_ADRALN, 0),
             vector::DB | vector::BP => (SIGTRAP, libc::SI_KERNEL, 0),
             _ => (SIGSEGV, libc::SI_KERNEL, 0),

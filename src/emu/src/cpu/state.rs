@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::accepts::Accepts;
 use super::interrupts::Mailbox;
+use super::noise::Noise;
 use super::xsave::Xsave;
 use crate::arch::Exception;
 use crate::enclave::Enclave;
@@ -61,8 +62,9 @@ pub struct Cpu {
     pub accepts: Accepts,
     /// Bit `i` says that SSA frame `i` was saved for a memory event.
     pub memory_frames: u64,
-    /// An exception that the host is about to get as a signal, with the RIP to show for it.
-    pub signal_due: Option<(Exception, usize)>,
+    /// The RIP at which the host is about to get its deferred signals, after that of an exception.
+    pub signal_due: Option<(Option<Exception>, usize)>,
+    pub noise: Noise,
 }
 
 impl Cpu {
@@ -75,6 +77,7 @@ impl Cpu {
             accepts: Accepts::default(),
             memory_frames: 0,
             signal_due: None,
+            noise: Noise::default(),
         }
     }
 

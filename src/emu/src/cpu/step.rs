@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::interrupts::Interrupt;
+use super::noise::Turn;
 use super::state::Cpu;
 use super::{keys, latency, leaves, stubs, transitions};
 use crate::arch::{
@@ -39,16 +40,19 @@ enum Step {
 }
 
 pub fn run(cpu: &mut Cpu, stop: Stop) {
-    let enclave = match &cpu.visit {
-        Some(visit) => Some(visit.enclave.clone()),
-        None => Enclave::at(cpu.registers.rbx),
-    };
-    match enclave {
-        Some(enclave) => run_in(cpu, &enclave, stop),
-        None => {
-            let no_tcs = Access::Write.fault(cpu.registers.rbx, 0);
-            report(cpu, check_entry(cpu).err().unwrap_or(no_tcs));
-        }
+    match (&cpu.visit, stop) {
+        (Some(visit), _) => run_in(cpu, &visit.enclave.clone(), stop),
+        (None, Stop::Interrupt) => {}
+        (None, _) => match Enclave::at(cpu.registers.rbx) {
+            Some(enclave) => run_in(cpu, &enclave, stop),
+            None => {
+                let no_tcs = Access::Write.fault(cpu.registers.rbx, 0);
+                report(cpu, check_entry(cpu).err().unwrap_or(no_tcs));
+            }
+        },
+    }
+    if cpu.visit.is_none() && cpu.signal_due.is_none() && !cpu.mailbox.deferred.is_empty() {
+        raise_signals(cpu, None);
     }
 }
 
@@ -68,12 +72,16 @@ fn run_in(cpu: &mut Cpu, enclave: &Arc<Enclave>, stop: Stop) {
             Step::Enclu => enclu(cpu, enclave, meter).map_or_else(Step::Raise, |()| Step::Continue),
             Step::Raise(exception) => raise(cpu, enclave, exception, meter),
             Step::Continue if cpu.visit.is_none() => break,
-            Step::Continue => {
-                let Some(interrupt) = cpu.mailbox.take() else {
-                    return;
-                };
-                take_interrupt(cpu, interrupt, meter)
-            }
+            Step::Continue => match cpu.mailbox.take() {
+                Some(interrupt) => take_interrupt(cpu, enclave, interrupt, meter),
+                None => match cpu.noise.turn(enclave, &mut cpu.registers) {
+                    Turn::Run => return,
+                    Turn::Exit(repaired) => {
+                        meter.purpose = Purpose::Other;
+                        exit_and_retry(cpu, repaired, meter)
+                    }
+                },
+            },
         };
     }
     cpu.mailbox.stop_running();
@@ -97,7 +105,7 @@ fn interpret(cpu: &mut Cpu, enclave: &Enclave, stop: Stop, meter: &mut Meter) ->
     };
     match trap.vector {
         // Single-stepping is suppressed in an enclave.
-        vector::DB if registers.rflags & rflags::TF != 0 => {
+        vector::DB if registers.rflags & rflags::TF != 0 || cpu.noise.is_walking() => {
             registers.rflags &= !rflags::TF;
             Step::Continue
         }
@@ -113,7 +121,9 @@ fn interpret(cpu: &mut Cpu, enclave: &Enclave, stop: Stop, meter: &mut Meter) ->
         }
         vector::PF if enclave.contains(trap.address) => {
             cpu.accepts.end_run(enclave);
-            let refault = enclave.refault(trap.address, Access::from_error_code(trap.code), meter);
+            let access = Access::from_error_code(trap.code);
+            let refault = (cpu.noise.check_tlb(enclave, trap.address, access))
+                .and_then(|()| enclave.refault(trap.address, access, meter));
             refault.map_or_else(Step::Raise, |()| Step::Continue)
         }
         vector::UD | vector::GP => {
@@ -189,26 +199,37 @@ fn enclu(cpu: &mut Cpu, enclave: &Arc<Enclave>, meter: &mut Meter) -> Result<(),
     Ok(())
 }
 
-fn take_interrupt(cpu: &mut Cpu, interrupt: Interrupt, meter: &mut Meter) -> Step {
+fn take_interrupt(
+    cpu: &mut Cpu,
+    enclave: &Enclave,
+    interrupt: Interrupt,
+    meter: &mut Meter,
+) -> Step {
     meter.purpose = match interrupt {
         Interrupt::Ipi => Purpose::Memory,
         Interrupt::HostSignal => {
             meter.count_exit(Cause::Signal);
             Purpose::Other
         }
-    };
-    match cpu.visit.take() {
-        Some(visit) => {
-            // Interrupts that are owed come back to back, and so share one notification. Spaced
-            // out, as they may be on hardware, each would have its own.
-            if visit.is_notified {
-                meter.charge(Event::Edeccssa);
-            }
-            transitions::aex(cpu, visit, None, meter);
-            retry(cpu)
+        Interrupt::Timer => {
+            cpu.noise.tick(enclave);
+            return Step::Continue;
         }
-        None => Step::Continue,
+    };
+    // Interrupts that are owed come back to back, and so share one notification. Spaced out, as they
+    // may be on hardware, each would have its own.
+    if cpu.visit.as_ref().is_some_and(|visit| visit.is_notified) {
+        meter.charge(Event::Edeccssa);
     }
+    exit_and_retry(cpu, None, meter)
+}
+
+/// An AEX for an interrupt, or for an exception that the kernel deals with.
+fn exit_and_retry(cpu: &mut Cpu, exception: Option<Exception>, meter: &mut Meter) -> Step {
+    if let Some(visit) = cpu.visit.take() {
+        transitions::aex(cpu, visit, exception, meter);
+    }
+    retry(cpu)
 }
 
 /// Takes an exception through the AEX, if the thread is inside, and then through the kernel.
@@ -249,7 +270,7 @@ fn raise(cpu: &mut Cpu, enclave: &Enclave, mut exception: Exception, meter: &mut
 
 /// Returns to the host at RIP, unless that is the vDSO's ENCLU, which would only come back here.
 fn retry(cpu: &Cpu) -> Step {
-    if cpu.registers.rip == stubs::vdso_enclu() {
+    if cpu.registers.rip == stubs::vdso_enclu() && cpu.mailbox.deferred.is_empty() {
         Step::Enclu
     } else {
         Step::Continue
@@ -265,7 +286,11 @@ fn report(cpu: &mut Cpu, exception: Exception) {
         registers.rdx = exception.address;
         registers.rip = stubs::vdso_exception();
     } else {
-        cpu.signal_due = Some((exception, registers.rip));
-        registers.rip = stubs::raise_signal();
+        raise_signals(cpu, Some(exception));
     }
+}
+
+fn raise_signals(cpu: &mut Cpu, exception: Option<Exception>) {
+    cpu.signal_due = Some((exception, cpu.registers.rip));
+    cpu.registers.rip = stubs::raise_signal();
 }

@@ -127,9 +127,18 @@ bellows_label signal_entry
 
 // Loads the state. It only reads the block, so an interrupt that lands here just starts over.
 bellows_label restore
-    mov [rbx + {selector}], al
-    test al, al
-    jz 5f
+    mov ecx, eax
+    and ecx, 1
+    mov [rbx + {selector}], cl
+    mov rdx, [rbx + {regs} + 152]
+    wrgsbase rdx
+    cmp al, {SIGNALS}
+    je 5f
+    mov rdx, [rbx + {deferred_count}]
+    cmp qword ptr [rdx], 0
+    jne .Lbellows_again
+    mov [rbx + {defers_signals}], cl
+    jrcxz 5f
     mov rax, [rbx + {mailbox_word}]
     cmp dword ptr [rax], 0
     jne .Lbellows_again
@@ -139,8 +148,6 @@ bellows_label restore
     xrstor64 [rcx]
     mov rax, [rbx + {regs} + 144]
     wrfsbase rax
-    mov rax, [rbx + {regs} + 152]
-    wrgsbase rax
     mov eax, ss
     push rax
     push qword ptr [rbx + {regs} + 32]
@@ -246,6 +253,9 @@ bellows_label vdso_exit
     regs = const offset_of!(Block, cpu) + offset_of!(Cpu, registers),
     xsave = const offset_of!(Block, cpu) + offset_of!(Cpu, xsave),
     selector = const offset_of!(Block, selector),
+    defers_signals = const offset_of!(Block, defers_signals),
+    deferred_count = const offset_of!(Block, deferred_count),
+    SIGNALS = const thread::Destination::Signals as u8,
     host_fs = const offset_of!(Block, host_fs),
     stack_top = const offset_of!(Block, stack_top),
     features = const offset_of!(Block, xsave_features),

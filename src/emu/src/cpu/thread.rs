@@ -8,6 +8,7 @@ use std::cell::{Cell, OnceCell, UnsafeCell};
 use std::io;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU64};
 use std::sync::{Arc, LazyLock};
 
@@ -39,6 +40,9 @@ pub struct Block {
     /// The selector of syscall user dispatch. It is 1, which blocks system calls, whenever FS may
     /// be the enclave's.
     pub selector: AtomicU8,
+    /// Whether the host's signals wait: from a trapped ENCLU or `dispatch` until host code runs again.
+    pub defers_signals: AtomicBool,
+    pub deferred_count: *const AtomicUsize,
     pub host_fs: usize,
     pub stack_top: usize,
     pub xsave_features: usize,
@@ -78,6 +82,8 @@ impl Owner {
         let block = NonNull::from(Box::leak(Box::new(Block {
             cpu: UnsafeCell::new(Cpu::new(mailbox.clone())),
             selector: AtomicU8::new(0),
+            defers_signals: AtomicBool::new(false),
+            deferred_count: &raw const mailbox.deferred.count,
             host_fs,
             stack_top: stacks.0.end,
             xsave_features: xsave::supported(),
@@ -135,14 +141,17 @@ impl Block {
         }
     }
 
-    fn set_signal_stack(&self, ss_size: usize) -> io::Result<()> {
-        let stack = libc::stack_t {
+    fn signal_stack(&self, ss_size: usize) -> libc::stack_t {
+        libc::stack_t {
             ss_sp: sys::pointer(self.stacks.0.start),
             ss_flags: 0,
             ss_size,
-        };
+        }
+    }
+
+    fn set_signal_stack(&self, size: usize) -> io::Result<()> {
         // SAFETY: the stack lives until `Owner::drop` disables it.
-        sys::check(unsafe { libc::sigaltstack(&stack, ptr::null_mut()) })
+        sys::check(unsafe { libc::sigaltstack(&self.signal_stack(size), ptr::null_mut()) })
     }
 
     /// Readies the thread for an ENCLU by host code whose stack pointer is `rsp`.
@@ -161,9 +170,18 @@ impl Block {
     }
 }
 
-/// Advances the stored state, and says whether it is now in enclave mode. The stubs call this on
-/// the emulator's stack, with the host's FS.
-pub extern "C" fn dispatch(block: &Block, from_thunk: bool) -> bool {
+/// What the restored thread runs. The lowest bit is the selector.
+#[repr(u8)]
+pub enum Destination {
+    Host = 0,
+    Enclave = 1,
+    /// The stub that raises signals.
+    Signals = 2,
+}
+
+/// Advances the stored state. The stubs call this on the emulator's stack, with the host's FS.
+pub extern "C" fn dispatch(block: &Block, from_thunk: bool) -> Destination {
+    block.defers_signals.store(true, SeqCst);
     // SAFETY: no signal handler borrows the `Cpu` while this runs; see the module's comment.
     let cpu = unsafe { &mut *block.cpu.get() };
     let stop = block.stop.replace(Stop::Interrupt);
@@ -173,7 +191,23 @@ pub extern "C" fn dispatch(block: &Block, from_thunk: bool) -> bool {
         panic!("cannot set up a thread for the SGX emulator: {error}");
     }
     step::run(cpu, if from_thunk { Stop::Enclu } else { stop });
-    cpu.visit.is_some()
+    match (&cpu.visit, cpu.signal_due) {
+        (Some(_), _) => Destination::Enclave,
+        (None, Some(_)) => Destination::Signals,
+        (None, None) => Destination::Host,
+    }
+}
+
+/// Gives the calling thread the emulator's signal stack now, and not at its first entry.
+pub fn arm_thread() -> io::Result<()> {
+    // SAFETY: the block lives as long as the thread.
+    unsafe { &*current() }.prepare_entry(0)
+}
+
+/// The signal stack that the emulator has for the calling thread.
+pub fn signal_stack() -> libc::stack_t {
+    // SAFETY: the block lives as long as the thread.
+    unsafe { &*current() }.signal_stack(SIGNAL_STACK_BYTES)
 }
 
 pub fn check_host() -> io::Result<()> {

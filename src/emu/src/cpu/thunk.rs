@@ -62,12 +62,15 @@ impl Thunks {
         }
     }
 
+    pub fn starts_at(&self, address: usize) -> bool {
+        self.0.binary_search(&address).is_ok()
+    }
+
     /// Takes a thread that was stopped in a thunk's added code back to the thunk's first byte, and
     /// says whether it was.
     pub fn rewind(&self, registers: &mut Registers) -> bool {
         let offset = registers.rip % SIZE;
-        let inside =
-            matches!(offset, 4 | CALL) && self.0.binary_search(&(registers.rip - offset)).is_ok();
+        let inside = matches!(offset, 4 | CALL) && self.starts_at(registers.rip - offset);
         if inside {
             registers.rip -= offset;
             if offset == CALL {

@@ -46,7 +46,7 @@ pub fn enter(cpu: &mut Cpu, enclave: &Arc<Enclave>, meter: &mut Meter) -> Result
     let address = cpu.registers.rbx;
     let page = enclave.translate(address, Access::Write)?;
     require(is_canonical(cpu.registers.rcx))?;
-    if page.flags() & (TYPE | PENDING | MODIFIED) != TCS {
+    if page.flags() & (TYPE | PENDING | MODIFIED) != TCS || enclave.is_lost.load(Acquire) {
         return Err(Access::Write.epcm_fault(address));
     }
     require(enclave.is_initialised())?;
@@ -60,6 +60,7 @@ pub fn enter(cpu: &mut Cpu, enclave: &Arc<Enclave>, meter: &mut Meter) -> Result
         enclave.protections.lock().thread_entered();
     }
     cpu.visit = Some(visit);
+    cpu.noise.enter(enclave);
     cpu.mailbox.start_running(enclave);
     Ok(())
 }

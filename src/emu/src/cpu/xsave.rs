@@ -25,15 +25,18 @@ const EXTENDED: usize = 576;
 const MAX_BYTES: usize = 2688;
 
 struct Host {
+    xcr0: u64,
     features: usize,
     avx512_end: usize,
 }
 
 static HOST: LazyLock<Host> = LazyLock::new(|| {
     // SAFETY: `prepare_process` checks for XSAVE before anything here is used.
-    let features = usize::from(unsafe { _xgetbv(0) }.to_le_bytes()[0]) & WITH_AVX512;
+    let xcr0 = unsafe { _xgetbv(0) };
+    let features = usize::from(xcr0.to_le_bytes()[0]) & WITH_AVX512;
     let last = __cpuid_count(0xd, 7);
     Host {
+        xcr0,
         features,
         avx512_end: (last.ebx + last.eax) as usize,
     }
@@ -42,6 +45,11 @@ static HOST: LazyLock<Host> = LazyLock::new(|| {
 /// The features that an enclave may ask for, which are also all that the emulator saves.
 pub fn supported() -> usize {
     HOST.features
+}
+
+/// Whether the real processor has features that are not in `xfrm`.
+pub fn exceeds(xfrm: usize) -> bool {
+    HOST.xcr0 & !(xfrm as u64) != 0
 }
 
 pub fn is_legal(xfrm: usize) -> bool {

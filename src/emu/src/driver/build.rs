@@ -100,7 +100,9 @@ impl Build {
         }
         let mut ceiling = flags & RWX;
         if flags & TYPE == TCS {
-            if !is_zero(&content[tcs::RESERVED..]) {
+            let is_refused = enclave.machine.options.refuses_notifying_tcs
+                && content[tcs::FLAGS] & tcs::AEXNOTIFY != 0;
+            if is_refused || !is_zero(&content[tcs::RESERVED..]) {
                 return Err(errno(EIO));
             }
             content[tcs::FLAGS] &= !tcs::DBGOPTIN;
@@ -169,6 +171,6 @@ impl Build {
             .thunks
             .get_or_init(|| std::mem::take(&mut self.thunks));
         enclave.grant_mapped(enclave.secs.range.clone());
-        Ok(())
+        crate::cpu::start_timer(enclave)
     }
 }

@@ -156,6 +156,16 @@ impl Device {
         outcome
     }
 
+    /// Suspends the machine and wakes it, after which no thread can enter or resume.
+    pub fn suspend(&self) {
+        if let Some(enclave) = self.enclave.get() {
+            enclave
+                .is_lost
+                .store(true, std::sync::atomic::Ordering::SeqCst);
+            cpu::interrupt_threads(enclave, crate::stats::Cause::Shootdown);
+        }
+    }
+
     /// Says whose account the calling thread's events go to, from its next entry on.
     pub fn set_thread_role(&self, role: Role) {
         meter::set_role(role);

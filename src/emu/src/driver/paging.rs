@@ -14,8 +14,6 @@ use crate::enclave::epcm::{Page, Residency};
 use crate::meter::{Meter, Purpose};
 use crate::stats::Cause;
 
-/// How many pages one version array serves.
-const VERSION_SLOTS: usize = 512;
 /// What stays resident however small the EPC, so that any one instruction can complete.
 const LEAST_RESIDENT: usize = 32;
 
@@ -30,7 +28,7 @@ pub enum Origin {
 /// The driver's list of resident pages. It changes only under the driver's mutex.
 pub struct Reclaimer {
     epc_pages: usize,
-    valid: usize,
+
     resident: usize,
     /// A removed page stays listed until its turn comes.
     oldest_first: VecDeque<usize>,
@@ -41,7 +39,7 @@ impl Reclaimer {
     pub fn new(epc_bytes: usize) -> Self {
         Self {
             epc_pages: epc_bytes / PAGE,
-            valid: 0,
+
             resident: 0,
             oldest_first: VecDeque::new(),
             listed: HashSet::new(),
@@ -49,8 +47,8 @@ impl Reclaimer {
     }
 
     /// The EPC pages that the SECS and the version arrays leave.
-    fn capacity(&self) -> usize {
-        let reserved = 1 + self.valid.div_ceil(VERSION_SLOTS);
+    fn capacity(&self, enclave: &Enclave) -> usize {
+        let reserved = 1 + enclave.machine.counters.version_pages();
         self.epc_pages.saturating_sub(reserved).max(LEAST_RESIDENT)
     }
 
@@ -63,7 +61,7 @@ impl Reclaimer {
                 enclave.narrow(&range, 0);
             }
         };
-        while self.resident >= self.capacity()
+        while self.resident >= self.capacity(enclave)
             && let Some(oldest) = self.oldest_first.pop_front()
         {
             let Some(page) = enclave.epcm.page(oldest) else {
@@ -95,18 +93,14 @@ impl Reclaimer {
 /// Finds room for a page that is about to be added. The caller holds the driver's mutex.
 pub fn admit(enclave: &Enclave, address: usize, meter: &mut Meter) {
     if let Some(reclaimer) = &enclave.reclaimer {
-        let mut reclaimer = reclaimer.lock();
-        reclaimer.valid += 1;
-        reclaimer.place(enclave, address, meter);
+        reclaimer.lock().place(enclave, address, meter);
     }
 }
 
 /// Frees the room of a resident page that is removed. The caller holds the driver's mutex.
 pub fn release(enclave: &Enclave) {
     if let Some(reclaimer) = &enclave.reclaimer {
-        let mut reclaimer = reclaimer.lock();
-        reclaimer.valid -= 1;
-        reclaimer.resident -= 1;
+        reclaimer.lock().resident -= 1;
     }
 }
 

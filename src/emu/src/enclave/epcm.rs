@@ -5,9 +5,11 @@
 
 use std::ops::Range;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::atomic::{AtomicU8, AtomicU16};
 
+use crate::arch::X;
 use crate::arch::{MODIFIED, PAGE, PENDING, R, REG, RWX, TYPE};
 use crate::protection_keys::KEY;
 
@@ -44,6 +46,8 @@ pub struct Page {
     /// The most that the driver lets a mapping have. Written under the driver's mutex.
     ceiling: AtomicU16,
     residency: AtomicU8,
+    /// Whether its code must be looked through before it runs.
+    is_unchecked: AtomicBool,
 }
 
 impl Page {
@@ -91,13 +95,22 @@ impl Page {
 
     /// The most that the host's protection may allow, with the key that it must then have.
     pub fn grantable(&self) -> u16 {
+        let withheld = if self.is_unchecked() { X } else { 0 };
         match self.residency() {
-            Residency::Accessed => match self.permissions() & self.pte() {
+            Residency::Accessed => match self.permissions() & self.pte() & !withheld {
                 0 => 0,
                 allowed => allowed | self.key(),
             },
             Residency::Idle | Residency::Evicted => 0,
         }
+    }
+
+    pub fn is_unchecked(&self) -> bool {
+        self.is_unchecked.load(Acquire)
+    }
+
+    pub fn mark_checked(&self) {
+        self.is_unchecked.store(false, Release);
     }
 
     pub fn residency(&self) -> Residency {
@@ -153,14 +166,17 @@ impl Drop for Claim<'_> {
 
 pub struct Epcm {
     base: usize,
+    /// Whether new pages are unchecked.
+    checks_code: bool,
     regions: Box<[OnceLock<Box<Region>>]>,
 }
 
 impl Epcm {
-    pub fn new(range: &Range<usize>) -> Self {
+    pub fn new(range: &Range<usize>, checks_code: bool) -> Self {
         let regions = (0..range.len().div_ceil(REGION_BYTES)).map(|_| OnceLock::new());
         Self {
             base: range.start,
+            checks_code,
             regions: regions.collect(),
         }
     }
@@ -219,6 +235,7 @@ impl Epcm {
         page.set_ceiling(ceiling);
         page.set_mapping(mapping);
         page.residency.store(Residency::Accessed as u8, Release);
+        page.is_unchecked.store(self.checks_code, Release);
         page.flags.store(flags, Release);
     }
 }

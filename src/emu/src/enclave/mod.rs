@@ -6,6 +6,7 @@ pub mod identity;
 pub mod measurement;
 pub mod protections;
 pub mod secs;
+mod xsave_masks;
 
 use std::io;
 use std::ops::Range;
@@ -42,18 +43,23 @@ pub struct Enclave {
     pub reclaimer: Option<Mutex<Reclaimer>>,
     /// Whether the driver leaves out ETRACK, as only a hostile one does.
     pub skips_tracking: AtomicBool,
+    /// Whether the machine has been suspended, which loses the EPC's content.
+    pub is_lost: AtomicBool,
     /// Set by EINIT.
     pub thunks: OnceLock<Thunks>,
 }
 
 impl Enclave {
     pub fn new(machine: Arc<Machine>, driver: Arc<DriverLock>, secs: Secs) -> io::Result<Self> {
+        let checks_code =
+            machine.options.narrows_xsave_masks && crate::cpu::xsave::exceeds(secs.xfrm);
         Ok(Self {
-            epcm: Epcm::new(&secs.range),
+            epcm: Epcm::new(&secs.range, checks_code),
             memory: Backing::new(&secs.range)?,
             protections: Mutex::new(Protections::new(&machine.options)),
             reclaimer: (machine.options.epc_size).map(|size| Mutex::new(Reclaimer::new(size))),
             skips_tracking: AtomicBool::new(false),
+            is_lost: AtomicBool::new(false),
             thunks: OnceLock::new(),
             machine,
             driver,
@@ -114,6 +120,14 @@ impl Enclave {
         meter: &mut Meter,
     ) -> Result<(), Exception> {
         self.check(address, access)?;
+        if let Some(page) = self
+            .epcm
+            .page(address)
+            .filter(|page| access == Access::Fetch && page.is_unchecked())
+        {
+            xsave_masks::narrow(self, page_of(address));
+            page.mark_checked();
+        }
         if paging::touch(self, address, Origin::Inside, meter) {
             self.grant(page_range(page_of(address)), Fill::OnTouch);
             return Ok(());

@@ -86,6 +86,13 @@ routine Divide
 routine Breakpoint
     int3
     ret
+routine SaveAll
+    mov eax, -1
+    mov edx, eax
+    vpcmpeqb ymm0, ymm0, ymm0
+    xsave64 [rbx]
+    mov rax, [rbx + 512]
+    ret
 routine Halt
     hlt
 
@@ -188,7 +195,7 @@ macro_rules! routines {
 
 routines!(
     Start Enclu Load Return Store Jump Depth EntryRcx ReturnAddress Decrement Syscall Cpuid PortIo SoftwareInterrupt Undefined
-    Divide Breakpoint Halt EncluRange EncluAtStackEnd HoldState
+    Divide Breakpoint SaveAll Halt EncluRange EncluAtStackEnd HoldState
 );
 
 impl Routine {

@@ -234,7 +234,8 @@ fn a_tcs_is_made_used_and_trimmed() {
         maker.trim(made.tcs, 3);
         assert_eq!(maker.accept(NEW_PAGE, made.tcs), Ok(0));
 
+        maker.store(made.tcs + 24, 2 << 32 | 2).unwrap();
         assert_eq!(enclave.modify(RETYPE, made.tcs, 1, 1), (Ok(()), 0, PAGE));
-        assert_eq!(maker.accept(NEW_TCS, made.tcs), Err(GP), "NSSA is 0");
+        assert_eq!(maker.accept(NEW_TCS, made.tcs), Err(GP), "CSSA is NSSA");
     });
 }

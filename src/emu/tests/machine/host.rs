@@ -132,7 +132,12 @@ fn a_private_enclu_gets_signals_at_its_aep() {
 
 static HANDLED: AtomicUsize = AtomicUsize::new(0);
 
-extern "C" fn count_signal(_: i32, _: &libc::siginfo_t, _: &mut libc::ucontext_t) {
+static AT_THE_AEP: AtomicUsize = AtomicUsize::new(0);
+
+extern "C" fn count_signal(_: i32, _: &libc::siginfo_t, context: &mut libc::ucontext_t) {
+    let [leaf, aep, rip, r15] = [libc::REG_RAX, libc::REG_RCX, libc::REG_RIP, libc::REG_R15]
+        .map(|name| context.uc_mcontext.gregs[name.unsigned_abs() as usize]);
+    AT_THE_AEP.fetch_add(((leaf, aep, r15) == (3, rip, 0)).into(), SeqCst);
     // This takes thread-local storage and a system call, so it needs the host's state.
     assert!(std::thread::current().name().is_some() && std::process::id() > 0);
     HANDLED.fetch_add(1, SeqCst);
@@ -147,7 +152,7 @@ fn signal_and_wait(target: libc::pthread_t) {
 }
 
 #[test]
-fn a_host_signal_runs_its_handler_and_costs_an_aex() {
+fn a_host_signal_runs_its_handler_after_an_aex() {
     sys::in_own_process(|| {
         sys::handle_signal(libc::SIGUSR1, count_signal);
         on_both_routes(|enclave| {
@@ -165,6 +170,7 @@ fn a_host_signal_runs_its_handler_and_costs_an_aex() {
                 assert_eq!(thread.enter(EENTER, &call), Ok(0));
             });
             assert_eq!(enclave.device.stats().app_exits_by_cause["signal"], 200);
+            assert_eq!(AT_THE_AEP.swap(0, SeqCst), 200);
         });
     });
 }

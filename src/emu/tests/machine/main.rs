@@ -5,6 +5,7 @@ mod build;
 mod code;
 mod edmm;
 mod exceptions;
+mod foreign;
 mod harness;
 mod host;
 mod keys;

@@ -1,12 +1,12 @@
 //! System calls, mappings and host memory.
 //!
-//! The host can change its memory at any moment. So it is reached only by [`copy`], which the
-//! compiler can neither repeat nor see through, and no reference to it exists.
+//! The host can change its memory at any moment. So it is reached only through
+//! [`bellows_untrusted`], and no reference to it exists.
 #![allow(unsafe_code)]
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::{arch::asm, io, ptr};
+use std::{io, ptr};
 
 use crate::{Error, Store};
 
@@ -89,18 +89,18 @@ impl Area {
     }
 
     pub fn read(&self, offset: usize, into: &mut [u8]) {
-        // SAFETY: `at` checks the range, and no slice can overlap the area.
-        unsafe { copy(into.as_mut_ptr(), self.at(offset, into.len()), into.len()) }
+        // SAFETY: `at` checks the range, of an area that is whole pages and that no slice overlaps.
+        unsafe { bellows_untrusted::read(self.at(offset, into.len()), into) }
     }
 
     pub fn write(&mut self, offset: usize, bytes: &[u8]) {
-        // SAFETY: `at` checks the range, and no slice can overlap the area.
-        unsafe { copy(self.at(offset, bytes.len()), bytes.as_ptr(), bytes.len()) }
+        // SAFETY: `at` checks the range, of an area that is whole pages and that no slice overlaps.
+        unsafe { bellows_untrusted::write(self.at(offset, bytes.len()), bytes) }
     }
 
-    fn at(&self, offset: usize, len: usize) -> *mut u8 {
+    fn at(&self, offset: usize, len: usize) -> usize {
         assert!(offset <= self.len && len <= self.len - offset);
-        self.base.wrapping_add(offset)
+        self.base.expose_provenance() + offset
     }
 }
 
@@ -110,16 +110,6 @@ impl Drop for Area {
             // SAFETY: this process got the area in `new`, and nothing else points into it.
             unsafe { libc::syscall(HOST_MEMORY_CALL, OP_UNMAP, self.base, self.len) };
         }
-    }
-}
-
-/// # Safety
-/// `from` must be readable and `to` writable for `len` bytes, and they must not overlap.
-unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
-    // SAFETY: the caller vouches for both ranges, and the ABI keeps the direction flag clear.
-    unsafe {
-        asm!("rep movsb", inout("rdi") to => _, inout("rsi") from => _, inout("rcx") len => _,
-            options(nostack, preserves_flags));
     }
 }
 

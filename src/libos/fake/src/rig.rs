@@ -124,8 +124,14 @@ impl Rig {
         Self {
             fake,
             manager,
-            system: Space::new(manager, system, SYSTEM_SPAN.start(), Owner::System).unwrap(),
-            program: Space::new(manager, program, FLOOR, Owner::Program).unwrap(),
+            system: Space::new(manager, system, SYSTEM_SPAN, Owner::System).unwrap(),
+            program: Space::new(
+                manager,
+                program,
+                PageRange::new(FLOOR, program.span.end()),
+                Owner::Program,
+            )
+            .unwrap(),
         }
     }
 

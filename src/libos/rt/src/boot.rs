@@ -2,6 +2,7 @@
 
 use alloc::vec;
 use bellows_abi::layout::Layout;
+use bellows_abi::untrusted;
 use core::sync::atomic::{AtomicBool, Ordering};
 
 use bellows_abi::call::{HostCall, Launch, LogLevel};
@@ -86,6 +87,7 @@ fn launch() -> Launch {
             "the launch request is said to be {len} bytes long"
         ));
     }
+    untrusted::fence();
     let mut encoded = vec![0; len];
     host::require_into(HostCall::Launch, Output::Whole(&mut encoded));
     postcard::from_bytes(&encoded)

@@ -31,6 +31,12 @@ const MAX_CACHED_LEAVES: usize = 1024;
 #[repr(C, align(64))]
 pub struct VectorState(pub [u8; VECTOR_STATE_SIZE]);
 
+/// What Linux starts a program with.
+pub(crate) const PROGRAM_MXCSR: u32 = 0x1f80;
+/// What the LibOS runs with. Under any other value, Intel says, the time of some vector
+/// multiplications can depend on their data.
+pub(crate) static LIBOS_MXCSR: u32 = 0x1fbf;
+
 pub(crate) static INITIAL_VECTORS: VectorState = VectorState::INITIAL;
 
 impl VectorState {
@@ -52,6 +58,7 @@ impl VectorState {
             asm!("xsave64 [{}]", in(reg) &raw mut state, in("rax") XFRM_ALLOWED, in("rdx") 0_u64);
         }
         state.0[XMM].copy_from_slice(context.xmm.as_bytes());
+        state.0[MXCSR].copy_from_slice(context.mxcsr.as_bytes());
         state.0[HEADER.start] |= X87_AND_SSE;
         state
     }
@@ -62,7 +69,8 @@ impl VectorState {
         let present = self.0[HEADER.start] & vector_features().to_le_bytes()[0];
         self.0[HEADER].fill(0);
         self.0[HEADER.start] = present;
-        self.0[MXCSR.start + 2..MXCSR.end].fill(0);
+        context.mxcsr = u16::from_le_bytes([self.0[MXCSR.start], self.0[MXCSR.start + 1]]).into();
+        self.0[MXCSR].copy_from_slice(LIBOS_MXCSR.as_bytes());
         if present & SSE == 0 {
             self.0[XMM].fill(0);
         }

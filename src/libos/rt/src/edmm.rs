@@ -21,6 +21,13 @@ use crate::enclu::{self, Change};
 use crate::stall::in_machine;
 use crate::{background, clock, fatal, heap, host, park};
 
+static EXTENSIONS: AtomicUsize = AtomicUsize::new(0);
+
+/// A number that changes whenever pages have been given more permissions.
+pub fn extensions() -> usize {
+    EXTENSIONS.load(Ordering::SeqCst)
+}
+
 pub struct Edmm {
     /// Pages that the host maps without execute permission until it is asked.
     added_user_pages: PageRange,
@@ -82,6 +89,7 @@ impl Machine for Edmm {
         in_machine(|| {
             self.allow(range, perms);
             range.pages().for_each(|page| enclu::extend(page, perms));
+            EXTENSIONS.fetch_add(1, Ordering::SeqCst);
         });
     }
 

@@ -13,6 +13,7 @@ use bellows_abi::entry::{EXCEPTION, EXIT_HANDLED, EXIT_OK, EXIT_REFUSED, RETURN,
 use bellows_abi::layout::XFRM_ALLOWED;
 
 use crate::cpu::INITIAL_VECTORS;
+use crate::cpu::LIBOS_MXCSR;
 use crate::exception::{FRAME_FROM_GS, FS_BASE_FROM_GS, NOTIFY_FROM_GS};
 use crate::thread::page::{Thread, state};
 use crate::{enclu, exception};
@@ -24,7 +25,12 @@ global_asm!(
     "xor edx, edx",
     "\\instruction \\area",
     ".endm",
-    ".macro save_host",
+    ".macro reset_vectors",
+"vectors xrstor64, [rip+{initial}]",
+"ldmxcsr [rip + {libos_mxcsr}]",
+"lfence",
+".endm",
+".macro save_host",
     "mov gs:[{host_rsp}], rsp",
     "mov gs:[{host_rbp}], rbp",
     "mov gs:[{host_rip}], rcx",
@@ -55,8 +61,8 @@ global_asm!(
     "reset_flags",
     "mov rdi, rsi",
     "mov rsi, rdx",
-    "vectors xrstor64, [rip+{initial}]",
-    "lea rax, [rip + bellows_syscall_entry]",
+    "reset_vectors",
+"lea rax, [rip + bellows_syscall_entry]",
     "mov gs:[{syscall_entry}], rax",
     "xor ebp, ebp",
     // It returns only to refuse the host's blocks, before it has read any secret.
@@ -80,8 +86,9 @@ global_asm!(
     "mov rbx, rcx",
     "mov rsp, gs:[{handler_stack_top}]",
     "reset_flags",
-    "vectors xrstor64, [rip+{initial}]",
-    "call {first_stage}",
+    "reset_vectors",
+"mov rdi, rsi",
+"call {first_stage}",
     "mov rsp, r12",
     "mov rbp, r13",
     "mov edi, {EXIT_HANDLED}",
@@ -91,8 +98,9 @@ global_asm!(
     ".Lnotified:",
     "mov rsp, gs:[{handler_stack_top}]",
     "reset_flags",
-    "vectors xrstor64, [rip+{initial}]",
-    "call {notified}",
+    "reset_vectors",
+"mov rdi, rsi",
+"call {notified}",
     "mov ebx, eax",
     // After EDECCSSA an AEX overwrites the frame, and the host can enter on the handler's stack.
     // So both are finished with first.
@@ -139,6 +147,7 @@ global_asm!(
     "mov rsp, gs:[{call_rsp}]",
     "reset_flags",
     "vectors xrstor64, gs:[{vectors}]",
+"lfence",
     "pop rax",
     "wrfsbase rax",
     ".irp register, r15, r14, r13, r12, rbp, rbx",
@@ -147,6 +156,7 @@ global_asm!(
     "ret",
     xfrm = const XFRM_ALLOWED,
     initial = sym INITIAL_VECTORS,
+libos_mxcsr = sym LIBOS_MXCSR,
     first_stage = sym exception::first_stage,
     notified = sym exception::notified,
     frame = const FRAME_FROM_GS,

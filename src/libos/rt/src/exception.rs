@@ -8,7 +8,9 @@
 //! AEX there comes to [`notified`] and goes on to the second stage by EDECCSSA, with no exit.
 //!
 //! The host can enter here whenever it has interrupted a thread, and can cause page faults at
-//! will. So an exception counts only if the processor recorded it, and counts once.
+//! will. So an exception counts only if the processor recorded it, and counts once. The host's word
+//! on whether the kernel reported it decides only what the host could bring about anyway: a fault
+//! on its own memory, or for a split lock.
 
 #![allow(unsafe_code)]
 
@@ -16,9 +18,11 @@ use core::mem::offset_of;
 use core::ops::Range;
 use core::sync::atomic::Ordering;
 
+use bellows_abi::entry::REPORTED;
 use bellows_abi::layout::{LOWEST_ADDRESS, SSA_FRAME_PAGES, SSA_FRAMES};
 use bellows_abi::page::{PAGE_SIZE, Perms, page_floor};
 
+use crate::edmm;
 use crate::thread::page::Thread;
 use crate::user::{Exception, Registers, Stop, Vector};
 use crate::{copy, enclu, fatal, memory, user};
@@ -70,7 +74,29 @@ unsafe fn interrupted_frame(thread: &Thread) -> &'static mut Frame {
     unsafe { &mut *(frame as *mut Frame) }
 }
 
-fn take_exception(frame: &mut Frame) -> Option<Exception> {
+/// Takes the frame's exception, unless its instruction should just run again.
+fn take_exception(frame: &mut Frame, thread: &Thread, hint: usize) -> Option<Exception> {
+    let (rip, is_reported) = (frame.registers.rip, hint == REPORTED);
+    let is_in_program = is_in_program(frame, thread);
+    let Some(exception) = take_record(frame) else {
+        return (is_reported && is_in_program).then_some(Exception {
+            vector: Vector::STACK_FAULT,
+            error_code: 0,
+            address: 0,
+        });
+    };
+    let has_second_stage = is_in_program || copy::recovery(rip, exception).is_some();
+    let is_repaired = !is_reported
+        && matches!(
+            exception.vector,
+            Vector::PAGE_FAULT | Vector::ALIGNMENT_CHECK
+        );
+    let counts = (is_on_user_memory(exception) && has_second_stage)
+        || !(is_repaired || is_transient(thread, exception, rip));
+    counts.then_some(exception)
+}
+
+fn take_record(frame: &mut Frame) -> Option<Exception> {
     let exit_info = core::mem::take(&mut frame.exit_info);
     let vector = Vector(exit_info.to_le_bytes()[0]);
     // EXINFO is written for these two alone, and is stale otherwise.
@@ -83,13 +109,12 @@ fn take_exception(frame: &mut Frame) -> Option<Exception> {
 }
 
 /// The first stage after an AEX that asked for a notification. It says why `Context::run` stops.
-pub extern "C" fn notified() -> Stop {
+pub extern "C" fn notified(hint: usize) -> Stop {
     let thread = Thread::current();
     // SAFETY: the entry code calls this at CSSA 1, and lowers that afterwards.
     let frame = unsafe { interrupted_frame(thread) };
     let rip = frame.registers.rip;
-    let exception =
-        take_exception(frame).filter(|&it| is_on_user_memory(it) || !is_transient(thread, it, rip));
+    let exception = take_exception(frame, thread, hint);
     if let Some(exception) = exception {
         thread.exception.set(exception);
         thread.exception_rip.set(rip);
@@ -115,17 +140,13 @@ pub extern "C" fn notified() -> Stop {
 }
 
 /// The first stage after any other AEX.
-pub extern "C" fn first_stage() {
+pub extern "C" fn first_stage(hint: usize) {
     let thread = Thread::current();
     // SAFETY: the entry code calls this at CSSA 1, which only the host's ERESUME lowers.
     let frame = unsafe { interrupted_frame(thread) };
     let rip = frame.registers.rip;
     let is_in_program = is_in_program(frame, thread);
-    let has_second_stage = |exception| is_in_program || copy::recovery(rip, exception).is_some();
-    let exception = take_exception(frame).filter(|&it| {
-        (is_on_user_memory(it) && has_second_stage(it)) || !is_transient(thread, it, rip)
-    });
-    let Some(exception) = exception else {
+    let Some(exception) = take_exception(frame, thread, hint) else {
         return take_interrupt(frame, thread);
     };
 
@@ -188,7 +209,7 @@ fn is_on_user_memory(exception: Exception) -> bool {
 }
 
 /// Whether to run the instruction again. The page tables are the host's, so a missing page says
-/// nothing about the program: the driver lost a race, or the kernel has repaired the fault since.
+/// nothing about the program: the driver may have lost a race.
 fn is_transient(thread: &Thread, exception: Exception, rip: u64) -> bool {
     let could_be_present = (LOWEST_ADDRESS..thread.header.enclave_size)
         .contains(&exception.address)
@@ -198,7 +219,12 @@ fn is_transient(thread: &Thread, exception: Exception, rip: u64) -> bool {
     // A patched system call reads this page from the program's code, and it is always readable.
     let is_own_page =
         page_floor(exception.address) == thread.header.this && exception.access() == Perms::READ;
-    exception.vector == Vector::PAGE_FAULT && (is_missing || is_own_page)
+    // After EMODPE an access can fault by a stale TLB entry, but only once, since that flushes it.
+    let is_stale = || {
+        let extensions = edmm::extensions();
+        exception.is_from_epcm() && thread.extensions_at_flush.replace(extensions) != extensions
+    };
+    exception.vector == Vector::PAGE_FAULT && (is_missing || is_own_page || is_stale())
 }
 
 fn redirect(frame: &mut Frame, thread: &Thread, rip: usize, rsp: u64) {

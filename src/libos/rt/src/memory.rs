@@ -2,15 +2,23 @@
 
 use core::fmt;
 
+use bellows_abi::layout::Area;
 use bellows_abi::layout::{LOWEST_ADDRESS, Layout, MAX_ENCLAVE_SIZE};
 use bellows_abi::page::{PAGE_SIZE, PageRange};
 use bellows_abi::policy::Tuning;
 use bellows_vm::{Manager, Owner, Space};
 use spin::Once;
 
+use crate::cpu;
 use crate::edmm::Edmm;
 
 const MIB: usize = 1 << 20;
+/// Version pages are mentioned when they take more than this share of the limit.
+const NOTABLE_VERSIONS_DIVISOR: usize = 32;
+/// Placement gives up at most this share of a space at each end, to be random.
+const SLIDE_DIVISOR: usize = 64;
+/// As on Linux, a break starts within this of its program's end.
+const MAX_BREAK_OFFSET: usize = 32 * MIB;
 
 static LAYOUT: Once<Layout> = Once::new();
 static MACHINE: Once<Edmm> = Once::new();
@@ -23,10 +31,38 @@ pub(crate) fn start(layout: Layout, tuning: Tuning) {
     let machine = MACHINE.call_once(|| Edmm::new(layout));
     let manager = MANAGER.call_once(|| Manager::new(machine, tuning, layout.fixed_pages()));
     let space = |area, floor, owner| {
-        Space::new(manager, area, floor, owner).expect("the first records are added before start")
+        Space::new(manager, area, random_window(area, floor), owner)
+            .expect("the first records are added before start")
     };
     SYSTEM.call_once(|| space(layout.heap, layout.heap.span.start(), Owner::System));
     USER.call_once(|| space(layout.user, layout.mapping_floor, Owner::Program));
+}
+
+/// Whole pages, of no more than `most` bytes.
+fn random_offset(most: usize) -> usize {
+    let mut bytes = [0; _];
+    cpu::fill_random(&mut bytes);
+    usize::from_le_bytes(bytes) % (most / PAGE_SIZE + 1) * PAGE_SIZE
+}
+
+/// The addresses that mappings get by choice. Those from its top and its bottom move independently.
+fn random_window(Area { span, added }: Area, floor: usize) -> PageRange {
+    let slide = span.len() / SLIDE_DIVISOR;
+    // Pages that were added before start are of use only where they are.
+    let rise = match added.len() {
+        0 => slide,
+        len => (len / SLIDE_DIVISOR).max(MIB.min(len / 4)),
+    };
+    PageRange::new(
+        floor + random_offset(rise),
+        span.end() - random_offset(slide),
+    )
+}
+
+/// A new random distance between a program's end and its break.
+#[must_use]
+pub fn random_break_offset() -> usize {
+    random_offset(MAX_BREAK_OFFSET.min(user_span().len() / SLIDE_DIVISOR))
 }
 
 /// The manager.
@@ -118,6 +154,14 @@ impl fmt::Display for LimitReached {
              {}MB; raise it in Occlum.json and run `occlum build`",
             megabytes(limit),
             megabytes(usage.peak),
-        )
+        )?;
+        if usage.versions > limit / NOTABLE_VERSIONS_DIVISOR {
+            write!(
+                f,
+                "; the driver holds {}MB of it in version pages, which only a restart frees",
+                megabytes(usage.versions)
+            )?;
+        }
+        Ok(())
     }
 }

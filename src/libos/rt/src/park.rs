@@ -44,7 +44,10 @@ pub(crate) struct Counter {
 
 impl Counter {
     fn read(slot: usize) -> Self {
-        let seen = host::shared().parking[slot].load(Ordering::SeqCst);
+        let [a, b, c, d, ..] = host::shared().parking[slot]
+            .load(Ordering::SeqCst)
+            .to_le_bytes();
+        let seen = u32::from_le_bytes([a, b, c, d]);
         Self { slot, seen }
     }
 

@@ -4,7 +4,7 @@
 //! is sound for programs that keep to their own memory and leave GS alone.
 //!
 //! The LibOS is compiled for SSE only and does no floating-point arithmetic. A trap therefore
-//! saves just XMM0-15, and the rest of the program's vector state stays in the processor.
+//! saves just XMM0-15 and MXCSR, and the rest of the program's vector state stays in the processor.
 
 #![allow(unsafe_code)]
 
@@ -15,6 +15,7 @@ use core::sync::atomic::Ordering;
 
 use bellows_abi::page::Perms;
 
+use crate::cpu::{LIBOS_MXCSR, PROGRAM_MXCSR};
 use crate::exception::{self, NOTIFY_FROM_GS};
 use crate::thread::Control;
 use crate::thread::page::Thread;
@@ -50,12 +51,23 @@ pub struct Registers {
 }
 
 /// A program thread that is not running. See also [`crate::cpu::VectorState`].
-#[derive(Clone, Default)]
+#[derive(Clone)]
 #[repr(C, align(16))]
 pub struct Context {
     /// Its general registers.
     pub registers: Registers,
     pub(crate) xmm: [u128; 16],
+    pub(crate) mxcsr: u32,
+}
+
+impl Default for Context {
+    fn default() -> Self {
+        Self {
+            registers: Registers::default(),
+            xmm: [0; 16],
+            mxcsr: PROGRAM_MXCSR,
+        }
+    }
 }
 
 /// An exception's number.
@@ -71,6 +83,8 @@ impl Vector {
     pub const BREAKPOINT: Self = Self(3);
     /// #UD, which `syscall` and `cpuid` raise in an enclave.
     pub const INVALID_OPCODE: Self = Self(6);
+    /// #SS. The processor does not record it, so this is only the host's word.
+    pub const STACK_FAULT: Self = Self(12);
     /// #GP.
     pub const GENERAL_PROTECTION: Self = Self(13);
     /// #PF.
@@ -105,6 +119,11 @@ impl Exception {
         } else {
             Perms::READ
         }
+    }
+
+    /// Whether it was the EPCM that refused a page fault's access.
+    pub(crate) fn is_from_epcm(self) -> bool {
+        self.error_code & 0x8000 != 0
     }
 
     pub(crate) fn page_was_present(self) -> bool {
@@ -159,7 +178,9 @@ global_asm!(
     ".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15",
     "movaps xmm\\n, [rdi + {xmm} + 16 * \\n]",
     ".endr",
-    "mov rax, [rdi + {rip}]",
+    "lfence",
+"ldmxcsr [rdi + {mxcsr}]",
+"mov rax, [rdi + {rip}]",
     "mov gs:[{resume_rip}], rax",
     "push qword ptr [rdi + {rflags}]",
     "popfq",
@@ -199,7 +220,10 @@ global_asm!(
     ".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15",
     "movaps [r11 + {xmm} + 16 * \\n], xmm\\n",
     ".endr",
-    ".Lleave_run:",
+    "stmxcsr [r11 + {mxcsr}]",
+".Lleave_run:",
+"ldmxcsr [rip + {libos_mxcsr}]",
+"lfence",
     "mov qword ptr gs:[{context}], 0",
     ".irp register, r15, r14, r13, r12, rbp, rbx",
     "pop \\register",
@@ -209,7 +233,9 @@ global_asm!(
     context = const offset_of!(Thread, context),
     resume_rip = const offset_of!(Thread, resume_rip),
     xmm = const offset_of!(Context, xmm),
-    rip = const offset_of!(Context, registers.rip),
+    mxcsr = const offset_of!(Context, mxcsr),
+libos_mxcsr = sym LIBOS_MXCSR,
+rip = const offset_of!(Context, registers.rip),
     rflags = const offset_of!(Context, registers.rflags),
     rdi = const offset_of!(Context, registers.rdi),
     r11 = const offset_of!(Context, registers.r11),

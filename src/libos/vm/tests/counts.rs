@@ -29,7 +29,7 @@ fn keeping_nothing() -> Tuning {
 
 fn limited(tuning: Tuning, room: usize) -> Rig {
     rig(Tuning {
-        commit_limit: Some((room + RESERVE_PAGES) * PAGE_SIZE),
+        commit_limit: Some((room + room.div_ceil(512) + RESERVE_PAGES) * PAGE_SIZE),
         ..tuning
     })
 }
@@ -323,4 +323,43 @@ fn batched_exits_once_a_batch_and_caches_fifteen_percent() {
     rig.map(rig.resident());
     rig.stamp(reserve(&rig, 64, Kind::Sparse, Perms::RW).pages());
     assert_eq!(rig.counts().faults, 8);
+}
+
+/// The version pages that so many bursts take, with the enclave `below` a multiple of 512 pages.
+fn versions_for_bursts(below: usize, burst: usize, rounds: usize) -> usize {
+    let rig = rig(Tuning {
+        commit_ahead: 0,
+        fault_around_max: PAGE_SIZE,
+        ..keeping_nothing()
+    });
+    let round = || {
+        let range = rig.map(burst);
+        rig.stamp(range.pages());
+        rig.program.release(range).unwrap();
+        rig.idle();
+    };
+    let held = reserve(&rig, 1024, Kind::Sparse, Perms::RW);
+    for page in held
+        .pages()
+        .take_while(|_| rig.manager.usage().held + below < 1024)
+    {
+        rig.stamp([page]);
+    }
+    let before = rig.manager.usage().versions;
+    (0..rounds).for_each(|_| round());
+    rig.manager.usage().versions - before
+}
+
+#[test]
+fn an_enclave_does_not_hover_at_a_multiple_of_512_pages() {
+    assert_eq!(versions_for_bursts(20, 40, 50), 1);
+}
+
+#[test]
+fn the_waste_of_version_pages_ends() {
+    let wasted = [200, 400].map(|rounds| versions_for_bursts(300, 400, rounds));
+    assert!(
+        wasted[0] == wasted[1] && (2..100).contains(&wasted[0]),
+        "{wasted:?}"
+    );
 }

@@ -253,7 +253,7 @@ fn share_the_limit<const COUNT: usize>() {
     };
     let ceiling = cached(tuning).manager.usage().held + 2;
     let rig = cached(Tuning {
-        commit_limit: Some((ceiling + RESERVE_PAGES) * PAGE_SIZE),
+        commit_limit: Some((ceiling + ceiling.div_ceil(512) + RESERVE_PAGES) * PAGE_SIZE),
         ..tuning
     });
     let rig = race(rig, &[write::<COUNT, 20>, write::<COUNT, 40>]);

@@ -30,6 +30,8 @@ pub struct Emulation {
     pub epc_size: Option<usize>,
     /// `--processor`.
     pub processor: Option<u8>,
+    /// `--noise`.
+    pub noise: Option<u64>,
 }
 
 /// An instance's last good build, ready to load.
@@ -95,6 +97,7 @@ fn machine(built: SgxMode, args: &Emulation) -> Result<Machine> {
             ("--no-protection-keys", args.no_protection_keys),
             ("--epc-size", args.epc_size.is_some()),
             ("--processor", args.processor.is_some()),
+            ("--noise", args.noise.is_some()),
             (REVOKE_VARIABLE, revoke_host_access),
         ];
         if let Some((name, _)) = options.iter().find(|(_, given)| *given) {
@@ -119,5 +122,7 @@ fn machine(built: SgxMode, args: &Emulation) -> Result<Machine> {
         lacks_protection_keys: args.no_protection_keys,
         epc_size: args.epc_size,
         processor: args.processor.unwrap_or_default(),
+        noise: args.noise,
+        ..EmulatorOptions::default()
     }))
 }

@@ -1,7 +1,8 @@
 //! Signing the commands that an enclave which is not debuggable would refuse.
 //!
 //! A *signed command* is a line of four words: `bellows-command-1`, then MRENCLAVE, the BLAKE3 hash
-//! of the command's message and the signature, in hex.
+//! of the command's message and the signature, in hex. That holds one for each of the enclave's
+//! measurements.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -22,7 +23,7 @@ const FORMAT: &str = "bellows-command-1";
 /// What it takes to sign commands for one enclave.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Terms {
-    mrenclave: [u8; 32],
+    mrenclaves: Vec<[u8; 32]>,
     mrsigner: [u8; 32],
     modulus: Vec<u8>,
     /// `None` if no signature makes a difference.
@@ -36,7 +37,7 @@ impl Terms {
         let config = &enclave.manifest().config;
         let takes_signatures = config.host_rights.signed_commands && !enclave.identity().debuggable;
         Self {
-            mrenclave: enclave.mrenclave(),
+            mrenclaves: enclave.mrenclaves(),
             mrsigner: enclave.mrsigner(),
             modulus: enclave.modulus().into(),
             measured: takes_signatures.then(|| config.measured_commands().cloned().collect()),
@@ -57,13 +58,13 @@ impl Terms {
         {
             return Ok(());
         }
-        let message = program.message(&self.mrenclave);
+        let message = program.message(&self.mrenclaves[0]);
         let hash = blake3::hash(&message);
         let mut stored = self.stored(instance)?.into_iter();
         let value = match stored.find(|(signed, _)| signed == hash.as_bytes()) {
             Some((_, value)) => Some(value),
             None => signing_key::find(instance, key, &self.mrsigner)?
-                .map(|key| key.sign_command(&message))
+                .map(|key| self.sign(&key, program))
                 .transpose()?,
         };
         program.signature = value.map(|value| Signature {
@@ -73,11 +74,19 @@ impl Terms {
         Ok(())
     }
 
+    fn sign(&self, key: &SigningKey, program: &Program) -> Result<Vec<u8>> {
+        let mut values = Vec::new();
+        for mrenclave in &self.mrenclaves {
+            values.extend(key.sign_command(&program.message(mrenclave))?);
+        }
+        Ok(values)
+    }
+
     /// The signed command for `program`.
     pub fn line(&self, key: &SigningKey, program: &Program) -> Result<String> {
-        let message = program.message(&self.mrenclave);
+        let message = program.message(&self.mrenclaves[0]);
         let [mrenclave, value] =
-            [&self.mrenclave[..], &key.sign_command(&message)?].map(hex::encode);
+            [&self.mrenclaves[0][..], &self.sign(key, program)?].map(hex::encode);
         Ok(format!(
             "{FORMAT} {mrenclave} {} {value}",
             blake3::hash(&message).to_hex()
@@ -116,7 +125,7 @@ impl Terms {
                     file.display()
                 )
             })?;
-            if mrenclave == self.mrenclave {
+            if mrenclave == self.mrenclaves[0] {
                 commands.push((hash, value));
             }
         }

@@ -9,15 +9,20 @@ use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::{io, ptr};
 
+use bellows_abi::layout::TCS_AEX_NOTIFY;
 use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
 use bellows_worker::Probe;
 use parking_lot::Mutex;
 use sgx_isa::{Attributes, AttributesFlags, Secs, Sigstruct};
+use zerocopy::IntoBytes;
 
+use super::Measure;
 use super::splits::{Protection, Splits};
 use super::{Driver, MAP_FLAGS, ProtectionKey, Request, Reservation, vdso};
+use crate::blueprint::Kind;
 use crate::cpu::AEX_NOTIFY;
 use crate::doctor::{DEVICES, DeviceFacts, Diagnosis, Facts, HostFacts};
+use crate::elf::Page;
 use crate::error::Error;
 
 const ENTER: &str = "__vdso_sgx_enter_enclave";
@@ -82,8 +87,8 @@ fn ioctl(device: &File, request: &mut Request<'_>) -> io::Result<()> {
     succeeded(unsafe { libc::ioctl(device.as_raw_fd(), number, argument) } == 0)
 }
 
-/// Tries the attribute on an empty enclave with a blank signature. A driver that forbids it says
-/// EACCES; one that allows it goes on to EINIT, whose refusal is EPERM.
+/// Tries the attribute on an enclave of one TCS with the flag, and a blank signature. A driver that
+/// forbids it says EACCES; one that allows it goes on to EINIT, whose refusal is EPERM.
 fn allows_aex_notify(path: &str) -> bool {
     let secs = Secs {
         size: 2 * PAGE_SIZE as u64,
@@ -94,12 +99,18 @@ fn allows_aex_notify(path: &str) -> bool {
         },
         ..Secs::default()
     };
+    let tcs = Page::padded([0, TCS_AEX_NOTIFY].as_bytes(), 1);
     File::options()
         .read(true)
         .write(true)
         .open(path)
         .is_ok_and(|device| {
             ioctl(&device, &mut Request::create(&secs)).is_ok()
+                && ioctl(
+                    &device,
+                    &mut Request::add(&tcs, 0, &Kind::Tcs.secinfo(), Measure::No),
+                )
+                .is_ok()
                 && ioctl(&device, &mut Request::init(&Sigstruct::default()))
                     .is_err_and(|error| error.raw_os_error() == Some(libc::EPERM))
         })

@@ -78,6 +78,10 @@ impl<'a> Request<'a> {
         Self::new(INIT, &[address_of(sigstruct)])
     }
 
+    pub(crate) fn is_removal(&self) -> bool {
+        self.number == REMOVE_PAGES
+    }
+
     pub(crate) fn restrict(range: PageRange, perms: Perms) -> Self {
         Self::new(
             RESTRICT_PERMISSIONS,

@@ -46,6 +46,14 @@ fn a_lasting_failure_is_returned() {
 }
 
 #[test]
+fn a_removal_waits_for_as_long_as_the_reclaimer_holds_a_page() {
+    let (enclave, fake) = Fake::enclave();
+    fake.script([(0, EBUSY); 1000]);
+    enclave.remove(enclave.dynamic(RANGE).unwrap()).unwrap();
+    assert!(fake.take().len() > 1000);
+}
+
+#[test]
 fn loading_adds_each_page_once_despite_signals() {
     let signed = sign(config(Policy::Static)).unwrap();
     let fake = Fake::new();

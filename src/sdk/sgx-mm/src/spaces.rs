@@ -39,7 +39,7 @@ impl Spaces {
                 *slot = Some(Space::new(
                     &MANAGER,
                     Area { span, added },
-                    span.start(),
+                    span,
                     Owner::Program,
                 )?);
             }

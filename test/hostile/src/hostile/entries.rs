@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
+use bellows_abi::entry::REPORTED;
 use bellows_abi::entry::{EXCEPTION, RETURN, START};
 use bellows_abi::layout::InitialThread;
 use bellows_abi::page::PAGE_SIZE;
@@ -29,7 +30,7 @@ impl Hostile {
         &self,
         host: &Arc<Host>,
         thread: &mut Thread<'_>,
-        entry: Entry,
+        mut entry: Entry,
     ) -> Result<Exit, Error> {
         self.parked.lock().retain(|&tcs| tcs != entry.tcs);
         let _starting = (entry.command == START).then(|| {
@@ -39,6 +40,9 @@ impl Hostile {
         });
         let is_handler = entry.leaf == Enclu::EEnter && entry.command == EXCEPTION;
         self.try_wrong_entries(host, entry)?;
+        if is_handler && self.is_planned(Misdeed::ForgedFault) {
+            entry.block = REPORTED;
+        }
         let exit = if is_handler && self.chance(Misdeed::IgnoreException).is_some() {
             Exit::Handled
         } else if is_handler && !host.enclave.notifies {
@@ -47,7 +51,10 @@ impl Hostile {
             // With AEX-Notify a handler's entry may go on with the thread, like any other.
             self.meddle_with_shared(host)?;
             self.meddle_with_pages(&host.enclave);
-            if self.chance(Misdeed::UnaskedInterrupt).is_some() {
+            if (self.chance(Misdeed::UnaskedInterrupt))
+                .or_else(|| self.chance(Misdeed::ForgedFault))
+                .is_some()
+            {
                 self.interrupt_soon(host, entry.tcs);
             }
             self.cross_past_faults(host, entry)?

@@ -85,6 +85,8 @@ misdeeds! {
     WrongTcs 100,
     /// Enters the handler again, when the exception has been consumed.
     RepeatException 20,
+    /// Interrupts the thread, and tells the handler that the kernel reported an exception.
+    ForgedFault 300,
     /// Resumes without entering the handler.
     IgnoreException 20,
     /// Enters with DF and AC set, odd control words and junk in the registers.

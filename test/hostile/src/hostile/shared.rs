@@ -15,6 +15,7 @@ use std::{io, ptr, slice, thread};
 use bellows_abi::entry::signal_bit;
 use bellows_abi::entry::{ENDING_SIGNAL, EXECUTOR_SLOT, Shared};
 use bellows_abi::ring::Consumer;
+use bellows_abi::untrusted::futex_half;
 use bellows_worker::futex;
 use fastrand::Rng;
 use memmap2::MmapOptions;
@@ -60,7 +61,7 @@ impl Hostile {
         }
         if let Some(mut rng) = self.chance(Misdeed::ParkingWords) {
             for word in &shared.parking {
-                word.store(odd_word(&mut rng), Relaxed);
+                word.store(odd_number(&mut rng), Relaxed);
             }
         }
         if let Some(rng) = self.chance(Misdeed::Scribble) {
@@ -78,7 +79,7 @@ impl Hostile {
             shared
                 .signals
                 .store(odd_number(&mut rng) & !signal_bit(ENDING_SIGNAL), Relaxed);
-            futex::wake(&shared.parking[EXECUTOR_SLOT]);
+            futex::wake(futex_half(&shared.parking[EXECUTOR_SLOT]));
         }
         if let Some(mut rng) = self.chance(Misdeed::ImageInside) {
             let layout = &host.enclave.layout;

@@ -98,7 +98,7 @@ unsafe extern "C" fn mprotect(at: usize, len: usize, prot: i32) -> i32 {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pkey_mprotect(at: usize, len: usize, prot: i32, key: i32) -> i32 {
+pub unsafe extern "C" fn pkey_mprotect(at: usize, len: usize, prot: i32, key: i32) -> i32 {
     // SAFETY: the caller keeps the function's contract, for each part of the range.
     let ordinary = |at, len| unsafe {
         next!(pkey_mprotect(at: usize, len: usize, prot: i32, key: i32) -> i32)

@@ -24,6 +24,8 @@ mod files;
 mod memory;
 mod signals;
 
+pub use self::memory::pkey_mprotect;
+
 #[used]
 #[unsafe(link_section = ".init_array")]
 static ON_LOAD: extern "C" fn() = on_load;
@@ -38,7 +40,7 @@ extern "C" fn on_load() {
     set_errno(0);
 }
 
-extern "C" fn on_exit() {
+pub extern "C" fn on_exit() {
     crate::finish().unwrap_or_else(|error| complain(&error.to_string()));
 }
 

@@ -6,6 +6,7 @@ mod cpuid;
 mod device;
 mod enclave;
 mod options;
+mod raw_calls;
 mod signals;
 #[path = "../../../tests/machine/signer.rs"]
 mod signer;

@@ -20,7 +20,6 @@ fn a_bad_option_is_refused_by_name_before_the_program_starts() {
         ("SGXEMU_COSTS", "bad", "`eaug` is -1"),
         ("SGXEMU_COSTS", "huge", "at most 65536 bytes"),
         ("SGXEMU_STATS", "missing/stats", "a folder that exists"),
-        ("SGXEMU_STATS", ".", "name a file"),
         ("SGXEMU_TIME", "1", "no such option"),
     ] {
         let output = preloaded("/bin/pwd")

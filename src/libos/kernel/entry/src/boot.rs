@@ -30,6 +30,7 @@ pub fn make_kernel(
     let settings = Settings {
         total: machine::total_memory(&config, launch.epc_size),
         is_long_lived: server.is_some(),
+        break_offset: bellows_rt::memory::random_break_offset(),
         cache_budget: CacheBudget::new(&config),
     };
     let memory = Memory::new(memory::manager(), memory::user(), &Processor, settings);

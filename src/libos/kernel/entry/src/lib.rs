@@ -15,6 +15,7 @@ mod mount;
 mod permit;
 mod secrets;
 mod serve;
+mod stack_fault;
 mod trap;
 
 pub use self::boot::{commit_after_panic, out_of_memory};

@@ -1,5 +1,7 @@
 //! The loop that runs a thread: program code, then whatever stopped it.
 
+use crate::stack_fault;
+use alloc::vec::Vec;
 use core::ops::ControlFlow;
 
 use bellows_abi::page::Perms;
@@ -14,6 +16,7 @@ const TWO_BYTE_OPCODE: u8 = 0x0f;
 const SYSCALL: u8 = 0x05;
 const CPUID: u8 = 0xa2;
 const INT3: u8 = 0xcc;
+const LONGEST_INSTRUCTION: usize = 15;
 /// The processor sets it in the flags that it saves for a fault. `syscall` leaves it clear.
 const RESUME_FLAG: u64 = 1 << 16;
 
@@ -42,6 +45,7 @@ pub fn run(mut task: Task, mut context: Context) {
             Trap::Exception(exception) => match exception.vector {
                 Vector::PAGE_FAULT => page_fault(&task, exception),
                 Vector::INVALID_OPCODE => invalid_opcode(&task, &mut context, exception),
+                Vector::STACK_FAULT if !is_stack_fault(&task, &context.registers) => {}
                 _ => signal::raise_exception(&task, &context, exception),
             },
             Trap::Interrupt => {}
@@ -75,6 +79,13 @@ fn page_fault(task: &Task, exception: Exception) {
         }
     };
     signal::raise_page_fault(task, exception, miss);
+}
+
+fn is_stack_fault(task: &Task, registers: &Registers) -> bool {
+    let rip = address_in(registers.rip);
+    let code = (0..LONGEST_INSTRUCTION)
+        .map_while(|index| task.memory().read_value::<u8>(rip.offset(index)).ok());
+    stack_fault::is_certain(&Vec::from_iter(code), registers)
 }
 
 /// Emulates the instructions that are invalid only because they are in an enclave.

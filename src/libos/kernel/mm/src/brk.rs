@@ -33,7 +33,7 @@ impl Break {
 }
 
 impl AddressSpace {
-    /// Starts the break, at `after` if there is room, with at least `least` bytes to grow into.
+    /// Starts the break, soon after `after` if there is room, with at least `least` bytes to grow into.
     pub fn start_break(&self, after: usize, least: usize) -> Result<()> {
         let memory = self.inner.memory;
         let shared_out = memory.span.len().min(memory.settings.total.max(SHARED_OUT));
@@ -41,7 +41,12 @@ impl AddressSpace {
         let room = least.max(share).next_multiple_of(PAGE_SIZE);
         self.inner.lock(|maps| {
             let start = maps
-                .claim_free(room, Placement::Exactly(after.next_multiple_of(PAGE_SIZE)))
+                .claim_free(
+                    room,
+                    Placement::Exactly(
+                        after.next_multiple_of(PAGE_SIZE) + memory.settings.break_offset,
+                    ),
+                )
                 .or_else(|_| maps.claim_room(room, least))?
                 .start();
             maps.program_break = Break {
@@ -70,7 +75,8 @@ impl MapsGuard<'_> {
         let Some(grid) = grid.filter(|_| self.memory.settings.is_long_lived) else {
             return Ok(room);
         };
-        let start = room.start().next_multiple_of(grid);
+        let start =
+            room.start() + self.memory.settings.break_offset.wrapping_sub(room.start()) % grid;
         self.release(PageRange::new(room.start(), start))?;
         Ok(PageRange::new(start, room.end()))
     }

@@ -30,6 +30,7 @@ pub fn memory(tuning: Tuning) -> (&'static Memory, &'static Rig) {
     let settings = Settings {
         total: SPAN_PAGES * PAGE_SIZE,
         is_long_lived: true,
+        break_offset: 0,
         cache_budget: CacheBudget::within(tuning.commit_limit),
     };
     (Memory::new(rig.manager, &rig.program, rig, settings), rig)

@@ -70,6 +70,8 @@ pub struct Settings {
     pub total: usize,
     /// Whether the enclave outlives its processes.
     pub is_long_lived: bool,
+    /// How far past its program a break starts: whole pages, random for each enclave.
+    pub break_offset: usize,
     pub cache_budget: CacheBudget,
 }
 

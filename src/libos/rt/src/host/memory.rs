@@ -1,14 +1,14 @@
 //! Host memory.
 //!
-//! The host can change it at any moment, so it is either copied once, by an instruction that the
-//! compiler cannot repeat, or read as atomics.
+//! The host can change it at any moment, so it is either copied once or read as atomics, both
+//! as [`untrusted`] has them.
 
 #![allow(unsafe_code)]
 
-use core::arch::asm;
 use core::sync::atomic::Ordering;
 
 use bellows_abi::entry::{CallBlock, Shared};
+use bellows_abi::untrusted;
 use spin::Once;
 
 use crate::fatal;
@@ -29,7 +29,9 @@ impl HostBytes {
     pub(super) fn new(address: usize, len: usize) -> Option<Self> {
         let is_outside = address >= Thread::current().header.enclave_size
             && address.checked_add(len)? <= CANONICAL_END;
-        is_outside.then_some(Self { address, len })
+        is_outside
+            .then_some(Self { address, len })
+            .inspect(|_| untrusted::fence())
     }
 
     pub(super) fn of<T>(address: usize) -> Option<Self> {
@@ -44,8 +46,8 @@ impl HostBytes {
     #[must_use]
     pub fn read(self, offset: usize, into: &mut [u8]) -> Option<()> {
         let from = self.at(offset, into.len())?;
-        // SAFETY: one side is a slice, and the other holds nothing of the enclave's.
-        unsafe { move_bytes(into.as_mut_ptr(), from as *const u8, into.len()) };
+        // SAFETY: the bytes lie outside the enclave, whose end is aligned, and so do their words.
+        unsafe { untrusted::read(from, into) };
         Some(())
     }
 
@@ -53,24 +55,9 @@ impl HostBytes {
     #[must_use]
     pub(super) fn write(self, offset: usize, bytes: &[u8]) -> Option<()> {
         let to = self.at(offset, bytes.len())?;
-        // SAFETY: one side is a slice, and the other holds nothing of the enclave's.
-        unsafe { move_bytes(to as *mut u8, bytes.as_ptr(), bytes.len()) };
+        // SAFETY: the bytes lie outside the enclave, whose end is aligned, and so do their words.
+        unsafe { untrusted::write(to, bytes) };
         Some(())
-    }
-}
-
-/// # Safety
-/// Both sides must be valid for `len` bytes, or be host memory.
-unsafe fn move_bytes(to: *mut u8, from: *const u8, len: usize) {
-    // SAFETY: passed on to the caller. A fault on host memory stops the enclave.
-    unsafe {
-        asm!(
-            "rep movsb",
-            inout("rdi") to => _,
-            inout("rsi") from => _,
-            inout("rcx") len => _,
-            options(nostack, preserves_flags),
-        );
     }
 }
 

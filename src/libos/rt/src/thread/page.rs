@@ -62,6 +62,8 @@ pub(crate) struct Thread {
     /// The last exception that the first stage passed on, and the instruction that raised it.
     pub exception: Cell<Exception>,
     pub exception_rip: Cell<u64>,
+    /// What [`crate::edmm::extensions`] gave at the last fault that was put down to the TLB.
+    pub extensions_at_flush: Cell<usize>,
     /// Whether a stall is being timed, and the ticks of it spent in EDMM leaves and host calls.
     pub stalling: Cell<bool>,
     pub machine_ticks: Cell<u64>,

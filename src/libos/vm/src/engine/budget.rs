@@ -12,6 +12,15 @@ const FAULT_RESERVE: usize = 32;
 /// Further pages that only the LibOS may have, so that it can still serve a program at its limit.
 const SYSTEM_RESERVE: usize = 96;
 
+/// The driver takes a version page whenever it adds to a multiple of this many pages, and keeps it
+/// when they are removed. So each time that the count rises past a multiple costs a page for good.
+const VERSION_SLOTS: usize = 512;
+/// A trim is worth such a page only if it goes this far below the multiple.
+const WORTHWHILE_PAGES: usize = 128;
+/// For each version page that trimming has wasted, this many more freed pages are kept. So the waste
+/// ends at that share of the swing in a program's size.
+const KEPT_PER_WASTED_PAGE: usize = 4;
+
 /// EPC held, in pages. Those asked for and not yet added count too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Usage {
@@ -19,6 +28,8 @@ pub struct Usage {
     pub held: usize,
     /// At the most.
     pub peak: usize,
+    /// The driver's version pages, which count against the limit too.
+    pub versions: usize,
     /// `commit_limit`.
     pub limit: Option<usize>,
     /// Of those held, the ones that are accepted and mapped.
@@ -33,6 +44,7 @@ pub struct Budget {
     limit: Option<usize>,
     held: AtomicUsize,
     peak: AtomicUsize,
+    versions: AtomicUsize,
     /// What the runtime keeps from programs, beyond [`SYSTEM_RESERVE`].
     kept: AtomicUsize,
     /// The fields of a [`Tally`] over all chunks.
@@ -56,6 +68,7 @@ impl Budget {
             limit,
             held: AtomicUsize::new(fixed_pages),
             peak: AtomicUsize::new(fixed_pages),
+            versions: AtomicUsize::new(fixed_pages.div_ceil(VERSION_SLOTS)),
             kept: AtomicUsize::new(0),
             totals: [const { AtomicUsize::new(0) }; _],
         }
@@ -67,6 +80,7 @@ impl Budget {
         Usage {
             held: self.held.load(Relaxed),
             peak: self.peak.load(Relaxed),
+            versions: self.versions.load(Relaxed),
             limit: self.limit,
             in_use: recorded.saturating_sub(totals.cached + totals.waiting),
             cached: totals.cached,
@@ -81,7 +95,7 @@ impl Budget {
                 Owner::Program => SYSTEM_RESERVE + self.kept.load(Relaxed),
                 Owner::System => 0,
             };
-            limit.saturating_sub(FAULT_RESERVE + reserve)
+            limit.saturating_sub(FAULT_RESERVE + reserve + self.versions.load(Relaxed))
         })
     }
 
@@ -104,18 +118,37 @@ impl Budget {
 
     /// Counts up to `count` more pages as held, and returns how many.
     pub fn take(&self, count: usize, owner: Owner) -> usize {
-        let granted = |held: usize| count.min(self.ceiling(owner).saturating_sub(held));
+        let ceiling = self.ceiling(owner);
+        let granted = |held: usize| count.min(ceiling.saturating_sub(held));
         let held = self
             .held
             .update(Relaxed, Relaxed, |held| held + granted(held));
-        self.peak.fetch_max(held + granted(held), Relaxed);
+        self.note_growth(held, granted(held));
         granted(held)
     }
 
     /// Counts pages that exist already.
     pub fn force(&self, count: usize) {
-        self.peak
-            .fetch_max(self.held.fetch_add(count, Relaxed) + count, Relaxed);
+        self.note_growth(self.held.fetch_add(count, Relaxed), count);
+    }
+
+    fn note_growth(&self, held: usize, count: usize) {
+        self.peak.fetch_max(held + count, Relaxed);
+        let crossed = (held + count).div_ceil(VERSION_SLOTS) - held.div_ceil(VERSION_SLOTS);
+        if crossed > 0 {
+            self.versions.fetch_add(crossed, Relaxed);
+        }
+    }
+
+    /// How many of `count` spare pages are worth giving back, for what adding them again would cost.
+    pub fn worth_trimming(&self, count: usize) -> usize {
+        let needed = self.peak.load(Relaxed).div_ceil(VERSION_SLOTS);
+        let wasted = self.versions.load(Relaxed).saturating_sub(needed);
+        let held = self.held.load(Relaxed);
+        let target = held.saturating_sub(count.saturating_sub(wasted * KEPT_PER_WASTED_PAGE));
+        let multiple = target.next_multiple_of(VERSION_SLOTS);
+        let hovers = held > multiple && multiple - target < WORTHWHILE_PAGES;
+        held - if hovers { multiple + 1 } else { target }
     }
 
     pub fn give_back(&self, count: usize) {

@@ -191,7 +191,8 @@ impl Manager {
             _ => (totals.speculative, self.tuning.cache_keep / 4),
         };
         if self.tuning.background_trim {
-            count.saturating_sub(keep / PAGE_SIZE)
+            self.budget
+                .worth_trimming(count.saturating_sub(keep / PAGE_SIZE))
         } else {
             0
         }

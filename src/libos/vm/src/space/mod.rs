@@ -81,15 +81,15 @@ pub struct Space {
 }
 
 impl Space {
-    /// A space over `area`, which no other may overlap. [`Placement::Anywhere`] goes below `floor`
-    /// only when there is no room above it.
+    /// A space over `area`, which no other may overlap. [`Placement::Anywhere`] goes outside
+    /// `window` only when there is no room in it.
     pub fn new(
         manager: &'static Manager,
         area: Area,
-        floor: usize,
+        window: PageRange,
         owner: Owner,
     ) -> Result<Self, Error> {
-        let regions = Regions::new(manager, area.span, floor)?;
+        let regions = Regions::new(manager, area.span, window)?;
         // They hold whatever the host chose.
         manager.enrol(area.added, Perms::RW, State::Dirty)?;
         manager.fence(area.added, owner);

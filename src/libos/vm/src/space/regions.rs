@@ -1,6 +1,6 @@
 //! The regions of a space: reserved ranges and the gaps between them, in intrusive trees.
 //!
-//! Every address is in exactly one region, and neighbours differ, except at the floor.
+//! Every address is in exactly one region, and neighbours differ, except at the window's ends.
 
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicUsize};
@@ -14,8 +14,8 @@ use intrusive_collections::{
 use super::{Kind, Tag};
 use crate::{Error, Manager};
 
-/// One call splits at most the regions at its two ends, and a gap at the floor.
-const FREE_NODES: usize = 3;
+/// One call splits at most the regions at its two ends, and a gap at the window's.
+const FREE_NODES: usize = 4;
 const KINDS: [Kind; 4] = [Kind::Dense, Kind::Sparse, Kind::Stack, Kind::Held];
 const KIND_SHIFT: u8 = 3;
 const HAS_SOURCE: u8 = 1 << 6;
@@ -113,18 +113,22 @@ impl KeyAdapter<'_> for BySize {
 
 pub struct Regions {
     manager: &'static Manager,
-    floor: usize,
+    window: PageRange,
     all: RBTree<ByAddress>,
-    /// The gaps above the floor.
+    /// The gaps in the window.
     gaps: RBTree<BySize>,
     free_nodes: SinglyLinkedList<FreeNodes>,
 }
 
 impl Regions {
-    pub fn new(manager: &'static Manager, span: PageRange, floor: usize) -> Result<Self, Error> {
+    pub fn new(
+        manager: &'static Manager,
+        span: PageRange,
+        window: PageRange,
+    ) -> Result<Self, Error> {
         let mut regions = Self {
             manager,
-            floor,
+            window,
             all: RBTree::default(),
             gaps: RBTree::default(),
             free_nodes: SinglyLinkedList::default(),
@@ -150,8 +154,7 @@ impl Regions {
             self.at(address)
                 .is_some_and(|region| region.range().start() != address)
         };
-        let spans_floor = range.start() < self.floor && self.floor < range.end();
-        if spans_floor || is_cut(range.start()) || is_cut(range.end()) {
+        if self.pieces(range).count() > 1 || is_cut(range.start()) || is_cut(range.end()) {
             self.prepare()?;
         }
         Ok(())
@@ -196,7 +199,7 @@ impl Regions {
         Some((part, region.mapping()?))
     }
 
-    /// The shortest gap above the floor that holds `len` bytes.
+    /// The shortest gap in the window that holds `len` bytes.
     pub fn best_gap(&self, len: usize) -> Option<PageRange> {
         self.gaps
             .lower_bound(Bound::Included(&(len, 0)))
@@ -204,12 +207,12 @@ impl Regions {
             .map(Region::range)
     }
 
-    /// The longest gap above the floor.
+    /// The longest gap in the window.
     pub fn largest_gap(&self) -> Option<PageRange> {
         self.gaps.back().get().map(Region::range)
     }
 
-    /// The gap that holds `address`, if it is above the floor.
+    /// The gap that holds `address`, if it is in the window.
     pub fn gap_at(&self, address: usize) -> Option<PageRange> {
         self.at(address)
             .filter(|region| region.by_size.is_linked())
@@ -245,12 +248,20 @@ impl Regions {
         for (rest, old) in rests.into_iter().flatten() {
             self.insert(rest, old);
         }
-        if mapping.is_none() && start < self.floor && self.floor < end {
-            self.insert(PageRange::new(start, self.floor), None);
-            self.insert(PageRange::new(self.floor, end), None);
+        if mapping.is_none() {
+            self.pieces(merged).for_each(|gap| self.insert(gap, None));
         } else {
             self.insert(merged, mapping);
         }
+    }
+
+    /// The parts of `range` below, in and above the window.
+    fn pieces(&self, range: PageRange) -> impl Iterator<Item = PageRange> + use<> {
+        let (start, end) = range.into();
+        let [low, high] = [self.window.start(), self.window.end()].map(|at| at.clamp(start, end));
+        let pieces =
+            [(start, low), (low, high), (high, end)].map(|(start, end)| PageRange::new(start, end));
+        pieces.into_iter().filter(|piece| !piece.is_empty())
     }
 
     /// Takes out, whole, every region that overlaps `range`.
@@ -285,7 +296,7 @@ impl Regions {
         }
         region.faults.store(0, Relaxed);
         self.all.insert(region);
-        if mapping.is_none() && range.start() >= self.floor {
+        if mapping.is_none() && self.window.covers(range) {
             self.gaps.insert(region);
         }
     }

@@ -226,7 +226,7 @@ impl Oracle {
         let needed = state.epc() - cached.count() + wanted.page_count().max(1);
         let limit = self.tuning.commit_limit.expect("there is a limit") / PAGE_SIZE;
         assert!(
-            needed > limit - RESERVE_PAGES,
+            needed + self.rig.manager.usage().versions > limit - RESERVE_PAGES,
             "refused with {needed} of {limit} pages needed"
         );
     }

@@ -9,6 +9,7 @@ use core::sync::atomic::{AtomicU64, AtomicUsize};
 
 use bellows_abi::file_call::{Handle, STREAMS};
 use bellows_abi::socket_call::{CHUNK_SIZE, EVENT_BITS, Event, Readiness};
+use bellows_abi::untrusted;
 use zerocopy::FromBytes;
 
 use super::HostIo;
@@ -135,6 +136,7 @@ impl HostIo {
                     "the host reported an event with a bad handle or length"
                 ));
             };
+            untrusted::fence();
             check(event.readiness);
             rest = after;
             Some((event, chunk))

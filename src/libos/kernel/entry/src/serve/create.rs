@@ -7,6 +7,7 @@ use core::fmt::Display;
 
 use bellows_abi::call::{HostCall, Program};
 use bellows_abi::serve_call::{MAX_PROGRAM_LEN, ServeCall, Ticket};
+use bellows_abi::untrusted;
 use bellows_base::errno::{Error, Result};
 use bellows_base::wait::WaiterExt;
 use bellows_base::{ensure, error};
@@ -31,6 +32,7 @@ fn take_program(kernel: &Kernel, len: usize) -> Result<Program> {
     if len > MAX_PROGRAM_LEN {
         violation(format_args!("a request is said to be {len} bytes long"));
     }
+    untrusted::fence();
     kernel.memory.retrying(|| check_room(len))?;
     let mut encoded = vec![0; len];
     host::require_into(

@@ -5,6 +5,7 @@ use alloc::sync::Arc;
 use bellows_abi::file_call::{
     Access, FileCall, LIST_LEN, NewKind, Record, Removal, RenameMode, Status, is_plain_name,
 };
+use bellows_abi::untrusted;
 use bellows_base::buffer::{at_most, zeroed};
 use bellows_base::ensure;
 use bellows_base::errno::Result;
@@ -113,6 +114,7 @@ impl Directory for HostNode {
                 let (record, name) = take_record(&mut rest).unwrap_or_else(|| {
                     violation(format_args!("the host gave a malformed directory entry"))
                 });
+                untrusted::fence();
                 into.push(record.inode, record.format, name)?;
                 cursor = record.next;
             }

@@ -3,6 +3,7 @@
 use bellows_abi::call::HostCall;
 use bellows_abi::entry::DATA_SIZE;
 use bellows_abi::file_call::{Change, FileCall, Handle, Seek, Status, Usage};
+use bellows_abi::untrusted;
 use bellows_base::errno::Result;
 use bellows_base::host_io::HostIo;
 use bellows_base::rt::host::Output;
@@ -130,7 +131,10 @@ pub fn send(request: impl FnOnce(usize) -> HostCall, bytes: &[u8]) -> Result<usi
     let len = bytes.len().min(DATA_SIZE);
     let claimed = host::call_short(request(len), &bytes[..len], Output::Nothing)?;
     match usize::try_from(claimed) {
-        Ok(written) if written <= len => Ok(written),
+        Ok(written) if written <= len => {
+            untrusted::fence();
+            Ok(written)
+        }
         _ => violation(format_args!("the host wrote {claimed} bytes of {len}")),
     }
 }

@@ -16,6 +16,7 @@ use bellows_abi::socket_call::{
     Answer, CHUNK_SIZE, CONTROL_LEN, Endpoint, Family, Operation, Readiness, SocketCall, Transport,
     asks_for_control, control_messages, is_control_allowed, option_size,
 };
+use bellows_abi::untrusted;
 use bellows_base::buffer::zeroed;
 use bellows_base::errno::{Error, Result};
 use bellows_base::host_io::{Chunk, HostIo, Source, Traffic};
@@ -158,6 +159,7 @@ impl Inet {
                 answer.count
             ));
         }
+        untrusted::fence();
         state.update(answer.readiness);
         host_error(answer.readiness.errno).map_or(Ok(answer), Err)
     }
@@ -206,6 +208,7 @@ impl Inet {
                 "the host gave a control message that no datagram has"
             ));
         }
+        untrusted::fence();
         answer.count -= CONTROL_LEN;
         into[..len].copy_from_slice(bytes);
         control.extend(messages);

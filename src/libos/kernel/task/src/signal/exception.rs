@@ -13,7 +13,6 @@ use super::state::with_state;
 use crate::Task;
 
 const SEGMENT_NOT_PRESENT: Vector = Vector(11);
-const STACK_FAULT: Vector = Vector(12);
 
 /// Bits of a page fault's error code.
 const PRESENT: u32 = 0x1;
@@ -88,7 +87,7 @@ pub fn raise_exception(task: &Task, context: &Context, exception: Exception) {
             here(Signal::FPE, float_code(context, exception.vector))
         }
         Vector::ALIGNMENT_CHECK => Event::fault(Signal::BUS, BUS_ADRALN, 0),
-        SEGMENT_NOT_PRESENT | STACK_FAULT => Event::from_kernel(Signal::BUS),
+        SEGMENT_NOT_PRESENT | Vector::STACK_FAULT => Event::from_kernel(Signal::BUS),
         _ => Event::from_kernel(Signal::SEGV),
     };
     with_state(task, |state| {

@@ -1,4 +1,4 @@
-//! Finds the `cpuid` instructions of a loaded object, and nothing that only looks like one.
+//! Finds a two-byte instruction in a loaded object, and nothing that only looks like it.
 //!
 //! The unwind tables give the function around each pair of bytes. The pair counts if control flow
 //! from the function's start reaches it, and reaches no other instruction that overlaps it.
@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use gimli::{BaseAddresses, EhFrame, EhFrameHdr, LittleEndian, UnwindSection};
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction};
 
-const CPUID: [u8; 2] = [0x0f, 0xa2];
+const OPCODE_BYTES: u64 = 2;
 const LONGEST_INSTRUCTION: u64 = 15;
 
 /// Bytes and their address.
@@ -31,10 +31,10 @@ impl<'a> Segment<'a> {
     }
 }
 
-/// The addresses of the `cpuid` instructions in `code`. The object's `.eh_frame_hdr` is at `index`,
+/// The addresses of the instructions `opcode` in `code`. The object's `.eh_frame_hdr` is at `index`,
 /// and lies with its `.eh_frame` in `constants`.
-pub fn sites(code: Segment, index: u64, constants: &[Segment]) -> Vec<u64> {
-    memchr::memmem::find_iter(code.bytes, &CPUID)
+pub fn sites(opcode: [u8; 2], code: Segment, index: u64, constants: &[Segment]) -> Vec<u64> {
+    memchr::memmem::find_iter(code.bytes, &opcode)
         .map(|offset| code.address + offset as u64)
         .filter(|&site| {
             function_at(site, code, index, constants)
@@ -79,7 +79,7 @@ fn starts_instruction(site: u64, function: Segment) -> bool {
         }
     }
     let mut overlapping = reached
-        .range(site.saturating_sub(LONGEST_INSTRUCTION)..site + CPUID.len() as u64)
+        .range(site.saturating_sub(LONGEST_INSTRUCTION)..site + OPCODE_BYTES)
         .filter(|(_, instruction)| instruction.next_ip() > site);
     overlapping
         .next()
