@@ -131,3 +131,12 @@ CASE(stack_use_of_every_call) {
     descend();
     print("bytes", stack_use(churn, 64 * KB));
 }
+
+static void commit_loaded_page(void) {
+    OK(mm_commit(enclave + HEAP, PAGE));
+}
+
+// The SDK's first-stage handler does this, on 1,024 bytes of which it uses half itself.
+CASE(loaded_pages_are_committed_on_a_small_stack) {
+    EXPECT(COUNT(stack_growths, near_the_edge(600, commit_loaded_page)), 0);
+}

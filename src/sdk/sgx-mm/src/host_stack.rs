@@ -77,6 +77,11 @@ pub fn check() -> Result {
     require(is_as_known, Errno::Fault)
 }
 
+/// Whether the runtime is the SDK's.
+pub fn is_sdk() -> bool {
+    IS_SDK.load(Relaxed)
+}
+
 /// Runs a hook that calls the host.
 pub fn keep<T>(hook: impl FnOnce() -> T) -> T {
     // SAFETY: `check` has seen that the words are where they are looked for.

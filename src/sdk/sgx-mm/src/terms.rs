@@ -11,7 +11,7 @@ bitflags::bitflags! {
     pub struct Traits: u16 {
         const ON_DEMAND = 1;
         const HAS_HANDLER = 1 << 1;
-        /// A stack of the runtime's, whose pages are lent while they are RW.
+        /// A stack of the runtime's, or loaded pages that may be one. They are lent while they are RW.
         const GROWS = 1 << 2;
         /// Lazy free may keep its RW pages.
         const MAY_CACHE = 1 << 3;

@@ -1,27 +1,22 @@
 //! Who may use the spaces, and how the others wait.
 //!
 //! With the host library, a thread that has spun for a while has the host run another. Without it,
-//! threads queue at the runtime's mutex, and so wait in whatever way the runtime's do.
-
-use core::sync::atomic::AtomicUsize;
-use core::sync::atomic::Ordering::Relaxed;
+//! threads queue at the runtime's mutex, and so wait in whatever way the runtime's do. But the SDK's
+//! spins on two locks, and stops every thread whenever one that only waits loses its processor. There
+//! threads spin on the spaces' own lock.
 
 use bellows_abi::sdk::Request;
 use bellows_vm::sync::{Parker, RwLock, set_parker};
 use spin::Once;
 
+use crate::host_stack;
 use crate::marks::Inside;
 use crate::runtime::{Mutex, MutexGuard};
 use crate::spaces::Spaces;
 use crate::{Errno, Result, host, records, require};
 
-/// How many threads the queue lets in together. The driver adds one page at a time, which is a
-/// third of the work, so more would only wait where nothing can make them yield.
-const MOST_TOGETHER: usize = 4;
-
 static QUEUE: Once<Mutex> = Once::new();
 static SPACES: RwLock<Spaces> = RwLock::new(Spaces::new());
-static TOGETHER: AtomicUsize = AtomicUsize::new(0);
 static PARKER: Parker = Parker {
     spinning_helps: || true,
     wait: |_, _| host::hint(Request::Yield, None),
@@ -43,7 +38,9 @@ pub fn open(set_up: impl FnOnce(&mut Spaces) -> Result) -> Result {
 
 fn queue() -> Result<Option<MutexGuard<'static>>> {
     let mutex = QUEUE.get().ok_or(Errno::Fault)?;
-    (!host::has_library()).then(|| mutex.lock()).transpose()
+    (!host::has_library() && !host_stack::is_sdk())
+        .then(|| mutex.lock())
+        .transpose()
 }
 
 /// Runs `call` while no other thread is in one.
@@ -54,20 +51,14 @@ pub fn alone<T>(call: impl FnOnce(&mut Spaces) -> Result<T>) -> Result<T> {
     call(&mut spaces)
 }
 
-/// Runs `call`, which changes no region, beside others. If it lacks records, it runs again.
+/// Runs `call`, which changes no region, beside others unless they queue. If it lacks records, it
+/// runs again.
 pub fn together<T>(mut call: impl FnMut(&Spaces) -> Result<T>) -> Result<T> {
     loop {
         let inside = Inside::enter()?;
         let front = queue()?;
-        while front.is_some() && TOGETHER.load(Relaxed) >= MOST_TOGETHER {
-            core::hint::spin_loop();
-        }
-        let spaces = SPACES.read();
-        TOGETHER.fetch_add(1, Relaxed);
-        drop(front);
-        let outcome = call(&spaces);
-        TOGETHER.fetch_sub(1, Relaxed);
-        drop((spaces, inside));
+        let outcome = call(&SPACES.read());
+        drop((front, inside));
         if !matches!(outcome, Err(Errno::NoMem)) {
             return outcome;
         }

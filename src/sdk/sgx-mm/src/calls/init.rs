@@ -56,6 +56,13 @@ pub fn record_loaded(
 ) -> Result {
     let is_reserved = flags.mode.contains(Mode::RESERVE);
     let is_tcs = flags.page_type == PageType::Tcs;
+    // The SDK's first-stage handler commits stack pages even if they were loaded.
+    let may_be_stack = !is_reserved && flags.page_type == PageType::Regular && handler.is_none();
+    let grows = if may_be_stack {
+        Traits::GROWS
+    } else {
+        Traits::empty()
+    };
     turn::alone(|spaces| {
         let part = Part {
             range,
@@ -69,7 +76,7 @@ pub fn record_loaded(
             } else {
                 Kind::Sparse
             },
-            terms: spaces.new_terms(Traits::LOADED | flags.page_type.into(), handler),
+            terms: spaces.new_terms(Traits::LOADED | grows | flags.page_type.into(), handler),
         };
         let space = spaces
             .covering(Side::Runtime, range)
@@ -81,11 +88,20 @@ pub fn record_loaded(
         } else {
             range
         };
-        records::retry(spaces.record_homes_beside(range), || space.prepare(loaded))?;
+        records::retry(spaces.record_homes_beside(range), || {
+            if may_be_stack {
+                space.prepare_loan(loaded)?;
+            }
+            space.prepare(loaded)
+        })?;
         // With the user range full, the records may have gone here.
         check_free().or(Err(Errno::NoMem))?;
         space.remove(range);
         space.describe(part.into())?;
-        Ok(space.enrol(loaded, if is_tcs { Perms::RW } else { perms })?)
+        space.enrol(loaded, if is_tcs { Perms::RW } else { perms })?;
+        if part.is_lent() {
+            space.lend(loaded);
+        }
+        Ok(())
     })
 }
