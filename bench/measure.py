@@ -11,10 +11,10 @@ from pathlib import Path
 from subprocess import Popen
 from tempfile import TemporaryDirectory
 
-from . import processes
+from . import gramine, processes
 from .images import FILES, Instance
 from .services import Server
-from .variants import NATIVE, RUNSC, Variant
+from .variants import GRAMINE_EDMM, NATIVE, RUNSC, Variant
 from .workloads import Workload
 
 MIB = 1 << 20
@@ -23,6 +23,8 @@ MIB = 1 << 20
 def reason_not_to_run(workload: Workload, variant: Variant) -> str | None:
     if variant == RUNSC and not shutil.which("runsc"):
         return "runsc is not installed"
+    if variant.policy == "gramine" and not shutil.which("gramine-sgx"):
+        return "gramine-sgx is not installed"
     return workload.excluded.get(variant.name)
 
 
@@ -43,6 +45,10 @@ def launcher(instance: Instance, workload: Workload, variant: Variant) -> list[s
         network = "host" if workload.client else "none"
         runsc = str(shutil.which("runsc"))
         return [runsc, "--rootless", f"--network={network}", "do"]
+    if variant.policy == "gramine":
+        program = shlex.split(workload.command)[0]
+        edmm = variant == GRAMINE_EDMM
+        return gramine.launcher(instance, program, edmm, workload.pool_mib)
     instance.build(variant.resource_limits(workload.pool_mib))
     words = [instance.occlum, "run", "--stats=stats.json"]
     words.append(f"--host-read={variant.host_read}")
@@ -125,7 +131,8 @@ def measure(
 ) -> tuple[bytes, dict[str, float]]:
     """The output to compare with the native one, and the figures."""
     folder = instance.folder
-    on_host = variant in (NATIVE, RUNSC)
+    is_gramine = variant.policy == "gramine"
+    on_host = is_gramine or variant in (NATIVE, RUNSC)
     instance.forget_files()
     if workload.service:
         # Its client checks the answers.
@@ -140,7 +147,8 @@ def measure(
     files = shlex.quote(str(instance.files)) if on_host else "/bench"
 
     def run(line: str, beside: dict[str, list[str]]) -> dict[str, float]:
-        program = prefix + shlex.split(line.replace(FILES, files))
+        # Gramine's manifest names the program.
+        program = prefix + shlex.split(line.replace(FILES, files))[is_gramine:]
         times = processes.run({"program": program, **beside}, folder, timeout)
         return times["program"] | printed_figures(folder / "program.err")
 
@@ -153,7 +161,9 @@ def measure(
         figures |= run(workload.preparation, {})
     figures |= run(command, client)
 
-    if on_host:
+    if is_gramine:
+        figures |= gramine.figures(folder, figures["wall_seconds"])
+    elif on_host:
         figures["run_seconds"] = figures["wall_seconds"]
     else:
         figures |= enclave_figures(folder / "stats.json")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .images import TARGET
 from .studies import QUICK_STUDIES, SLOW, STUDIES
-from .variants import POLICIES, RUNSC
+from .variants import GRAMINE, POLICIES, RUNSC
 from .workloads import workloads
 
 
@@ -37,7 +37,7 @@ def parse() -> argparse.Namespace:
     add("--quick", action="store_true", help="smaller sizes, fewer studies, one round")
     lists = {
         "workloads": list(workloads("full")),
-        "policies": [each.name for each in (*POLICIES, RUNSC)],
+        "policies": [each.name for each in (*POLICIES, RUNSC, GRAMINE)],
     }
     for name, known in lists.items():
         add(f"--{name}", type=some_of(known), help=", ".join(known))

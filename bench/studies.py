@@ -9,6 +9,7 @@ from .variants import Variant
 from .workloads import FORKS, OTHERS, PAPER, SERVERS, STORAGE, YCSB
 
 TRIO = ("gcbench", "r", "ycsb-a")
+PEERS = (variants.GRAMINE, variants.GRAMINE_EDMM)
 PROBES = (
     *("ycsb-load", "shrink", "no-idle", "idle"),
     *("mappings-1k", "mappings-50k", "fill-400mb", "fill-4gb"),
@@ -28,6 +29,7 @@ class Group(NamedTuple):
 
 STUDIES = {
     "policies": [Group((variants.RUNSC, *variants.POLICIES), PAPER + OTHERS, 3)],
+    "peers": [Group((*PEERS, variants.ADAPTIVE, variants.EAGER), TRIO, 3)],
     "pairs": [Group((variants.ADAPTIVE, variants.STATIC), TRIO, 11)],
     "probes": [
         Group((variants.ADAPTIVE,), PROBES, 3),
@@ -42,7 +44,7 @@ STUDIES = {
 }
 QUICK_STUDIES = ("policies", "probes", "storage")
 # The workloads and variants that a quick run has only if they are asked for.
-SLOW = (*YCSB[1:], "refill", "threads-1", "fill-400mb", "fill-4gb", "runsc")
+SLOW = (*YCSB[1:], "refill", "threads-1", "fill-400mb", "fill-4gb", "runsc", "gramine")
 
 
 def plan(

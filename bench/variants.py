@@ -27,7 +27,7 @@ ASSUMED_COSTS = {
 @dataclass(frozen=True)
 class Variant:
     name: str
-    # A policy, or else `native` or `runsc`.
+    # A policy, or else `native`, `runsc` or `gramine`.
     policy: str
     knobs: dict[str, str | int] = field(default_factory=dict)
     head_start_mib: int | None = None
@@ -68,6 +68,8 @@ def fault_around(pages: int) -> dict[str, str | int]:
 
 NATIVE = Variant("native", "native")
 RUNSC = Variant("runsc", "runsc")
+GRAMINE = Variant("gramine", "gramine")
+GRAMINE_EDMM = Variant("gramine+edmm", "gramine")
 ADAPTIVE = Variant("adaptive", "adaptive")
 STATIC = Variant("static", "static")
 EAGER = Variant("eager", "eager", published={"gcbench": "+41%", "r": "+5%"})
