@@ -38,8 +38,8 @@ pub unsafe fn start(
     if stack != 0 {
         registers[REG_RSP as usize] = stack;
     }
-    // SAFETY: the caller offers the words that its flags name.
     let word = |index: usize, flag| {
+        // SAFETY: the caller offers the words that its flags name.
         (flags & flag != 0).then(|| unsafe { AtomicI32::from_ptr(words[index]) })
     };
     let set = [word(0, CLONE_PARENT_SETTID), word(1, CLONE_CHILD_SETTID)];
