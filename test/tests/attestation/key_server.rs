@@ -141,8 +141,8 @@ fn the_host_can_neither_read_nor_alter_nor_replay() {
                 .any(|it| it == plain.as_bytes())
         );
     }
-    for which in 0..2 {
-        let old = seen[which].clone();
+    for (which, earlier) in seen.iter().enumerate().take(2) {
+        let old = earlier.clone();
         let replay = move |index, message: &mut Vec<u8>| {
             if index == which {
                 message.clone_from(&old)

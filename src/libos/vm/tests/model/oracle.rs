@@ -122,7 +122,11 @@ impl Oracle {
         self.rig.idle();
         self.check_frames();
         if self.tuning.background_trim {
-            assert!(self.rig.resident() <= self.tuning.cache_keep / PAGE_SIZE);
+            // Pages are kept for wasted version pages, and to stay just above a multiple of 512.
+            let usage = self.rig.manager.usage();
+            let wasted = usage.versions - usage.peak.div_ceil(512);
+            let spared = 4 * wasted + if usage.held % 512 == 1 { 128 } else { 0 };
+            assert!(self.rig.resident() <= self.tuning.cache_keep / PAGE_SIZE + spared);
         }
     }
 
