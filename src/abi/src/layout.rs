@@ -101,7 +101,7 @@ pub struct Layout {
     /// Indexed by [`InitialThread`].
     pub threads: [ThreadLayout; 2],
     /// With `aex_notify`, a second TCS for each of those, which differs in [`TCS_AEX_NOTIFY`]. The
-    /// attribute decides which of the two can be entered, so one measurement serves every machine.
+    /// attribute decides which of the two can be entered. A second signature leaves these out.
     pub notifying_tcss: PageRange,
     /// The manager's records; RW.
     pub records: Area,
