@@ -30,7 +30,8 @@ demo: all
 
 bench bench-quick: all
 	@scripts/setup packages python3-matplotlib time r-base-core redis-server default-jdk-headless golang-go \
-	  postgresql nginx-light gunicorn wrk
+	  postgresql nginx-light gunicorn wrk memcached libmemcached-tools etcd-server apache2-utils \
+	  mariadb-server-core mariadb-client-core sysbench python3-sklearn python3-pip curl
 	/usr/bin/python3 -m bench $(if $(filter bench-quick,$@),--quick) --output $(TARGET)/$@ $(BENCH_FLAGS)
 
 test: test-product test-crates

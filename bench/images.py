@@ -31,6 +31,10 @@ def compile_c(name: str) -> tuple[str, ...]:
     return ("cc", *flags, "-O2", "-static-pie", "-o", name, source, "-lm")
 
 
+def tools(names: str) -> tuple[str, ...]:
+    return tuple(f"/usr/bin/{name}" for name in names.split())
+
+
 PYTHON = Image(
     "python",
     ("/usr/bin/python3", f"/usr/lib/{Path('/usr/bin/python3').resolve().name}"),
@@ -74,6 +78,46 @@ POSTGRESQL = Image(
     + tuple(f"{POSTGRES}/lib/{name}.so" for name in ("plpgsql", "dict_snowball")),
     (),
 )
+MEMCACHED = Image("memcached", (*ACCOUNTS, "/usr/bin/memcached"), ())
+ETCD = Image("etcd", ("/usr/bin/etcd",), ())
+MARIADB = Image(
+    "mariadb",
+    (*ACCOUNTS, "/usr/sbin/mariadbd", "/usr/share/mysql", "/bin/bash")
+    + tools("mariadb-install-db my_print_defaults resolveip env awk sed cat mkdir")
+    + tools("chown chmod dirname expr hostname tr grep ls rm id uname find"),
+    (),
+)
+GCC = Image(
+    "gcc",
+    tools("make cc gcc as mktemp sha256sum cat rm")
+    + ("/bin/sh", "/usr/lib/gcc", "/usr/include"),
+    (
+        ("cp", "--recursive", f"{ROOT}/test/programs", "."),
+        ("cp", f"{ROOT}/bench/programs/objects.mk", "."),
+    ),
+)
+DIST_PACKAGES = Path("/usr/lib/python3/dist-packages")
+SKLEARN = Image(
+    "sklearn",
+    (*PYTHON.host_paths, f"{DIST_PACKAGES}/threadpoolctl.py", "/usr/bin/lscpu")
+    + tuple(f"{DIST_PACKAGES}/{name}" for name in "sklearn joblib numpy scipy".split())
+    + tuple(f"{DIST_PACKAGES}/{name}" for name in ("pkg_resources", "decorator.py")),
+    (("cp", f"{ROOT}/bench/programs/classify.py", "."),),
+)
+MODEL = "https://huggingface.co/Xenova/all-MiniLM-L6-v2/resolve/main/onnx/model.onnx"
+ONNXRUNTIME = Image(
+    "onnxruntime",
+    PYTHON.host_paths
+    + tuple(f"/usr/lib/x86_64-linux-gnu/lib{name}" for name in ("stdc++.so.6", "dl.so.2"))
+    + tuple(f"/usr/lib/x86_64-linux-gnu/lib{name}" for name in ("rt.so.1", "pthread.so.0")),
+    (
+        ("cp", f"{ROOT}/bench/programs/embed.py", "."),
+        ("/usr/bin/python3", "-m", "pip", "install", "--target=.", "--only-binary=:all:")
+        + ("--no-deps", "onnxruntime==1.32.0", "numpy==2.2.6"),
+        ("curl", "--fail", "--location", "--output", "model.onnx", MODEL),
+    ),
+)
+THREADS = Image("threads", (), (compile_c("threads"),))
 
 # Those of the enclave, in tools/occlum/build.rs.
 FEATURES = "-Ctarget-feature=+sse4.2,+popcnt,+aes,+pclmulqdq"

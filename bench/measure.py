@@ -18,6 +18,9 @@ from .variants import GRAMINE_EDMM, NATIVE, RUNSC, Variant
 from .workloads import Workload
 
 MIB = 1 << 20
+# How often a native run's size is read. A server's is read seldom, since that slows it.
+SERVER_SAMPLE_SECONDS = 0.5
+SAMPLE_SECONDS = 0.01
 
 
 def reason_not_to_run(workload: Workload, variant: Variant) -> str | None:
@@ -37,7 +40,7 @@ def launcher(instance: Instance, workload: Workload, variant: Variant) -> list[s
     """Builds the enclave, if there is one, and gives the words before the program."""
     one_core = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
     if variant == NATIVE and workload.service:
-        return one_core
+        return one_core if workload.forks else []
     if variant == NATIVE:
         # A child of this process would inherit its peak RSS; a child of `time` does not.
         return ["/usr/bin/time", "--format=%M", "--output=rss.txt"]
@@ -69,6 +72,8 @@ def enclave_figures(file: Path) -> dict[str, float]:
     parts = ("machine_stall_seconds", "libos_stall_seconds", "background_exits")
     overheads = ("emulator_overhead_seconds", "load_emulator_overhead_seconds")
     return {key: stats[key] for key in (*copied, *parts, *overheads)} | {
+        **{f"exits/{name}": it for name, it in stats["app_exits_by_cause"].items()},
+        **{f"calls/{name}": it for name, it in stats["host_calls"].items()},
         "load_plus_stall_seconds": stats["load_seconds"] + stats["app_stall_seconds"],
         "stall_percent": 100 * stats["app_stall_seconds"] / stats["run_seconds"],
         "peak_mib": stats["epc_peak_bytes"] / MIB,
@@ -94,7 +99,7 @@ def measure_service(
             "--regid=65534",
             "--clear-groups",
         ]
-    port, password = free_port(), secrets.token_hex()
+    port, second_port, password = free_port(), free_port(), secrets.token_hex()
 
     def client(process: Popen[bytes]) -> dict[str, float]:
         assert workload.service
@@ -110,15 +115,16 @@ def measure_service(
 
         def words(line: str) -> list[str]:
             return prefix + shlex.split(
-                line.format(port=port, password=password, **paths)
+                line.format(port=port, second_port=second_port, password=password, **paths)
             )
 
         if workload.preparation:
             processes.run(
                 {"program": words(workload.preparation)}, instance.folder, timeout
             )
+        interval = SERVER_SAMPLE_SECONDS if variant == NATIVE else 0
         figures = processes.serve(
-            words(workload.command), instance.folder, timeout, client
+            words(workload.command), instance.folder, timeout, client, interval
         )
     size = figures.pop("proportional_mib", None)
     if variant != NATIVE:
@@ -149,7 +155,8 @@ def measure(
     def run(line: str, beside: dict[str, list[str]]) -> dict[str, float]:
         # Gramine's manifest names the program.
         program = prefix + shlex.split(line.replace(FILES, files))[is_gramine:]
-        times = processes.run({"program": program, **beside}, folder, timeout)
+        interval = SAMPLE_SECONDS if variant == NATIVE and workload.is_sampled else 0
+        times = processes.run({"program": program, **beside}, folder, timeout, interval)
         return times["program"] | printed_figures(folder / "program.err")
 
     figures: dict[str, float] = {}
@@ -168,7 +175,8 @@ def measure(
     else:
         figures |= enclave_figures(folder / "stats.json")
     if variant == NATIVE:
-        figures["peak_mib"] = int((folder / "rss.txt").read_text()) / 1024
+        largest = int((folder / "rss.txt").read_text()) / 1024
+        figures["peak_mib"] = figures.pop("proportional_mib", largest)
     if "first_change_ns" in figures:
         opening = figures.get("load_seconds", 0) + figures["first_change_ns"] / 1e9
         figures["open_ms"] = 1000 * opening

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from .images import Failure
 from .services import Figures
+from .sizes import sampled
 
 ENVIRONMENT = {"PATH": "/usr/bin:/bin"}
 
@@ -57,31 +58,36 @@ def serve(
     folder: Path,
     timeout: float,
     client: Callable[[subprocess.Popen[bytes]], Figures],
+    sample_seconds: float,
 ) -> Figures:
     """Runs a server, gives it to `client`, and then has it stop."""
     with started(command, folder, "program") as server:
         try:
-            figures = client(server)
+            size: Figures = {}
+            with sampled(server.pid, sample_seconds, size):
+                figures = client(server)
             server.terminate()
             status = server.wait(timeout)
         except (Failure, OSError, subprocess.TimeoutExpired) as error:
             raise Failure(f"{error} {last_words(folder, 'program')}") from None
-    if status:
+    # etcd ends by raising the signal again, once it has closed its files.
+    if status not in (0, -signal.SIGTERM, 128 + signal.SIGTERM):
         said = last_words(folder, "program")
         raise Failure(f"the server ended with status {status}: {said}")
-    return figures
+    return figures | {key: max(it, figures.get(key, 0)) for key, it in size.items()}
 
 
 def run(
-    commands: dict[str, list[str]], folder: Path, timeout: float
+    commands: dict[str, list[str]], folder: Path, timeout: float, sample_seconds: float = 0
 ) -> dict[str, dict[str, float]]:
     """Runs the commands at once, and gives each one's times. One failure ends all."""
-    times = {}
+    times: dict[str, Figures] = {name: {} for name in commands}
     with ExitStack() as stack:
         began = time.monotonic()
         running = {}
         for name, command in commands.items():
             process = stack.enter_context(started(command, folder, name))
+            stack.enter_context(sampled(process.pid, sample_seconds, times[name]))
             # Unlike a wait with a timeout, which polls, this tells of the exit at once.
             descriptor = os.pidfd_open(process.pid)
             stack.callback(os.close, descriptor)
@@ -96,7 +102,7 @@ def run(
             if status := process.wait():
                 said = last_words(folder, name)
                 raise Failure(f"the {name} ended with status {status}: {said}")
-            times[name] = {
+            times[name] |= {
                 "wall_seconds": time.monotonic() - began,
                 "cpu_seconds": children_cpu_seconds() - cpu_before,
             }

@@ -7,8 +7,9 @@ from statistics import median
 from .results import Results, Spread
 from .targets import judge
 from .variants import ASSUMPTIONS, LADDER, POLICIES
-from .workloads import FORKS, SEQUENTIAL, SERVERS, STORAGE
+from .workloads import FORKS, SEQUENTIAL, SERVERS, SERVICES, STORAGE
 
+CAUSES_SHOWN = 6
 # The heading, the figure and its decimals.
 COLUMNS = (
     ("Load s", "load_seconds", 3),
@@ -44,6 +45,7 @@ PROCESS_COLUMNS = (
     ),
     ("Requests/s", "requests_per_second", 0),
     ("Pause ms", "pause_ms", 0),
+    ("Run s", "run_seconds", 2),
     ("Exits", "app_exits", 0),
     ("Peak MiB", "peak_mib", 0),
 )
@@ -72,7 +74,7 @@ def figures(results: Results, workload: str) -> str:
     columns: Sequence[tuple[str, str, int]] = COLUMNS
     if workload in STORAGE:
         columns = SEQUENTIAL_COLUMNS if workload in SEQUENTIAL else FILES_COLUMNS
-    if workload in FORKS + SERVERS:
+    if workload in FORKS + SERVERS + SERVICES:
         runs = (run for run in results.runs if run.workload == workload)
         known = {key for run in runs for key in run.figures}
         columns = [each for each in PROCESS_COLUMNS if each[1] in known] or COLUMNS
@@ -88,6 +90,24 @@ def figures(results: Results, workload: str) -> str:
     head = ["Variant", *(heading for heading, _, _ in columns)]
     rows = [[variant, *cells(variant)] for variant in results.variants(workload)]
     return table(f"{workload} (emulated)", head, rows)
+
+
+def commonest(results: Results, workload: str, prefix: str) -> str:
+    runs = results.of(workload, "adaptive")
+    counts = {
+        key.removeprefix(prefix): median(run.figures.get(key, 0) for run in runs)
+        for key in {key for run in runs for key in run.figures}
+        if key.startswith(prefix)
+    }
+    most = Counter(counts).most_common(CAUSES_SHOWN)
+    return ", ".join(f"{name} {count:.0f}" for name, count in most if count)
+
+
+def exits(results: Results) -> Iterator[list[str]]:
+    for workload in results.workloads():
+        cells = [commonest(results, workload, it) for it in ("exits/", "calls/")]
+        if any(cells):
+            yield [workload, *cells]
 
 
 def ladder(results: Results) -> Iterator[list[str]]:
@@ -146,9 +166,14 @@ def report(results: Results) -> str:
             "# Benchmark (emulated)\n\n"
             "Enclave timings are emulated: nothing here ran on SGX hardware. A cell is a"
             " median, with the least and the most. Peak is EPC, or natively RSS; for a"
-            " forking server, its proportional set size.\n\n",
+            " server or a job, its proportional set size.\n\n",
             table("Setup", ["Key", "Value"], list(results.setup.items())),
             *(figures(results, workload) for workload in results.workloads()),
+            table(
+                "The commonest exits of adaptive",
+                ["Workload", "The program's exits", "Host calls, of all threads"],
+                list(exits(results)),
+            ),
             table(
                 "The paper's ladder, against static's run time (emulated)",
                 ["Workload", "Strategy", "Run time", "Added stall", "Published"],

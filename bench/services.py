@@ -1,18 +1,21 @@
-"""The clients of the forking servers. Each loads its server and gives figures."""
+"""The clients of the servers. Each loads its server and gives figures."""
 
 import re
 import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from statistics import harmonic_mean
 
-from .images import POSTGRES, Failure
+from . import sizes
+from .images import POSTGRES, ROOT, Failure
 
 Figures = dict[str, float]
 PATIENCE_SECONDS = 120
+# The connections of a threaded server's client, where that has no usual number.
+CLIENTS = 8
 
 
 @dataclass(frozen=True)
@@ -23,15 +26,7 @@ class Server:
 
     def proportional_mib(self) -> float:
         """The proportional set size of all its processes."""
-        total, pids = 0, [str(self.process.pid)]
-        while pids:
-            folder = Path("/proc", pids.pop())
-            # One may end meanwhile.
-            with suppress(OSError):
-                sizes = (folder / "smaps_rollup").read_text()
-                total += sum(map(int, re.findall(r"^Pss: +(\d+)", sizes, re.M)))
-                pids += (folder / "task" / folder.name / "children").read_text().split()
-        return total / 1024
+        return sizes.proportional_mib(self.process.pid)
 
     def await_answer(self, ask: Callable[[], object]) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS
@@ -61,7 +56,7 @@ def output(*command: str) -> str:
 
 
 def number_after(label: str, text: str) -> float:
-    if found := re.search(rf"^{label}\s*([\d.]+)", text, re.MULTILINE):
+    if found := re.search(rf"^\s*{label}\s*([\d.]+)", text, re.MULTILINE):
         return float(found[1])
     raise Failure(f"`{label}` is missing from: {text[:200]}")
 
@@ -118,10 +113,7 @@ def wrk(seconds: int, server: Server) -> Figures:
     report = output("wrk", f"--duration={seconds}", f"http://127.0.0.1:{server.port}/")
     if "Non-2xx" in report or "Socket errors" in report:
         raise Failure(f"requests failed: {report}")
-    return {
-        "requests_per_second": number_after("Requests/sec:", report),
-        "proportional_mib": server.proportional_mib(),
-    }
+    return {"requests_per_second": number_after("Requests/sec:", report)}
 
 
 def background_save(keys: int, server: Server) -> Figures:
@@ -131,8 +123,8 @@ def background_save(keys: int, server: Server) -> Figures:
         return output("redis-cli", *address, "-e", *command)
 
     server.await_answer(lambda: ask("ping"))
-    sizes = ("-n", str(keys), "-r", str(100 * keys), "-d", "1000", "-P", "64")
-    output("redis-benchmark", *address, "-t", "set", *sizes)
+    amounts = ("-n", str(keys), "-r", str(100 * keys), "-d", "1000", "-P", "64")
+    output("redis-benchmark", *address, "-t", "set", *amounts)
     ask("bgsave")
     peak = server.proportional_mib()
     while number_after("rdb_bgsave_in_progress:", report := ask("info")):
@@ -142,3 +134,47 @@ def background_save(keys: int, server: Server) -> Figures:
         raise Failure("the save failed")
     pause = number_after("latest_fork_usec:", report) / 1000
     return {"proportional_mib": peak, "pause_ms": pause}
+
+
+def one_redis_client(requests: int, server: Server) -> Figures:
+    address = ("-p", str(server.port), "-a", server.password)
+    server.await_answer(lambda: output("redis-cli", *address, "-e", "ping"))
+    flags = ("-c", "1", "-n", str(requests), "-t", "set,get", "--csv")
+    report = output("redis-benchmark", *address, *flags)
+    rates = [number_after(f'"{name}","', report) for name in ("SET", "GET")]
+    return {"requests_per_second": harmonic_mean(rates)}
+
+
+def memcaslap(seconds: int, server: Server) -> Figures:
+    address = ("127.0.0.1", server.port)
+    server.await_answer(lambda: socket.create_connection(address).close())
+    flags = (f"--servers=127.0.0.1:{server.port}", f"--time={seconds}s", "--verify=1")
+    report = output("memcaslap", *flags)
+    if number_after("verify_failed:", report) or "ERROR" in report:
+        raise Failure(f"requests failed: {report[:200]}")
+    return {"requests_per_second": number_after("Run time: .* TPS:", report)}
+
+
+def etcd_puts(seconds: int, server: Server) -> Figures:
+    body = ("-p", f"{ROOT}/bench/programs/put.json", "-T", "application/json")
+    url = f"http://127.0.0.1:{server.port}/v3/kv/put"
+
+    def put(*flags: str) -> str:
+        report = output("ab", "-k", "-l", *flags, *body, url)
+        if "Non-2xx" in report or number_after("Failed requests:", report):
+            raise Failure(f"requests failed: {report}")
+        return report
+
+    server.await_answer(put)
+    report = put("-c", str(CLIENTS), "-t", str(seconds), "-n", "10000000")
+    return {"requests_per_second": number_after("Requests per second:", report)}
+
+
+def mariadb_selects(seconds: int, server: Server) -> Figures:
+    login = ("--host=127.0.0.1", f"--port={server.port}", "--user=root")
+    create = "--execute=create database sbtest"
+    server.await_answer(lambda: output("mariadb", "--no-defaults", *login, create))
+    test = ("sysbench", "oltp_point_select", *(f"--mysql{it[1:]}" for it in login))
+    output(*test, "prepare")
+    report = output(*test, f"--threads={CLIENTS}", f"--time={seconds}", "run")
+    return {"requests_per_second": number_after(r"queries: +\d+ +\(", report)}

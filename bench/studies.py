@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from . import variants
 from .variants import Variant
-from .workloads import FORKS, OTHERS, PAPER, SERVERS, STORAGE, YCSB
+from .workloads import FORKS, OTHERS, PAPER, SERVERS, SERVICES, STORAGE, YCSB
 
 TRIO = ("gcbench", "r", "ycsb-a")
 PEERS = (variants.GRAMINE, variants.GRAMINE_EDMM)
@@ -40,6 +40,7 @@ STUDIES = {
     "assumptions": [Group(tuple(chain(*variants.ASSUMPTIONS.values())), TRIO, 1)],
     "mechanisms": [Group(variants.MECHANISMS, CHURNING, 1)],
     "processes": [Group((variants.ADAPTIVE,), FORKS + SERVERS, 5)],
+    "services": [Group((variants.ADAPTIVE,), SERVICES, 5)],
     "storage": [Group((variants.ADAPTIVE,), STORAGE, 7)],
 }
 QUICK_STUDIES = ("policies", "probes", "storage")
@@ -63,7 +64,7 @@ def plan(
                 count = rounds or group.rounds
                 listed[variant] = max(listed.get(variant, 0), count)
                 # The native run is a yardstick for these, and else only for the output.
-                is_compared = workload in STORAGE + FORKS + SERVERS
+                is_compared = workload in STORAGE + FORKS + SERVERS + SERVICES
                 if variant in (variants.RUNSC, variants.UNTIMED) or is_compared:
                     listed[variants.NATIVE] = max(listed[variants.NATIVE], count)
     return chosen

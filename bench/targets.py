@@ -8,7 +8,7 @@ from statistics import median
 
 from .results import Results
 from .variants import POLICIES
-from .workloads import IDLE_SECONDS, OTHERS, PAPER, SEQUENTIAL, YCSB
+from .workloads import IDLE_SECONDS, IDLE_THREADS, JOBS, OTHERS, PAPER, SEQUENTIAL, SERVERS, THREADED, YCSB
 
 # The most that a cost may grow and still count as flat.
 FLAT = 1.25
@@ -111,6 +111,12 @@ def peak(results: Results, workload: str) -> Finding:
     return f"{ours:.0f} MiB; limit {limit:.0f}", ours <= limit
 
 
+def idle_thread(results: Results, workload: str) -> Finding:
+    many, one = (figure(results, it, "peak_mib") for it in (workload, "one-idle-thread"))
+    kib = 1024 * (many - one) / (IDLE_THREADS - 1)
+    return f"{kib:.0f} KiB", kib <= 96
+
+
 def shrinks(results: Results, workload: str) -> Finding:
     final = figure(results, workload, "final_mib")
     return f"{final:.1f} MiB, with none live", final <= 32
@@ -168,7 +174,7 @@ def times(
     """A cost, against that of the workload `base`, or else of the native run."""
     ours = figure(results, workload, key)
     theirs = figure(results, base or workload, key, "adaptive" if base else "native")
-    text = f"{ours / theirs:.1f}x: {ours / 1000:.1f} us against {theirs / 1000:.1f}"
+    text = f"{ours / theirs:.1f}x: {ours:.0f} ns against {theirs:.0f}"
     return text, ours <= limit * theirs
 
 
@@ -197,9 +203,14 @@ def pauses(key: str, results: Results, workload: str) -> Finding:
 EACH = "ns_per_operation"
 RIVALS = [each.name for each in POLICIES if each.name != "adaptive"]
 TARGETS: list[tuple[str, tuple[str, ...], Callable[[Results, str], Finding]]] = [
-    ("Stall at most 2% of run time", ("gcbench",), partial(stall, 2)),
+    ("Stall at most 1% of run time", ("gcbench", *YCSB), partial(stall, 1)),
     ("Steady stall at most 1% of run time", YCSB, steady_stall),
-    ("Stall at most 5% of run time", ("r",), partial(stall, 5)),
+    ("Stall at most 3% of run time", ("r",), partial(stall, 3)),
+    (
+        "Load plus stall at most a quarter of Gramine's",
+        ("gcbench", "r", "ycsb-a"),
+        partial(cost, ["gramine", "gramine+edmm"], 0.25),
+    ),
     ("Load plus stall below every other policy's", PAPER, partial(cost, RIVALS, 1)),
     (
         "Load plus stall within 5% of eager, demand and batched",
@@ -234,7 +245,7 @@ TARGETS: list[tuple[str, tuple[str, ...], Callable[[Results, str], Finding]]] = 
         partial(times, 3, "pipe-spawned", EACH),
     ),
     ("Within 10x of native", ("manager",), partial(times, 10, None, EACH)),
-    ("Within 2x of native", ("start-true",), partial(times, 2, None, EACH)),
+    ("Within 2x of native", ("start-true", "thread-start"), partial(times, 2, None, EACH)),
     (
         "A child's cost flat from 250",
         ("children-1000",),
@@ -266,9 +277,13 @@ TARGETS: list[tuple[str, tuple[str, ...], Callable[[Results, str], Finding]]] = 
     ),
     (
         "Peak EPC at most 1.25x native PSS plus 32 MiB",
-        ("postgresql-idle", "gunicorn-preload", "redis-bgsave"),
+        (*SERVERS, *THREADED, "redis-one", *JOBS),
         peak,
     ),
+    ("An idle thread holds at most 96 KiB", ("idle-threads",), idle_thread),
+    ("80% of native", THREADED, partial(rate, 0.8, "requests_per_second")),
+    ("85% of native", ("redis-one",), partial(rate, 0.85, "requests_per_second")),
+    ("Within 1.5x of native", ("clock",), partial(times, 1.5, None, EACH)),
     *(
         (
             f"{transfer.title()}s at half the speed of the cipher or the disk",

@@ -26,7 +26,11 @@ SERVERS = (
     *("postgresql", "postgresql-idle", "nginx"),
     *("gunicorn", "gunicorn-preload", "redis-bgsave"),
 )
+THREADED = ("memcached", "etcd", "mariadb")
+JOBS = ("make", "sklearn", "onnxruntime", "idle-threads")
+SERVICES = (*THREADED, "redis-one", *JOBS, "one-idle-thread", "clock", "thread-start")
 IDLE_SECONDS = 5
+IDLE_THREADS = 2000
 
 
 @dataclass(frozen=True)
@@ -43,8 +47,12 @@ class Workload:
     preparation: str = ""
     # A command that adds its figures to each native run.
     yardstick: str = ""
-    # What loads the command, if it is a forking server. Natively that gets one core.
+    # What loads the command, if it is a server.
     service: services.Client | None = None
+    # Whether that server works in forked processes. Natively it then gets one core.
+    forks: bool = False
+    # Whether its native size is that of all its processes, as a server's always is.
+    is_sampled: bool = False
     # Whether the command refuses to run as root.
     is_unprivileged: bool = False
 
@@ -83,12 +91,20 @@ def workloads(size: Size) -> dict[str, Workload]:
     def processes(arguments: str) -> Workload:
         return Workload(images.PROCESSES, f"{FILES}/processes {arguments}")
 
+    def threads(arguments: str, is_sampled: bool = False) -> Workload:
+        command = f"{FILES}/threads {arguments}"
+        return Workload(images.THREADS, command, is_sampled=is_sampled)
+
+    def python_job(image: Image, script: str) -> Workload:
+        return Workload(image, f"/usr/bin/python3 {FILES}/{script}", is_sampled=True)
+
     def postgresql(client: services.Client) -> Workload:
         return Workload(
             images.POSTGRESQL,
             f"{POSTGRES}/bin/postgres -D {DATA}/db -k {DATA} -p {{port}} -h 127.0.0.1",
             preparation=f"{POSTGRES}/bin/initdb -D {DATA}/db --username=bench",
             service=client,
+            forks=True,
             is_unprivileged=True,
         )
 
@@ -98,9 +114,11 @@ def workloads(size: Size) -> dict[str, Workload]:
             f"/usr/bin/env TABLE_MIB={table_mib} /usr/bin/gunicorn --workers 2 {flags}"
             f" --bind 127.0.0.1:{{port}} --pythonpath {FILES} webapp",
             service=partial(services.wrk, seconds),
+            forks=True,
         )
 
     seconds = sized(5, 2)
+    client_url, peer_url = "http://127.0.0.1:{port}", "http://127.0.0.1:{second_port}"
     too_sparse = {"static": "cannot run: it would add over 8 GiB before start"}
     if size == "quick":
         too_sparse["retain"] = "too slow for a quick run: it commits all 8 GiB"
@@ -163,6 +181,7 @@ def workloads(size: Size) -> dict[str, Workload]:
             f"/bin/sh -c 'sed s/PORT/{{port}}/ {FILES}/nginx.conf >{DATA}/nginx.conf &&"
             f" exec /usr/sbin/nginx -p {DATA} -c nginx.conf -e stderr'",
             service=partial(services.wrk, seconds),
+            forks=True,
             is_unprivileged=True,
         ),
         "gunicorn": gunicorn(1, ""),
@@ -172,7 +191,47 @@ def workloads(size: Size) -> dict[str, Workload]:
             f"/usr/bin/redis-server --bind 127.0.0.1 --port {{port}} --dir {DATA}"
             " --requirepass {password} --save ''",
             service=partial(services.background_save, sized(400_000, 100_000)),
+            forks=True,
         ),
+        "memcached": Workload(
+            images.MEMCACHED,
+            "/usr/bin/memcached --listen=127.0.0.1 --port={port}",
+            service=partial(services.memcaslap, seconds),
+            is_unprivileged=True,
+        ),
+        "etcd": Workload(
+            images.ETCD,
+            f"/usr/bin/etcd --data-dir={DATA}/db --initial-cluster=default={peer_url}"
+            f" --listen-client-urls={client_url} --advertise-client-urls={client_url}"
+            f" --listen-peer-urls={peer_url} --initial-advertise-peer-urls={peer_url}",
+            service=partial(services.etcd_puts, seconds),
+        ),
+        "mariadb": Workload(
+            images.MARIADB,
+            f"/usr/sbin/mariadbd --no-defaults --datadir={DATA}/db"
+            f" --socket={DATA}/socket --bind-address=127.0.0.1 --port={{port}}",
+            preparation=f"/usr/bin/mariadb-install-db --no-defaults --datadir={DATA}/db"
+            " --auth-root-authentication-method=normal --skip-test-db",
+            service=partial(services.mariadb_selects, seconds),
+            is_unprivileged=True,
+        ),
+        "redis-one": Workload(
+            images.REDIS,
+            f"/usr/bin/redis-server --bind 127.0.0.1 --port {{port}} --dir {DATA}"
+            " --requirepass {password}",
+            service=partial(services.one_redis_client, sized(50_000, 10_000)),
+        ),
+        "make": Workload(
+            images.GCC,
+            f"/usr/bin/make --silent -j2 --directory={FILES} --file=objects.mk",
+            is_sampled=True,
+        ),
+        "sklearn": python_job(images.SKLEARN, "classify.py"),
+        "onnxruntime": python_job(images.ONNXRUNTIME, "embed.py"),
+        "idle-threads": threads(f"idle {IDLE_THREADS} 1", is_sampled=True),
+        "one-idle-thread": threads("idle 1 1", is_sampled=True),
+        "clock": threads("clock 1000 10000000"),
+        "thread-start": threads("starts 100 10000"),
         "sequential-1m": sequential(1024),
         "sequential-4k": sequential(4),
         "files-10k": many_files(10_000),
