@@ -27,8 +27,9 @@ SERVERS = (
     *("gunicorn", "gunicorn-preload", "redis-bgsave"),
 )
 THREADED = ("memcached", "etcd", "mariadb")
-JOBS = ("make", "sklearn", "onnxruntime", "idle-threads")
-SERVICES = (*THREADED, "redis-one", *JOBS, "one-idle-thread", "clock", "thread-start")
+JOBS = ("make", "sklearn", "onnxruntime")
+THREAD_COSTS = ("idle-threads", "one-idle-thread", "clock", "thread-start")
+SERVICES = (*THREADED, "redis-one", *JOBS, *THREAD_COSTS)
 IDLE_SECONDS = 5
 IDLE_THREADS = 2000
 

@@ -30,6 +30,7 @@ async fn work(job: Job, doorbell: &Channel<()>) {
     loop {
         let next = memory::manager().step(job);
         gauges::publish();
+        executor::expect_work();
         match next {
             Next::Again => yield_now().await,
             // The doorbell is not heard meanwhile, which spares the program an exit to ring it.

@@ -55,6 +55,7 @@ fn boot(encoded: &[u8]) -> Boot {
     memory::start(layout, tuning);
     thread::adopt_initial_thread();
     executor::spawn(thread::reap()).detach();
+    executor::spawn(thread::watch_queues()).detach();
     BACKGROUND_WANTED.store(true, Ordering::Release);
     background::start();
     let manifest: Manifest = postcard::from_bytes(encoded).expect("the manifest is measured");

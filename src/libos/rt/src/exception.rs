@@ -14,6 +14,9 @@
 
 #![allow(unsafe_code)]
 
+use crate::clock;
+use crate::thread::Control;
+use crate::vdso;
 use core::mem::offset_of;
 use core::ops::Range;
 use core::sync::atomic::Ordering;
@@ -85,6 +88,13 @@ fn take_exception(frame: &mut Frame, thread: &Thread, hint: usize) -> Option<Exc
             address: 0,
         });
     };
+    let grows = |control: &Control| control.stack.grow_to(exception.address);
+    if exception.vector == Vector::PAGE_FAULT
+        && !is_in_program
+        && thread.control().is_some_and(grows)
+    {
+        return None;
+    }
     let has_second_stage = is_in_program || copy::recovery(rip, exception).is_some();
     let is_repaired = !is_reported
         && matches!(
@@ -158,7 +168,7 @@ pub extern "C" fn first_stage(hint: usize) {
         frame.registers.rip = recovery;
     } else {
         // The interrupted stack may be the host's, or the cause, so the report starts afresh.
-        let top = thread.control().map(|control| control.stack_top);
+        let top = thread.control().map(|control| control.stack.top);
         let stack = top.unwrap_or(match thread.idle_stack_top.get() {
             0 => thread.header.stack_top,
             idle => idle,
@@ -174,7 +184,9 @@ pub extern "C" fn first_stage(hint: usize) {
 }
 
 fn is_in_program(frame: &Frame, thread: &Thread) -> bool {
-    !thread.context.get().is_null() && !libos_image().contains(&frame.registers.rip)
+    let rip = frame.registers.rip;
+    !thread.context.get().is_null()
+        && (!libos_image().contains(&rip) || vdso::image().contains(&rip))
 }
 
 fn stop_program(frame: &mut Frame, thread: &Thread, stop: Stop) {
@@ -219,12 +231,18 @@ fn is_transient(thread: &Thread, exception: Exception, rip: u64) -> bool {
     // A patched system call reads this page from the program's code, and it is always readable.
     let is_own_page =
         page_floor(exception.address) == thread.header.this && exception.access() == Perms::READ;
+    // The vDSO's own pages always allow what it does.
+    let address = exception.address as u64;
+    let is_vdsos = match exception.access() {
+        Perms::EXEC => vdso::image().contains(&address),
+        _ => vdso::image().contains(&rip) && clock::addresses().contains(&address),
+    };
     // After EMODPE an access can fault by a stale TLB entry, but only once, since that flushes it.
     let is_stale = || {
         let extensions = edmm::extensions();
         exception.is_from_epcm() && thread.extensions_at_flush.replace(extensions) != extensions
     };
-    exception.vector == Vector::PAGE_FAULT && (is_missing || is_own_page || is_stale())
+    exception.vector == Vector::PAGE_FAULT && (is_missing || is_own_page || is_vdsos || is_stale())
 }
 
 fn redirect(frame: &mut Frame, thread: &Thread, rip: usize, rsp: u64) {

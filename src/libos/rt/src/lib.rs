@@ -30,6 +30,7 @@ pub mod park;
 pub mod stall;
 pub mod thread;
 pub mod user;
+pub mod vdso;
 
 pub use bellows_vm::sync::{Mutex, RwLock};
 pub use boot::{Boot, start};

@@ -33,3 +33,16 @@ impl<T> Channel<T> {
         pending().await
     }
 }
+
+pub fn tick() -> impl Future<Output = ()> {
+    sleep(Duration::from_millis(1))
+}
+
+#[derive(Default)]
+pub struct Pulse(());
+
+impl Pulse {
+    pub fn beat(&self) -> bool {
+        false
+    }
+}

@@ -51,3 +51,18 @@ pub fn spawn(job: impl FnOnce() + Send + 'static) -> Result<(), NoThread> {
     drop(Host::current().spawn(job));
     Ok(())
 }
+
+pub enum Moment {
+    Resumed,
+    Unparked,
+    Wrote,
+}
+
+/// There are no carriers to hand over, so nothing is left until a park.
+pub fn parks_soon_after(_: Moment) -> bool {
+    false
+}
+
+pub fn has_ready() -> bool {
+    false
+}

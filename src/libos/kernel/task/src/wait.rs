@@ -29,6 +29,7 @@ impl Waiter for Task {
         self.without_turn(|| {
             self.turn.wake_successor();
             self.kernel.io.end_neglect();
+            bellows_rt::thread::release_ready();
             work();
         });
     }
@@ -115,6 +116,7 @@ impl Task {
             if hears_host {
                 self.kernel.io.hand_over(&self.turn);
             }
+            self.kernel.io.resume(&self.turn);
             result
         });
         for queue in queues {

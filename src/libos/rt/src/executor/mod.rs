@@ -1,10 +1,11 @@
 //! An async executor for the LibOS's background work, on a TCS of its own.
 //!
 //! Waking a task and sending on a channel neither allocate nor lock, so the manager can do both
-//! from a fault or from beneath the heap. With nothing to run, the thread spins briefly and then
-//! sleeps in the host until its next timer.
+//! from a fault or from beneath the heap. With nothing to run, the thread sleeps in the host until
+//! its next timer.
 
 mod channel;
+mod tick;
 mod timer;
 
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -16,6 +17,7 @@ use crossbeam_queue::ArrayQueue;
 use spin::Lazy;
 
 pub use self::channel::Channel;
+pub use self::tick::{Pulse, tick};
 pub use self::timer::sleep;
 use crate::{clock, host_signals, park};
 
@@ -28,6 +30,13 @@ static READY: Lazy<ArrayQueue<Runnable>> = Lazy::new(|| ArrayQueue::new(MAX_TASK
 static TASKS: AtomicUsize = AtomicUsize::new(0);
 /// Whether the thread sleeps or is about to.
 static ASLEEP: AtomicBool = AtomicBool::new(false);
+
+static EXPECTS_WORK: AtomicBool = AtomicBool::new(false);
+
+/// Has the thread spin before it next sleeps, since a program is likely to have more work for it.
+pub(crate) fn expect_work() {
+    EXPECTS_WORK.store(true, Ordering::Relaxed);
+}
 
 /// Counts a task for as long as its future lives.
 struct Slot;
@@ -80,7 +89,9 @@ pub(crate) fn run() -> ! {
 }
 
 fn rest(next_timer: Option<Duration>) {
-    clock::spin_while(SPIN, || READY.is_empty());
+    if EXPECTS_WORK.swap(false, Ordering::Relaxed) {
+        clock::spin_while(SPIN, || READY.is_empty());
+    }
     if READY.is_empty() {
         ASLEEP.swap(true, Ordering::SeqCst);
         let timeout = next_timer.map(|due| due.saturating_sub(clock::uptime()));

@@ -17,11 +17,12 @@ struct Sleep(Key);
 
 /// Completes after `time`. Only tasks of this executor may await it.
 pub fn sleep(time: Duration) -> impl Future<Output = ()> {
+    sleep_until(clock::uptime().saturating_add(time))
+}
+
+pub(super) fn sleep_until(uptime: Duration) -> impl Future<Output = ()> {
     static NUMBER: AtomicU64 = AtomicU64::new(0);
-    Sleep((
-        clock::uptime().saturating_add(time),
-        NUMBER.fetch_add(1, Ordering::Relaxed),
-    ))
+    Sleep((uptime, NUMBER.fetch_add(1, Ordering::Relaxed)))
 }
 
 impl Future for Sleep {

@@ -5,6 +5,7 @@
 //! never a closure or a trait, and returns nothing that refers to the block: its caller has no
 //! moment in which the block is in use. Nothing in this file may lock, allocate or log.
 
+use crate::thread;
 use core::hint::spin_loop;
 use core::mem::offset_of;
 use core::time::Duration;
@@ -53,6 +54,9 @@ pub(super) fn transact(
     block.write(offset_of!(CallBlock, data), input);
     block.write_request(request);
     match carrier {
+        Carrier::Exit if matches!(request, HostCall::Wake { .. } | HostCall::Socket(_)) => {
+            thread::uncounted(exit)
+        }
         Carrier::Exit => exit(),
         Carrier::Ring(slot, index) => {
             if !slot.post(block.address) {

@@ -2,6 +2,9 @@
 
 #![allow(unsafe_code)]
 
+use super::pace::{Moment, Pace};
+use super::ready;
+use super::stack::Stack;
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -36,8 +39,8 @@ pub(crate) struct Control {
     /// How to end a `PARKED_ELSEWHERE` sleep.
     wake: Mutex<fn()>,
     pub(super) place: Mutex<Place>,
-    /// Where its LibOS stack ends.
-    pub stack_top: usize,
+    pub(super) pace: Pace,
+    pub stack: Stack,
     /// Set to end an idle thread before its time.
     pub(super) is_dismissed: AtomicBool,
     pub(super) job: Mutex<Option<Job>>,
@@ -56,14 +59,15 @@ impl PartialEq for Handle {
 impl Eq for Handle {}
 
 impl Handle {
-    pub(super) fn new(carrier: Arc<Carrier>, stack_top: usize) -> Self {
+    pub(super) fn new(carrier: Arc<Carrier>, stack: Stack) -> Self {
         Self(Arc::new(Control {
             is_interrupted: AtomicBool::new(false),
             is_in_program: AtomicBool::new(false),
             sleep: AtomicU32::new(AWAKE),
             wake: Mutex::new(|| ()),
             place: Mutex::new(Place::new(carrier)),
-            stack_top,
+            pace: Pace::new(),
+            stack,
             is_dismissed: AtomicBool::new(false),
             job: Mutex::new(None),
         }))
@@ -73,11 +77,12 @@ impl Handle {
         self.0.place.lock().carrier.clone()
     }
 
-    /// Ends the thread's present or next [`park`]. It takes an exit only if the thread sleeps.
+    /// Ends the thread's present or next [`park`]. It takes an exit only if the thread sleeps, and
+    /// perhaps not then if it has parked movably.
     pub fn unpark(&self) {
         match self.0.sleep.swap(NOTIFIED, SeqCst) {
             PARKED => crate::park::wake(&self.0.sleep),
-            PARKED_MOVABLY => self.carrier().wake(),
+            PARKED_MOVABLY => ready::schedule(self),
             PARKED_ELSEWHERE => {
                 let wake = *self.0.wake.lock();
                 wake();
@@ -105,6 +110,13 @@ impl Handle {
     }
 }
 
+impl Control {
+    pub(super) fn note_resumed(&self) {
+        self.place.lock().set_awake(true);
+        self.pace.note(Moment::Resumed);
+    }
+}
+
 impl Thread {
     /// `None` until the thread has a heap, and while the carrier has no thread.
     pub(crate) fn control(&self) -> Option<&Control> {
@@ -119,7 +131,10 @@ pub(crate) fn adopt_initial_thread() {
     let tcs = thread.tcs.get();
     // The plain TCS lies below the SSA. The processor lets its twin in only with the attribute.
     thread.notifies.set(tcs != thread.header.ssa - PAGE_SIZE);
-    let handle = Handle::new(Carrier::new(tcs, None), thread.header.stack_top);
+    let handle = Handle::new(
+        Carrier::new(tcs, None),
+        Stack::whole(thread.header.stack_top),
+    );
     thread.control.set(Arc::into_raw(handle.0));
 }
 
@@ -143,10 +158,12 @@ pub fn current() -> Handle {
 
 fn sleep_as(state: u32, sleep: impl FnOnce()) {
     let word = &control().sleep;
+    ready::release_ready();
     if word.compare_exchange(AWAKE, state, SeqCst, SeqCst).is_ok() {
+        control().pace.note_park();
         control().place.lock().set_awake(false);
         sleep();
-        control().place.lock().set_awake(true);
+        control().note_resumed();
     }
     word.swap(AWAKE, SeqCst);
 }

@@ -72,12 +72,16 @@ struct Request {
 }
 
 /// Like [`park`], but the thread may wake on another carrier. If it does park, it takes `successor`
-/// and unparks that, with no exit if that one has parked in this way too.
+/// and unparks that, with no exit if that one has parked in this way too. With none, its carrier
+/// goes to the first thread that is [ready](super::ready).
 ///
 /// The caller must hold no lock, and be within no [`crate::stall::measure`].
 pub fn park_movably(timeout: Option<Duration>, successor: &mut Option<Handle>) {
     let thread = current();
-    if successor.is_none() {
+    let carrier = thread.carrier();
+    let will_spin = successor.is_none() && !carrier.has_ready();
+    if will_spin {
+        thread.0.pace.note_park();
         clock::spin_while(SPIN, || thread.0.sleep.load(Relaxed) == AWAKE);
     }
     if thread
@@ -88,7 +92,7 @@ pub fn park_movably(timeout: Option<Duration>, successor: &mut Option<Handle>) {
     {
         return;
     }
-    let carrier = thread.carrier();
+    thread.0.pace.note_park();
     let Ok(&stack) = carrier
         .idle_stack
         .try_call_once(|| tcs::make_idle_stack().ok_or(()))
@@ -105,19 +109,19 @@ pub fn park_movably(timeout: Option<Duration>, successor: &mut Option<Handle>) {
     thread.0.place.lock().set_awake(false);
     let page = Thread::current();
     let (payer, reserve) = (page.payer.replace(ptr::null()), page.reserve.take());
-    let control = page.control.replace(ptr::null());
+
     page.idle_stack_top.set(stack.end());
     let mut vectors = VectorState::INITIAL;
     // SAFETY: only this carrier uses its idle stack, and nothing is left there from the last time.
     // The call returns once, on some carrier, with the registers that a callee must keep. All else
-    // that is this thread's has been taken from the carrier's page, and is put back below.
+    // that is this thread's is taken from the carrier's page and put back, here or by `idle`.
     unsafe { bellows_suspend(&raw mut request, &raw mut vectors, stack.end()) };
     let page = Thread::current();
-    page.control.set(control);
+
     page.payer.set(payer);
     page.reserve.swap(&reserve);
     thread.0.sleep.swap(AWAKE, SeqCst);
-    thread.0.place.lock().set_awake(true);
+    thread.0.note_resumed();
 }
 
 /// Parks the thread that has just been suspended at `stack_pointer`, and returns the stack pointer
@@ -125,6 +129,14 @@ pub fn park_movably(timeout: Option<Duration>, successor: &mut Option<Handle>) {
 extern "C" fn idle(request: *mut Option<Request>, stack_pointer: usize) -> usize {
     // SAFETY: it is on the stack of the suspended thread, which nothing can resume yet.
     let request = unsafe { (*request).take() }.expect("a request is served once");
+    let page = Thread::current();
+    page.control.set(ptr::null());
+    let next = choose(request, stack_pointer);
+    page.control.set(Arc::as_ptr(&next.thread.0));
+    next.stack_pointer
+}
+
+fn choose(request: Request, stack_pointer: usize) -> Sleeper {
     let Request {
         thread,
         carrier,
@@ -138,11 +150,18 @@ extern "C" fn idle(request: *mut Option<Request>, stack_pointer: usize) -> usize
         alarm: deadline,
     };
     if let Some(successor) = successor {
-        match exchange(&carrier, sleeper, &successor) {
-            Ok(stack_pointer) => return stack_pointer,
+        match exchange(&carrier, sleeper, &successor, |_| true) {
+            Ok(taken) => return taken,
             Err(unchanged) => sleeper = unchanged,
         }
         successor.unpark();
+    }
+    while let Some(ready) = carrier.next_ready() {
+        // Its own carrier may have woken meanwhile, and run it.
+        match exchange(&carrier, sleeper, &ready, Sleeper::is_unparked) {
+            Ok(taken) => return taken,
+            Err(unchanged) => sleeper = unchanged,
+        }
     }
     let mut slot = carrier.sleeper.lock();
     sleeper.publish();
@@ -159,8 +178,12 @@ impl Sleeper {
             .is_ok()
     }
 
+    fn is_unparked(&self) -> bool {
+        self.thread.0.sleep.load(SeqCst) == NOTIFIED
+    }
+
     fn is_due(&self) -> bool {
-        self.thread.0.sleep.load(SeqCst) == NOTIFIED || clock::uptime() >= self.deadline
+        self.is_unparked() || clock::uptime() >= self.deadline
     }
 }
 
@@ -169,10 +192,11 @@ fn exchange(
     own: &Arc<Carrier>,
     mut sleeper: Sleeper,
     successor: &Handle,
-) -> Result<usize, Sleeper> {
+    is_wanted: fn(&Sleeper) -> bool,
+) -> Result<Sleeper, Sleeper> {
     let other = successor.carrier();
     let mut slot = other.sleeper.lock();
-    let Some(taken) = slot.take_if(|it| it.thread == *successor) else {
+    let Some(taken) = slot.take_if(|it| it.thread == *successor && is_wanted(it)) else {
         return Err(sleeper);
     };
     successor.0.sleep.swap(NOTIFIED, SeqCst);
@@ -185,17 +209,17 @@ fn exchange(
     if !may_sleep_on {
         other.wake();
     }
-    Ok(taken.stack_pointer)
+    Ok(taken)
 }
 
 /// Sleeps until the carrier's thread, whichever that is by then, is due.
-fn wait(carrier: &Carrier) -> usize {
+fn wait(carrier: &Carrier) -> Sleeper {
     loop {
         let seen = park::prepare(carrier);
         let mut slot = carrier.sleeper.lock();
         if let Some(sleeper) = slot.take_if(|it| it.is_due()) {
             sleeper.thread.0.sleep.swap(NOTIFIED, SeqCst);
-            return sleeper.stack_pointer;
+            return sleeper;
         }
         let sleeper = slot.as_mut().expect("a thread is taken only for another");
         sleeper.alarm = sleeper.deadline;

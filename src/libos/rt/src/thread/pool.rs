@@ -1,6 +1,8 @@
 //! Threads made on demand. One that has finished its job waits a while for another, and then
 //! gives its pages back.
 
+use super::handover::park_movably;
+use super::ready::release_ready;
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
@@ -55,10 +57,10 @@ pub fn spawn(job: impl FnOnce() + Send + 'static) -> Result<(), NoThread> {
     let slot = heap::with_relief(Slot::make).ok_or(NoThread)?;
     let handle = slot.handle.clone();
     let tcs = handle.carrier().tcs;
-    POOL.lock().slots.insert(handle.0.stack_top, slot);
+    POOL.lock().slots.insert(handle.0.stack.top, slot);
     // The job follows the answer, so that a host which starts the thread and denies it gains nothing.
     if host::call(HostCall::StartThread { tcs }, &[]).is_err() {
-        let slot = POOL.lock().slots.remove(&handle.0.stack_top);
+        let slot = POOL.lock().slots.remove(&handle.0.stack.top);
         slot.into_iter().for_each(Slot::destroy);
         return Err(NoThread);
     }
@@ -76,20 +78,26 @@ pub(crate) fn serve() -> ! {
         if let Some(job) = job {
             job();
             POOL.lock().idle.push(handle.clone());
-            idle_since = can_end(&handle).then(clock::uptime);
+            idle_since = Some(clock::uptime());
             continue;
         }
-        if handle.0.is_dismissed.load(SeqCst) {
-            POOL.lock().end(&handle);
-            break;
+        if handle.0.is_dismissed.swap(false, SeqCst) {
+            let mut pool = POOL.lock();
+            if can_end(&handle) {
+                pool.end(&handle);
+                break;
+            }
+            pool.leaving -= 1;
+            pool.idle.push(handle.clone());
         }
         match idle_since.map(|since| IDLE_TIME.saturating_sub(clock::uptime().abs_diff(since))) {
-            Some(Duration::ZERO) if retire(&handle) => break,
-            // It was taken from the idle list at the last moment, so a job is coming.
+            Some(Duration::ZERO) if can_end(&handle) && retire(&handle) => break,
+            // Unless its carrier keeps it, it was taken from the idle list, and a job is coming.
             Some(Duration::ZERO) => idle_since = None,
-            left => park(left),
+            left => park_movably(left, &mut None),
         }
     }
+    release_ready();
     drop(handle);
     _ = DOORBELL.try_send(());
     host::hint(HostCall::EndThread);
@@ -114,7 +122,7 @@ fn retire(handle: &Handle) -> bool {
 
 impl Pool {
     fn end(&mut self, handle: &Handle) {
-        let slot = self.slots.remove(&handle.0.stack_top);
+        let slot = self.slots.remove(&handle.0.stack.top);
         self.ended.extend(slot);
     }
 }
@@ -122,7 +130,7 @@ impl Pool {
 /// Ends the idle threads now, and waits up to `timeout` until their pages are free.
 pub fn end_idle(timeout: Duration) {
     let mut pool = POOL.lock();
-    let idle: Vec<_> = pool.idle.extract_if(.., |handle| can_end(handle)).collect();
+    let idle = core::mem::take(&mut pool.idle);
     pool.leaving += idle.len();
     drop(pool);
     for handle in idle {

@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use super::stack::{FIRST_SIZE, Stack};
 use alloc::sync::Arc;
 
 use bellows_abi::call::HostCall;
@@ -58,9 +59,27 @@ fn reserve(len: usize, placement: Placement, perms: Perms, kind: Kind) -> Result
     )
 }
 
-/// The bytes that a thread takes.
+/// The bytes that a thread takes, at the least.
 #[must_use]
 pub fn size() -> usize {
+    let layout = layout_at(0);
+    let upper = PageRange::new(layout.handler_stack.start(), layout.data.end());
+    layout.stack.len() - room_to_grow(&layout).len() + upper.len()
+}
+
+/// The part of a stack that gets no pages at first. Growing cannot be refused, so under
+/// `commit_limit` there is none; nor under a policy that is not out to be small.
+fn room_to_grow(layout: &ThreadLayout) -> PageRange {
+    let grows = memory::system().trims_unused() && memory::manager().usage().limit.is_none();
+    let len = if grows {
+        layout.stack.len() - FIRST_SIZE
+    } else {
+        0
+    };
+    PageRange::sized(layout.stack.start(), len)
+}
+
+fn span() -> usize {
     layout_at(0).data.end()
 }
 
@@ -70,10 +89,16 @@ fn layout_at(start: usize) -> ThreadLayout {
 
 /// Reserves a thread's pages, with a guard below each stack.
 fn reserve_pages() -> Result<PageRange, Error> {
-    let range = reserve(size(), Placement::Anywhere, Perms::empty(), Kind::Held)?;
+    let range = reserve(span(), Placement::Anywhere, Perms::empty(), Kind::Held)?;
     let layout = layout_at(range.start());
     let upper = PageRange::new(layout.handler_stack.start(), range.end());
-    let guards = [(range.start(), layout.stack), (layout.stack.end(), upper)];
+    let room = room_to_grow(&layout);
+    let stack = PageRange::new(room.end(), layout.stack.end());
+    memory::system().remove(room);
+    memory::system()
+        .prepare(room)
+        .inspect_err(|_| _ = memory::system().release(range))?;
+    let guards = [(range.start(), stack), (layout.stack.end(), upper)];
     let furnished = guards.into_iter().try_for_each(|(guard, part)| {
         reserve(
             part.start() - guard,
@@ -114,11 +139,12 @@ pub fn make_idle_stack() -> Option<PageRange> {
 impl Slot {
     pub fn make() -> Option<Self> {
         stall::measure(|| {
-            let range = refusable(|| reserve::grow(size(), reserve_pages))?;
+            let range = refusable(|| reserve::grow(span(), reserve_pages))?;
             let layout = layout_at(range.start());
             let stack = PageRange::new(range.start(), layout.stack.end());
             let pages = PageRange::new(stack.end(), range.end());
-            let handle = Handle::new(Carrier::new(layout.tcs.start(), Some(pages)), stack.end());
+            let carrier = Carrier::new(layout.tcs.start(), Some(pages));
+            let handle = Handle::new(carrier, Stack::new(stack.end(), room_to_grow(&layout)));
             activate(&layout, &handle);
             Some(Self { stack, handle })
         })
@@ -129,6 +155,7 @@ impl Slot {
     pub fn destroy(self) {
         let carrier = self.handle.carrier();
         memory::system().remove(PageRange::page_of(carrier.tcs));
+        self.handle.0.stack.hand_in();
         let ranges = [
             Some(self.stack),
             carrier.pages,

@@ -88,6 +88,13 @@ impl<'a> Locked<'a> {
         self.edit().set_perms(pages, perms);
     }
 
+    /// Records that absent `pages` are in use, as the budget knows already.
+    pub fn record_counted(&mut self, pages: PageSet) {
+        let table = self.edit();
+        table.assign(pages, Some(State::InUse));
+        table.set_perms(pages, Perms::RW);
+    }
+
     /// Takes the speculative ones among `pages` as used, with no look at them.
     pub fn presume(&mut self, pages: PageSet) {
         let speculative = pages & self.with(State::Speculative);

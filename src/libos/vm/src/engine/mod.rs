@@ -94,6 +94,12 @@ impl Manager {
             || self.make_room(count, owner, PageRange::default()).is_ok()
     }
 
+    /// Counts a page that was accepted where no lock could be taken, in a range that has no other
+    /// pages and allows no access. [`crate::Space::record_counted`] must follow before that changes.
+    pub fn count_unrecorded_page(&self) {
+        self.budget.force(1);
+    }
+
     /// Stops programs `count` pages further from `commit_limit`. What they have already stays.
     pub fn keep_from_programs(&self, count: usize) {
         self.budget.keep_from_programs(count);
@@ -125,6 +131,12 @@ impl Manager {
     pub(crate) fn prepare(&self, range: PageRange) -> Result<(), Error> {
         chunk_pieces(range)
             .try_for_each(|piece| self.directory.get_or_make(piece.start(), self).map(drop))
+    }
+
+    pub(crate) fn record_counted(&self, range: PageRange) {
+        for (mut locked, pages) in self.lock_each(range) {
+            locked.record_counted(pages);
+        }
     }
 
     /// Takes on pages that were added before start.

@@ -136,6 +136,11 @@ impl Space {
         self.manager.enrol(range, perms, State::InUse)
     }
 
+    /// Records pages of a prepared range that [`crate::Manager::count_unrecorded_page`] has counted.
+    pub fn record_counted(&self, range: PageRange) {
+        self.manager.record_counted(range);
+    }
+
     /// Whether every page of `range` is accepted, be it only speculatively or in the cache.
     #[must_use]
     pub fn is_accepted(&self, range: PageRange) -> bool {

@@ -3,6 +3,7 @@
 //! The host carries out batches in the order of their numbers, so whoever takes one must bring it
 //! to the host at once.
 
+use crate::rt::executor::Pulse;
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::mem;
@@ -20,8 +21,8 @@ use crate::rt::executor::Channel;
 use crate::rt::{Mutex, clock, executor, host};
 
 const CAPACITY: usize = 256 << 10;
-/// The longest that a write waits for a thread to block or poll.
-const MAX_DELAY: Duration = Duration::from_micros(500);
+/// A write that has waited this long for a thread to block or poll is sent at the next tick.
+const PATIENCE: Duration = Duration::from_micros(300);
 /// The looks at an unused outbox after which the flusher sleeps. Waking it costs an exit.
 const IDLE_LOOKS: u32 = 4;
 
@@ -32,6 +33,10 @@ pub struct Outbox {
     done: AtomicU64,
     has_writes: AtomicBool,
     was_used: AtomicBool,
+    /// It changes under the lock of `queue`.
+    is_flusher_awake: AtomicBool,
+    /// The chances to use the flusher while it sleeps.
+    chances: Pulse,
 }
 
 #[derive(Default)]
@@ -43,7 +48,6 @@ struct Queue {
     /// How often the flusher has been needed.
     uses: u64,
     doorbell: Option<&'static Channel<()>>,
-    is_flusher_awake: bool,
 }
 
 impl Queue {
@@ -92,7 +96,7 @@ impl HostIo {
 
     fn use_flusher(&'static self, outbox: &mut Queue) {
         outbox.uses += 1;
-        if !mem::replace(&mut outbox.is_flusher_awake, true) {
+        if !self.outbox.is_flusher_awake.swap(true, SeqCst) {
             let doorbell = outbox.doorbell.get_or_insert_with(|| {
                 let doorbell = &*Box::leak(Box::new(Channel::new(1)));
                 executor::spawn(self.flusher(doorbell)).detach();
@@ -149,8 +153,17 @@ impl HostIo {
             .ship(|batch, orders| host::call(HostCall::Socket(SocketCall::Submit(batch)), orders));
     }
 
+    /// Whether it pays to leave work to the flusher's care, which takes an exit at each tick.
+    pub fn is_busy(&self) -> bool {
+        self.outbox.is_flusher_awake.load(SeqCst) || self.outbox.chances.beat()
+    }
+
+    pub(super) fn has_writes(&self) -> bool {
+        self.outbox.has_writes.load(SeqCst)
+    }
+
     pub(super) fn submit_writes(&self) {
-        if self.outbox.has_writes.load(SeqCst) {
+        if self.has_writes() {
             self.submit();
         }
     }
@@ -164,21 +177,23 @@ impl HostIo {
             }
             let is_neglected = self.watch_neglect();
             let first_write = {
-                let mut outbox = self.outbox.queue.lock();
+                let outbox = self.outbox.queue.lock();
                 let is_idle = mem::replace(&mut seen, outbox.uses) == outbox.uses && !is_neglected;
                 idle_looks = if is_idle && outbox.first_write.is_none() {
                     idle_looks % IDLE_LOOKS + 1
                 } else {
                     0
                 };
-                outbox.is_flusher_awake = idle_looks < IDLE_LOOKS;
+                self.outbox
+                    .is_flusher_awake
+                    .store(idle_looks < IDLE_LOOKS, SeqCst);
                 outbox.first_write
             };
             let age = first_write.map_or(Duration::ZERO, |time| clock::uptime().abs_diff(time));
-            if age >= MAX_DELAY {
+            if age >= PATIENCE {
                 self.submit();
             } else if idle_looks < IDLE_LOOKS {
-                executor::sleep(MAX_DELAY - age).await;
+                executor::tick().await;
             }
         }
     }

@@ -1,5 +1,6 @@
 //! Threads that wait for host descriptors take turns to wait in the host for all.
 
+use crate::rt::thread::Moment;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
@@ -18,8 +19,8 @@ const MIN_ROOM: usize = 2 * CHUNK_SIZE;
 const MAX_ROOM: usize = 16 * CHUNK_SIZE;
 const EVENTS_SIZE: usize = MAX_EVENTS * size_of::<Event>();
 
-/// The flusher's looks for which nobody may poll, while the waiters' sibling runs.
-const MAX_NEGLECT: u32 = 4;
+/// The flusher's looks for which nobody may poll, while a thread runs that is expected to.
+const MAX_NEGLECT: u32 = 2;
 
 /// A process that takes turns with the others of its family.
 #[derive(Clone, Copy)]
@@ -94,27 +95,44 @@ fn wake() {
 impl HostIo {
     /// Parks a thread that waits only for things inside the enclave.
     pub fn park(&'static self, sleeper: &dyn Sleeper, timeout: Option<Duration>) {
-        if !sleeper.has_successor() {
+        let is_last = || !sleeper.has_successor() && !thread::has_ready();
+        if is_last() {
+            self.end_neglect();
+        }
+        // The thread that is to poll may now be next, and then takes the writes along.
+        if is_last() {
+            self.submit_writes();
+        }
+        sleeper.park(timeout);
+    }
+
+    /// Does what the threads before it have left to a thread that has been woken, unless that will
+    /// soon park in its turn.
+    pub fn resume(&'static self, caller: &dyn Sleeper) {
+        let has_chores = self.neglected.load(Relaxed) != 0 || self.has_writes();
+        if has_chores && caller.sibling().is_none() && !thread::parks_soon_after(Moment::Resumed) {
             self.submit_writes();
             self.end_neglect();
         }
-        sleeper.park(timeout);
     }
 
     /// Parks a thread that may wait for a host descriptor, perhaps as the poller. When its wait is
     /// over, and it will not sleep again, it must [`Self::hand_over`].
     pub fn sleep(&'static self, sleeper: &dyn Sleeper, timeout: Option<Duration>) {
+        let has_ready = thread::has_ready();
         let mut role = self.role.lock();
         let is_needed = role.vacancy.is_some() && self.are_watched();
         let Some(mut poller) = role
             .vacancy
-            .take_if(|_| is_needed && !sleeper.has_successor())
+            .take_if(|_| is_needed && !sleeper.has_successor() && !has_ready)
         else {
             let this = thread::current();
             role.waiters.push((this.clone(), sleeper.sibling()));
             drop(role);
             if is_needed {
-                self.hand_over(sleeper);
+                if !has_ready {
+                    self.wake_poller(sleeper);
+                }
                 self.neglect();
             }
             self.park(sleeper, timeout);
@@ -133,11 +151,28 @@ impl HostIo {
         poller.finish(self, exchanged);
     }
 
+    /// Sees to it that some thread polls, if one needs that. A busy caller that will soon park is
+    /// left to do it.
+    pub fn hand_over(&'static self, caller: &dyn Sleeper) {
+        if !self.needs_poller(&self.role.lock()) {
+            return;
+        }
+        if thread::parks_soon_after(Moment::Resumed) && self.is_busy() {
+            self.neglect();
+        } else {
+            self.wake_poller(caller);
+        }
+    }
+
+    fn needs_poller(&self, role: &Role) -> bool {
+        role.vacancy.is_some() && !role.waiters.is_empty() && self.are_watched()
+    }
+
     /// Wakes a thread to poll, if one needs that and none does it. Siblings of the caller cannot run
     /// before it blocks, and it will most likely poll then, so they are left asleep for a while.
-    pub fn hand_over(&'static self, caller: &dyn Sleeper) {
+    pub(super) fn wake_poller(&'static self, caller: &dyn Sleeper) {
         let (role, own) = (self.role.lock(), caller.sibling());
-        if role.vacancy.is_none() || role.waiters.is_empty() || !self.are_watched() {
+        if !self.needs_poller(&role) {
             return;
         }
         let this = own.map(|_| thread::current());
@@ -171,7 +206,7 @@ impl HostIo {
     pub fn end_neglect(&'static self) {
         if self.neglected.load(Relaxed) != 0 {
             self.neglected.store(0, Relaxed);
-            self.hand_over(&Alone);
+            self.wake_poller(&Alone);
         }
     }
 

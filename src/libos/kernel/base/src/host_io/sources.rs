@@ -96,7 +96,7 @@ impl HostIo {
             .insert(handle, source)
             .is_none();
         if is_new && self.sources.watched.fetch_add(1, SeqCst) == 0 {
-            self.hand_over(&super::Alone);
+            self.wake_poller(&super::Alone);
         }
     }
 

@@ -265,10 +265,6 @@ impl Sleeper for Turn {
     }
 
     fn park(&self, timeout: Option<Duration>) {
-        if self.sibling().is_none() {
-            self.wake_successor();
-            return thread::park(timeout);
-        }
         let mut successor = self.successor.take();
         thread::park_movably(timeout, &mut successor);
         self.successor.set(successor);

@@ -1,5 +1,6 @@
 //! What the enclave knows of a host socket, and so can answer with no exit.
 
+use bellows_base::rt::thread::{self, Moment};
 use core::time::Duration;
 
 use bellows_abi::file_call::Handle;
@@ -29,6 +30,8 @@ pub struct State {
     pub error: Option<Error>,
     /// The bytes that may be queued. Only input renews it, which bounds the host's backlog.
     pub allowance: usize,
+    /// Whether no other socket had input together with its last.
+    is_alone: bool,
     pub is_shut: bool,
     /// Known if it listens or was accepted. Some servers ask for it at each request.
     pub own_address: Option<Endpoint>,
@@ -79,11 +82,8 @@ impl State {
         self.inbox = Some(chunk);
         self.chunks += 1;
         self.heard_at = Some(clock::uptime());
-        self.allowance = if traffic == Traffic::Several {
-            CHUNK_SIZE
-        } else {
-            0
-        };
+        self.allowance = CHUNK_SIZE;
+        self.is_alone = traffic == Traffic::Single;
     }
 
     /// Reads what was read ahead, if anything was.
@@ -125,6 +125,10 @@ impl State {
     pub fn queue(&mut self, io: &'static HostIo, handle: Handle, bytes: &[u8]) -> bool {
         let is_sound = self.poll() & (POLLOUT | POLLERR | POLLHUP | POLLRDHUP) == POLLOUT;
         if !is_sound || self.is_shut || !(1..=self.allowance).contains(&bytes.len()) {
+            return false;
+        }
+        // With no other answer to leave with, it can only join the thread's next wait.
+        if self.is_alone && !(thread::parks_soon_after(Moment::Wrote) && io.is_busy()) {
             return false;
         }
         let Some(batch) = io.queue_write(handle, bytes) else {

@@ -7,6 +7,7 @@
 use alloc::sync::Arc;
 use alloc::vec;
 use alloc::vec::Vec;
+use linux_raw_sys::auxvec::AT_SYSINFO_EHDR;
 
 use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
 use bellows_base::ensure;
@@ -63,6 +64,7 @@ pub fn auxiliary(
     let [_, _, _, features] = cpuid::answer(1, 0);
     let [[uid, euid], [gid, egid]] = credentials.for_program();
     vec![
+        (AT_SYSINFO_EHDR, bellows_rt::vdso::address()),
         (AT_MINSIGSTKSZ, signal::least_stack_size()),
         (AT_HWCAP, features as usize),
         (AT_HWCAP2, HWCAP2_FSGSBASE),

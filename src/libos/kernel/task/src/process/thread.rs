@@ -148,7 +148,7 @@ impl Thread {
         self.attributes.lock().credentials.clone()
     }
 
-    /// It calls the host.
+    /// It may call the host.
     pub fn usage(&self) -> Usage {
         let host = self.host.lock().clone();
         Usage {
