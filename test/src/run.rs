@@ -41,9 +41,14 @@ impl<'a> Run<'a> {
     /// Sets a variable of the command's own environment.
     #[must_use]
     pub fn env(mut self, name: &str, value: &str) -> Self {
-        let is_mode = ["BELLOWS_HOSTILE", "BELLOWS_CRASH", "BELLOWS_WORKER"]
-            .iter()
-            .any(|prefix| name.starts_with(prefix));
+        let is_mode = [
+            "BELLOWS_HOSTILE",
+            "BELLOWS_CRASH",
+            "BELLOWS_WORKER",
+            "BELLOWS_CPUS",
+        ]
+        .iter()
+        .any(|prefix| name.starts_with(prefix));
         assert!(
             !is_mode || self.command.get_program() != occlum(),
             "the product has no {name}; use `run_with_modes`"

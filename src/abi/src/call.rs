@@ -46,6 +46,8 @@ pub enum HostCall {
     StartThread {
         /// Its address.
         tcs: usize,
+        /// Whether it helps the background thread, and so runs no program.
+        is_helper: bool,
     },
     /// Ends the calling host thread, and does not return.
     EndThread,
@@ -296,4 +298,21 @@ pub struct Counters {
     pub held_final_bytes: u64,
     /// The LibOS heap in use at the end.
     pub heap_final_bytes: u64,
+    /// How often the locks that all processes share were taken.
+    pub locks: LockCounts,
+}
+
+/// Acquisitions, each summed over the shards of its structure.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LockCounts {
+    /// The tree of programs' mappings.
+    pub regions: u64,
+    /// The ring to the worker.
+    pub lanes: u64,
+    /// The manager's lists of chunks.
+    pub lists: u64,
+    /// The LibOS heap.
+    pub heap: u64,
+    /// The pool of buffers for transfers.
+    pub buffers: u64,
 }

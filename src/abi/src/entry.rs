@@ -82,7 +82,7 @@ pub struct ThreadHeader {
     pub manifest: usize,
     /// Its length, or more.
     pub manifest_len: usize,
-    /// A [`crate::layout::InitialThread`], or [`crate::layout::PROGRAM_THREAD`].
+    /// A [`crate::layout::InitialThread`], or [`crate::layout::PROGRAM_THREAD`] or the like.
     pub index: usize,
 }
 

@@ -59,6 +59,8 @@ pub enum InitialThread {
 
 /// What stands for an [`InitialThread`] in a thread that is made at run time.
 pub const PROGRAM_THREAD: usize = 2;
+/// The same, in one that helps with the background's work.
+pub const HELPER_THREAD: usize = 3;
 
 /// Addresses of which some are added, unmeasured, before start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -112,6 +112,14 @@ impl<W: Word> Ring<W> {
         self.asleep.0.swap(0, Ordering::AcqRel) != 0
     }
 
+    /// How far the host says it has come in a lane, unchecked.
+    pub fn claim(&self, urgency: Urgency) -> Ticket {
+        self.lanes[urgency as usize]
+            .served
+            .0
+            .load(Ordering::Acquire)
+    }
+
     /// Called by the worker, which must then look for work once more before it sleeps.
     pub fn announce_sleep(&self) {
         self.asleep.0.swap(1, Ordering::AcqRel);
@@ -168,11 +176,7 @@ impl Producer {
 
     /// How far the host says it has come. It never moves back, nor past what was posted.
     pub fn served<W: Word>(&mut self, ring: &Ring<W>) -> Ticket {
-        let claim = ring.lanes[self.urgency as usize]
-            .served
-            .0
-            .load(Ordering::Acquire);
-        self.retire_to(claim);
+        self.retire_to(ring.claim(self.urgency));
         self.pages_served
     }
 

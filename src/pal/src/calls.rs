@@ -3,6 +3,8 @@
 //! No call carries a pointer. Each length, slot and range is checked, and an impossible one ends
 //! the run.
 
+use crate::resctrl;
+
 use bellows_abi::store_call::{Operation, StoreCall};
 use bellows_abi::untrusted::futex_half;
 use std::arch::x86_64::__cpuid_count;
@@ -45,6 +47,7 @@ use crate::thread::Thread;
 pub struct Host {
     pub enclave: Enclave,
     pub common: Common,
+
     pub(crate) areas: Areas,
     pub(crate) attestation: Attestation,
     pub(crate) files: Files,
@@ -116,6 +119,11 @@ impl Host {
         let spawned = thread::Builder::new().name(name.into()).spawn(move || {
             let end = panic::catch_unwind(AssertUnwindSafe(|| {
                 host.enclave.set_thread_role(role);
+                if role == Role::Worker
+                    && let Err(error) = resctrl::join()
+                {
+                    return Some(Err(error.into()));
+                }
                 body(&host)
             }));
             if let Some(end) = end.unwrap_or(Some(Err(Error::Panicked(name)))) {
@@ -182,10 +190,13 @@ impl Host {
                         .and_then(|tcs_thread| tcs_thread.cpu_time()),
                 ));
             }
-            HostCall::StartThread { tcs } => {
+            HostCall::StartThread { tcs, is_helper } => {
                 let tcs = PageRange::covering(tcs, 1).unwrap_or_default();
                 enclave.dynamic(tcs)?;
-                result = self.start_on(tcs, "program", Role::App);
+                result = match is_helper {
+                    true => self.start_on(tcs, "background", Role::Background),
+                    false => self.start_on(tcs, "program", Role::App),
+                };
             }
             HostCall::EndThread => unreachable!("the thread's own loop serves it"),
             HostCall::JoinThread { tcs } => self.tcs_threads.join(tcs),

@@ -30,6 +30,9 @@ pub enum Error {
     /// The configuration fits no enclave.
     #[error(transparent)]
     Layout(#[from] LayoutError),
+    /// A worker cannot join its resctrl group.
+    #[error(transparent)]
+    Resctrl(#[from] crate::resctrl::ResctrlError),
     /// The commit limit leaves no room for a program.
     #[error(
         "resource_limits.edmm.commit_limit is {limit} bytes, but the least allowed is {}KB \

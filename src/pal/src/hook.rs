@@ -43,6 +43,12 @@ pub trait Hook: Send + Sync {
         host.answer(call, block)
     }
 
+    /// How many processors the enclave is told of.
+    fn cpus(&self) -> u16 {
+        std::thread::available_parallelism()
+            .map_or(1, |cpus| u16::try_from(cpus.get()).unwrap_or(u16::MAX))
+    }
+
     /// Whether the EDMM worker and the call workers are started.
     fn has_workers(&self) -> bool {
         true

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
-use std::thread::available_parallelism;
+
 use std::time::Instant;
 
 use bellows_abi::call::{Ending, Job, Launch};
@@ -144,8 +144,8 @@ impl Host {
         let Manifest { config, .. } = enclave.manifest();
         let clock = Clock::start();
         let recorder = Recorder::new(config.policy, &machine);
-        let cpus =
-            available_parallelism().map_or(1, |cpus| u16::try_from(cpus.get()).unwrap_or(u16::MAX));
+        let hook = hook::for_run(&machine, image_file)?;
+        let cpus = hook.cpus();
         let mut files = Files::new(instance, &config.mounts)?;
         if let Job::Export(export) = &launch.job {
             files
@@ -166,7 +166,6 @@ impl Host {
         }
         ignore_write_signals();
 
-        let hook = hook::for_run(&machine, image_file)?;
         let stores = Stores::new(instance, &config.stores, hook.clone())?;
         let attestation = Attestation::new(&machine, config);
         let loaded = hook.load(machine, enclave)?;

@@ -14,6 +14,7 @@ use std::collections::HashMap;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 use std::{io, thread};
@@ -46,6 +47,8 @@ const DRAIN_LIMIT: Duration = Duration::from_secs(10);
 const FULL_BATCH: usize = 16;
 const MAX_NAPS: u32 = 3;
 const NAP: Duration = Duration::from_micros(30);
+/// About what sleeping and being woken takes, there and back.
+const BUSY_POLL: Duration = Duration::from_micros(50);
 
 /// The answer to an exchange, so far.
 #[derive(Default)]
@@ -71,6 +74,9 @@ pub struct Sockets {
     batches: Watched,
     backlogs: Arc<Backlogs>,
     bursts: Mutex<BurstDetector>,
+    has_spare_cpu: bool,
+    /// Whether input came so soon in the last wait that polling might have found it.
+    is_brisk: AtomicBool,
     on_listen: Option<OnListen>,
 }
 
@@ -112,6 +118,8 @@ impl Sockets {
             batches: Watched::default(),
             backlogs: Arc::default(),
             bursts: Mutex::default(),
+            has_spare_cpu: thread::available_parallelism().is_ok_and(|cpus| cpus.get() > 1),
+            is_brisk: AtomicBool::new(false),
             on_listen: None,
         })
     }
@@ -279,7 +287,7 @@ impl Sockets {
             room,
             ..Harvest::default()
         };
-        self.gather(&mut harvest, timeout, data)?;
+        self.await_news(&mut harvest, timeout, data)?;
         // A nap saves exits, and saves the senders from waking this thread for each chunk.
         let may_nap = timeout.is_none_or(|time| time > NAP * MAX_NAPS);
         let mut chunks_before = 0;
@@ -295,6 +303,37 @@ impl Sockets {
             self.gather(&mut harvest, Some(Duration::ZERO), data)?;
         }
         Ok(harvest.len)
+    }
+
+    /// Polls for a moment before it sleeps, if the last wait was short. Waking takes longer than
+    /// the exit does, so this wins that back for a client that sends one request after another.
+    fn await_news(
+        &self,
+        harvest: &mut Harvest,
+        timeout: Option<Duration>,
+        data: &mut [u8],
+    ) -> Result<()> {
+        let began = Instant::now();
+        let is_empty = |harvest: &Harvest| harvest.events == 0 && !harvest.is_woken;
+        let may_poll = self.has_spare_cpu && timeout.is_none_or(|time| time > BUSY_POLL);
+        while may_poll
+            && self.is_brisk.load(Ordering::Relaxed)
+            && is_empty(harvest)
+            && began.elapsed() < BUSY_POLL
+        {
+            self.gather(harvest, Some(Duration::ZERO), data)?;
+        }
+        if is_empty(harvest) {
+            let left = timeout.map(|time| time.saturating_sub(began.elapsed()));
+            self.gather(harvest, left, data)?;
+        }
+        if may_poll {
+            self.is_brisk.store(
+                harvest.chunks > 0 && began.elapsed() < 2 * BUSY_POLL,
+                Ordering::Relaxed,
+            );
+        }
+        Ok(())
     }
 
     /// Waits once, and adds what has happened to the answer in `data`.

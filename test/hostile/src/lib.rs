@@ -35,12 +35,19 @@ fn from_env(machine: &Machine, image_file: &Path) -> Result<Arc<dyn Hook>, Error
         require_emulator(machine, "BELLOWS_SUSPEND")?;
         modes.push(Arc::new(Suspend));
     }
+    if let Some(cpus) = env::var_os("BELLOWS_CPUS") {
+        let cpus = cpus.to_str().and_then(|text| text.parse().ok());
+        let cpus = cpus.ok_or(Error::Hook(
+            "BELLOWS_CPUS must be a number below 65536".into(),
+        ))?;
+        modes.push(Arc::new(ManyCpus(cpus)));
+    }
     match modes.as_slice() {
         [] => Ok(Arc::new(Honest)),
         [mode] => Ok(mode.clone()),
         _ => Err(Error::Hook(
             "a run has one test mode; set only one of BELLOWS_HOSTILE_SEED, BELLOWS_CRASH_SEED, \
-             BELLOWS_WORKER and BELLOWS_SUSPEND"
+             BELLOWS_WORKER, BELLOWS_CPUS and BELLOWS_SUSPEND"
                 .into(),
         )),
     }
@@ -73,5 +80,14 @@ impl Hook for Suspend {
         let enclave = Honest.load(machine, signed)?;
         enclave.driver.emulator().inspect(|device| device.suspend());
         Ok(enclave)
+    }
+}
+
+/// Has the enclave size itself for another machine.
+struct ManyCpus(u16);
+
+impl Hook for ManyCpus {
+    fn cpus(&self) -> u16 {
+        self.0
     }
 }

@@ -164,6 +164,8 @@ pub struct RunArgs {
     pub emulator: EmulatorArgs,
     #[command(flatten)]
     pub signer: SignerArg,
+    #[command(flatten)]
+    pub resctrl: ResctrlArg,
     /// Write times, exits and EPC use to FILE, as JSON
     #[arg(long, value_name = "FILE")]
     pub stats: Option<PathBuf>,
@@ -176,6 +178,22 @@ pub struct RunArgs {
     /// The program's absolute path in the image, then its arguments [default: process.default_command]
     #[arg(trailing_var_arg = true, value_names = ["PATH", "ARGS"], num_args = 1..)]
     pub command: Vec<OsString>,
+}
+
+#[derive(Args, Default)]
+pub struct ResctrlArg {
+    /// Confine the host's workers to a quarter of the last-level cache [default: /sys/fs/resctrl]
+    #[arg(long, value_name = "MOUNT", num_args = 0..=1, require_equals = true, default_missing_value = "/sys/fs/resctrl")]
+    resctrl: Option<PathBuf>,
+}
+
+impl ResctrlArg {
+    pub fn apply(&self) -> anyhow::Result<()> {
+        Ok(self
+            .resctrl
+            .as_deref()
+            .map_or(Ok(()), bellows_pal::confine_workers)?)
+    }
 }
 
 #[derive(Args, Default)]

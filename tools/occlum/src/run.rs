@@ -25,6 +25,7 @@ pub fn run(args: RunArgs) -> Result<ExitCode> {
     let instance = Instance::current()?;
     let mut built = Built::open(&instance, &args.emulator.into(), args.key.file())?;
     args.kss.apply(&mut built.enclave)?;
+    args.resctrl.apply()?;
     let command = or_default(
         args.command,
         &built.enclave.manifest().config.default_command,

@@ -1,5 +1,6 @@
 //! `occlum start`, `exec`, `stop` and `status`.
 
+use crate::cli::ResctrlArg;
 use std::env;
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -30,6 +31,8 @@ pub struct StartArgs {
     emulator: EmulatorArgs,
     #[command(flatten)]
     kss: KssArgs,
+    #[command(flatten)]
+    resctrl: ResctrlArg,
 }
 
 #[derive(Args)]
@@ -83,6 +86,7 @@ pub fn start(args: StartArgs) -> Result<()> {
     bellows_exec::start(&instance, || {
         let mut built = Built::open(&instance, &args.emulator.into(), args.key.file())?;
         args.kss.apply(&mut built.enclave)?;
+        args.resctrl.apply()?;
         Ok(built)
     })?;
     say("server is running.")

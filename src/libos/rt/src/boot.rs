@@ -1,6 +1,7 @@
 //! What each thread does after its first entry.
 
 use alloc::vec;
+use bellows_abi::layout::HELPER_THREAD;
 use bellows_abi::layout::Layout;
 use bellows_abi::untrusted;
 use core::sync::atomic::{AtomicBool, Ordering};
@@ -41,6 +42,9 @@ pub fn start(call_block: usize, shared: usize, main: fn(Boot) -> !) {
             thread::serve();
         }
         main(boot(thread.manifest()));
+    }
+    if thread.header.index == HELPER_THREAD {
+        background::help();
     }
     if BACKGROUND_WANTED.load(Ordering::Acquire) {
         thread::adopt_initial_thread();

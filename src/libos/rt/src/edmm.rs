@@ -183,6 +183,10 @@ impl Machine for Edmm {
         park::spinning_helps()
     }
 
+    fn shard(&self) -> usize {
+        crate::thread::shard()
+    }
+
     fn idle_mark(&self) -> Option<u64> {
         host::idle_mark()
     }

@@ -32,7 +32,7 @@ pub mod thread;
 pub mod user;
 pub mod vdso;
 
-pub use bellows_vm::sync::{Mutex, RwLock};
+pub use bellows_vm::sync::{Mutex, Padded, RwLock, SHARDS, acquisitions};
 pub use boot::{Boot, start};
 pub use fatal::{bug, halt, violation};
 pub use keys::is_debuggable;

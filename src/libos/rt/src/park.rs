@@ -3,7 +3,7 @@
 //! The host cannot read such a word, so a thread sleeps on a counter in host memory that the
 //! word's address selects. The host can wake it early or never, but cannot change the word.
 
-use core::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use core::sync::atomic::{AtomicU16, AtomicU32, Ordering};
 use core::time::Duration;
 
 use bellows_abi::call::HostCall;
@@ -12,7 +12,8 @@ use bellows_vm::sync::{self, Parker};
 
 use crate::host;
 
-static ALONE: AtomicBool = AtomicBool::new(false);
+/// The host's word, or 0 until it has been asked.
+static CPUS: AtomicU16 = AtomicU16::new(0);
 
 fn slot<T>(word: &T) -> usize {
     let mixed = core::ptr::from_ref(word)
@@ -80,11 +81,15 @@ pub(crate) fn wake_slot(slot: usize) {
 
 /// Whether another thread can make progress while this one spins.
 pub(crate) fn spinning_helps() -> bool {
-    !ALONE.load(Ordering::Relaxed)
+    cpus() != 1
+}
+
+pub(crate) fn cpus() -> usize {
+    CPUS.load(Ordering::Relaxed).into()
 }
 
 pub(crate) fn set_cpus(cpus: u16) {
-    ALONE.store(cpus <= 1, Ordering::Relaxed);
+    CPUS.store(cpus.max(1), Ordering::Relaxed);
 }
 
 pub(crate) fn start() {

@@ -14,7 +14,7 @@
 //!   the record pool
 //!     trimming                one trim at a time, as in the driver
 //!       a chunk               never two; its holder owns every page that is not trimming
-//!         the ring's lanes, the chunk lists, a space's streams
+//!         the ring's lanes, a shard of the chunk lists or of a space's streams
 //! ```
 
 #![no_std]

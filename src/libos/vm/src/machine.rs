@@ -81,6 +81,11 @@ pub trait Machine: Sync {
     fn now(&self) -> Duration;
     /// Whether the worker can run while this thread spins.
     fn spinning_helps(&self) -> bool;
+    /// Which of [`crate::sync::SHARDS`] parts of a structure the calling thread is to use.
+    fn shard(&self) -> usize {
+        0
+    }
+
     /// `None` while a program thread is inside; else a number that changes whenever one enters.
     fn idle_mark(&self) -> Option<u64>;
     /// Has [`crate::Manager::step`] called for `job` soon, on another thread. It must not allocate.

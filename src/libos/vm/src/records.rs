@@ -8,29 +8,36 @@ use bellows_abi::page::PAGE_SIZE;
 
 use crate::Page;
 
-/// What is left of the newest page.
-pub struct Pool(&'static mut [MaybeUninit<u8>]);
+pub struct Pool {
+    /// What is left of the newest page.
+    rest: &'static mut [MaybeUninit<u8>],
+    /// The pages that it has taken since the limit last had room for one.
+    pub overdrawn: usize,
+}
 
 impl Pool {
     pub const fn new() -> Self {
-        Self(&mut [])
+        Self {
+            rest: &mut [],
+            overdrawn: 0,
+        }
     }
 
     /// Starts on a new page, giving up the rest of the last.
     pub fn refill(&mut self, page: &'static mut MaybeUninit<Page>) {
         // SAFETY: these are the bytes of `page`, whose borrow is consumed.
-        self.0 = unsafe { core::slice::from_raw_parts_mut(page.as_mut_ptr().cast(), PAGE_SIZE) };
+        self.rest = unsafe { core::slice::from_raw_parts_mut(page.as_mut_ptr().cast(), PAGE_SIZE) };
     }
 
     /// Room for a `T`, if the page has it. A new page always does.
     pub fn take<T>(&mut self) -> Option<&'static mut MaybeUninit<T>> {
         const { assert!(size_of::<T>() <= PAGE_SIZE && align_of::<T>() <= PAGE_SIZE) };
-        let padding = self.0.as_ptr().addr().wrapping_neg() % align_of::<T>();
-        if padding + size_of::<T>() > self.0.len() {
+        let padding = self.rest.as_ptr().addr().wrapping_neg() % align_of::<T>();
+        if padding + size_of::<T>() > self.rest.len() {
             return None;
         }
-        let (taken, rest) = core::mem::take(&mut self.0).split_at_mut(padding + size_of::<T>());
-        self.0 = rest;
+        let (taken, rest) = core::mem::take(&mut self.rest).split_at_mut(padding + size_of::<T>());
+        self.rest = rest;
         // SAFETY: past the padding, `taken` is aligned for a `T`, is as long, and is ours alone.
         Some(unsafe { &mut *taken[padding..].as_mut_ptr().cast() })
     }

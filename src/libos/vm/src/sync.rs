@@ -45,8 +45,33 @@ pub fn set_parker(parker: &'static Parker) {
     _ = PARKER.set(parker);
 }
 
-/// The number of readers, below a writer bit and a bit that is set while any thread may sleep.
-pub struct RawLock(AtomicU32);
+/// The parts that a shared structure is split into, at the most.
+pub const SHARDS: usize = 16;
+
+/// A value on cache lines of its own.
+#[derive(Default)]
+#[repr(align(64))]
+pub struct Padded<T>(pub T);
+
+/// How often `lock` has been taken, modulo 2^32.
+pub fn acquisitions<T>(lock: &Mutex<T>) -> u64 {
+    // SAFETY: the lock is only looked at.
+    unsafe { lock.raw() }.acquisitions.load(Relaxed).into()
+}
+
+/// The same for either side of a reader-writer lock. Readers that race may lose a count.
+pub fn rw_acquisitions<T>(lock: &RwLock<T>) -> u64 {
+    // SAFETY: the lock is only looked at.
+    unsafe { lock.raw() }.acquisitions.load(Relaxed).into()
+}
+
+/// What both kinds of lock are made of.
+pub struct RawLock {
+    /// The number of readers, below a writer bit and a bit that is set while any thread may sleep.
+    state: AtomicU32,
+    /// It mostly fills padding, and takes no atomic instruction.
+    acquisitions: core::sync::atomic::AtomicU32,
+}
 
 fn admit_reader(state: u32) -> Option<u32> {
     (state & (WRITER | SLEEPERS) == 0).then(|| state + 1)
@@ -57,8 +82,14 @@ fn admit_writer(state: u32) -> Option<u32> {
 }
 
 impl RawLock {
+    const fn new() -> Self {
+        Self {
+            state: AtomicU32::new(0),
+            acquisitions: core::sync::atomic::AtomicU32::new(0),
+        }
+    }
     fn attempt(&self, admit: fn(u32) -> Option<u32>) -> Result<u32, u32> {
-        self.0.fetch_update(Acquire, Relaxed, admit)
+        self.state.fetch_update(Acquire, Relaxed, admit)
     }
 
     #[inline]
@@ -66,6 +97,8 @@ impl RawLock {
         if self.attempt(admit).is_err() {
             self.contend(admit);
         }
+        let count = self.acquisitions.load(Relaxed);
+        self.acquisitions.store(count.wrapping_add(1), Relaxed);
     }
 
     #[cold]
@@ -76,11 +109,11 @@ impl RawLock {
                 Some(parker) if spins >= SPINS || !(parker.spinning_helps)() => {
                     let marked = state | SLEEPERS;
                     if self
-                        .0
+                        .state
                         .compare_exchange(state, marked, Relaxed, Relaxed)
                         .is_ok()
                     {
-                        (parker.wait)(&self.0, marked);
+                        (parker.wait)(&self.state, marked);
                     }
                 }
                 _ => {
@@ -92,7 +125,7 @@ impl RawLock {
     }
 
     fn release_writer(&self) {
-        if self.0.swap(0, Release) & SLEEPERS != 0 {
+        if self.state.swap(0, Release) & SLEEPERS != 0 {
             self.wake();
         }
     }
@@ -100,7 +133,7 @@ impl RawLock {
     #[cold]
     fn wake(&self) {
         if let Some(parker) = PARKER.get() {
-            (parker.wake)(&self.0);
+            (parker.wake)(&self.state);
         }
     }
 }
@@ -108,7 +141,7 @@ impl RawLock {
 // SAFETY: a writer is admitted only with no holder and a reader only with no writer, by an
 // acquiring exchange that pairs with the releasing one of the last holder.
 unsafe impl lock_api::RawRwLock for RawLock {
-    const INIT: Self = Self(AtomicU32::new(0));
+    const INIT: Self = Self::new();
     type GuardMarker = lock_api::GuardSend;
 
     fn lock_shared(&self) {
@@ -121,9 +154,9 @@ unsafe impl lock_api::RawRwLock for RawLock {
 
     unsafe fn unlock_shared(&self) {
         // If a writer gets in between these two steps, it inherits the sleepers.
-        if self.0.fetch_sub(1, Release) == SLEEPERS + 1
+        if self.state.fetch_sub(1, Release) == SLEEPERS + 1
             && self
-                .0
+                .state
                 .compare_exchange(SLEEPERS, 0, Relaxed, Relaxed)
                 .is_ok()
         {
@@ -146,7 +179,7 @@ unsafe impl lock_api::RawRwLock for RawLock {
 
 // SAFETY: it is the writer's side of the lock above.
 unsafe impl lock_api::RawMutex for RawLock {
-    const INIT: Self = Self(AtomicU32::new(0));
+    const INIT: Self = Self::new();
     type GuardMarker = lock_api::GuardSend;
 
     fn lock(&self) {

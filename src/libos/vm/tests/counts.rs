@@ -363,3 +363,48 @@ fn the_waste_of_version_pages_ends() {
         "{wasted:?}"
     );
 }
+
+/// Grows a break by `count` pages in steps, into held addresses that start at `start`.
+fn grow_break(rig: &Rig, start: usize, count: usize) {
+    const STEP: usize = 256;
+    let held = Request {
+        kind: Kind::Held,
+        perms: Perms::empty(),
+        ..plain(1 << 17, Placement::Exactly(start))
+    };
+    rig.program.reserve(held, None).unwrap();
+    for piece in PageRange::sized(start, count * PAGE_SIZE).pieces(STEP) {
+        rig.program
+            .reserve(plain(STEP, Placement::Replace(piece.start())), None)
+            .unwrap();
+        rig.stamp(piece.pages());
+        rig.run_for(Duration::from_millis(4));
+    }
+}
+
+#[test]
+fn a_break_grows_at_the_expense_of_the_cache() {
+    const PAGES: usize = 16 << 10;
+    let rig = rig(Tuning {
+        cache_keep: 0,
+        cache_decay_ms: 60_000,
+        ..preset(Policy::Adaptive)
+    });
+    churn(&rig, PAGES);
+    grow_break(&rig, 8 << 30, PAGES);
+    let peak = rig.manager.usage().peak;
+    assert!(peak < PAGES + PAGES / 2, "{peak}");
+}
+
+#[test]
+fn pages_ahead_of_all_breaks_have_one_budget() {
+    const PAGES: usize = 2 << 10;
+    const BREAKS: usize = 12;
+    let rig = rig(Tuning {
+        background_trim: false,
+        ..preset(Policy::Adaptive)
+    });
+    (0..BREAKS).for_each(|index| grow_break(&rig, (8 + index) << 30, PAGES));
+    let ahead = rig.manager.usage().peak - BREAKS * PAGES;
+    assert!(ahead <= (32 << 20) / PAGE_SIZE, "{ahead}");
+}

@@ -5,8 +5,10 @@ use std::time::{Duration, Instant};
 
 use bellows_abi::file_call::Handle;
 
-/// A burst is this many chunks, on at least half as many sockets, within [`SPAN`].
+/// A burst is this many chunks, on at least [`SOCKETS`] sockets, within [`SPAN`].
 const CHUNKS: usize = 32;
+/// With fewer, a full batch would hold nearly every client's request, and they would all lie idle.
+const SOCKETS: usize = 28;
 const SPAN: Duration = Duration::from_millis(2);
 
 /// The latest chunks of input, oldest first.
@@ -27,7 +29,7 @@ impl BurstDetector {
         }
         let mut handles: [_; CHUNKS] = std::array::from_fn(|index| self.0[index].0);
         handles.sort_unstable();
-        handles.chunk_by(Handle::eq).count() >= CHUNKS / 2
+        handles.chunk_by(Handle::eq).count() >= SOCKETS
     }
 }
 
@@ -46,8 +48,8 @@ mod tests {
 
     #[test]
     fn a_burst_is_both_many_and_fast() {
-        assert!(is_burst(16, 60));
-        assert!(!is_burst(15, 1));
+        assert!(is_burst(28, 60));
+        assert!(!is_burst(27, 1));
         assert!(!is_burst(1000, 70));
         assert!(!BurstDetector::default().is_burst(Instant::now()));
     }

@@ -145,7 +145,7 @@ impl Hostile {
         block: &mut CallBlock,
     ) -> Result<Option<Outcome>, Error> {
         match call {
-            HostCall::StartThread { tcs } => threads::start_late(host, tcs)?,
+            HostCall::StartThread { tcs, .. } => threads::start_late(host, tcs)?,
             HostCall::Socket(SocketCall::Submit(batch) | SocketCall::Exchange { batch, .. }) => {
                 let empty = SocketCall::Submit(Batch { len: 0, ..batch });
                 self.serve(host, HostCall::Socket(empty), block)?;

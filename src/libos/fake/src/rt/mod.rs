@@ -13,7 +13,7 @@ pub mod thread;
 
 use std::fmt::Arguments;
 
-pub use bellows_vm::sync::{Mutex, RwLock};
+pub use bellows_vm::sync::{Mutex, Padded, RwLock, SHARDS, acquisitions};
 
 pub fn violation(what: Arguments<'_>) -> ! {
     panic!("violation: {what}")

@@ -66,3 +66,7 @@ pub fn parks_soon_after(_: Moment) -> bool {
 pub fn has_ready() -> bool {
     false
 }
+
+pub fn shard() -> usize {
+    0
+}

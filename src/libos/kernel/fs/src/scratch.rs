@@ -1,6 +1,7 @@
 //! The heap that the pieces of a transfer pass through.
 
 use alloc::vec::Vec;
+use bellows_base::rt::{Padded, SHARDS, acquisitions, thread};
 use core::mem;
 use core::ops::{Deref, DerefMut};
 
@@ -17,33 +18,37 @@ pub const STORE_PIECE_LEN: usize = 256 << 10;
 /// The most bytes in one datagram.
 pub const MAX_RECORD_LEN: usize = 256 << 10;
 
-const MAX_KEPT: usize = 4;
+/// In each shard.
+const MAX_KEPT: usize = 2;
 
 /// A few buffers that are kept, so that a call seldom allocates or zeroes one.
 #[derive(Default)]
-pub struct ScratchPool(Mutex<Vec<Vec<u8>>>);
+pub struct ScratchPool([Padded<Shard>; SHARDS]);
+
+type Shard = Mutex<Vec<Vec<u8>>>;
 
 /// A buffer of stale bytes.
 pub struct Scratch<'a> {
-    pool: &'a ScratchPool,
+    shard: &'a Shard,
     bytes: Vec<u8>,
     len: usize,
 }
 
 impl ScratchPool {
+    /// How often its locks have been taken.
+    pub fn acquisitions(&self) -> u64 {
+        self.0.iter().map(|shard| acquisitions(&shard.0)).sum()
+    }
     pub fn take(&self, len: usize) -> Result<Scratch<'_>> {
-        let mut bytes = self.0.lock().pop().unwrap_or_default();
+        let Padded(shard) = &self.0[thread::shard()];
+        let mut bytes = shard.lock().pop().unwrap_or_default();
         if bytes.len() < len {
             let size = len.next_power_of_two();
             bytes.clear();
             reserve(&mut bytes, size)?;
             bytes.resize(size, 0);
         }
-        Ok(Scratch {
-            pool: self,
-            bytes,
-            len,
-        })
+        Ok(Scratch { shard, bytes, len })
     }
 }
 
@@ -63,7 +68,7 @@ impl DerefMut for Scratch<'_> {
 
 impl Drop for Scratch<'_> {
     fn drop(&mut self) {
-        let mut kept = self.pool.0.lock();
+        let mut kept = self.shard.lock();
         if kept.len() < MAX_KEPT {
             kept.push(mem::take(&mut self.bytes));
         }

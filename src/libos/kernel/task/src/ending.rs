@@ -1,5 +1,6 @@
 //! The end of the run, and the counts that go to the host with it.
 
+use bellows_abi::call::LockCounts;
 use core::cell::Cell;
 use core::sync::atomic::{AtomicU64, Ordering};
 
@@ -81,7 +82,15 @@ pub fn out_of_memory(kernel: &Kernel) -> ! {
 pub fn report(kernel: &Kernel, ending: Ending) -> ! {
     let (libos_stall_ns, machine_stall_ns) = stall::take_totals();
     let usage = kernel.memory.manager.usage();
+    let (lists, lanes) = kernel.memory.manager.acquisitions();
     let counters = Counters {
+        locks: LockCounts {
+            regions: bellows_rt::memory::user().acquisitions(),
+            lanes,
+            lists,
+            heap: heap::acquisitions(),
+            buffers: kernel.vfs.scratch.acquisitions(),
+        },
         libos_stall_ns,
         machine_stall_ns,
         syscalls_patched: kernel.counts.syscalls_patched.get(),

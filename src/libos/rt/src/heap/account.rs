@@ -5,24 +5,21 @@
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
-use core::alloc::Layout;
 use core::mem::ManuallyDrop;
 use core::ptr::{self, NonNull};
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::AcqRel;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicUsize};
 
-use bellows_abi::page::PAGE_SIZE;
 use spin::{Lazy, Once};
 
-use super::{ARENAS, Arenas, Counter, IN_USE};
 use crate::thread::page::Thread;
 
 /// The most accounts on a path from a root. One that would lie deeper becomes its parent's sibling.
 const MAX_DEPTH: usize = 16;
 
-/// The bytes in processes' records, which are their objects of less than a page. Buffers are
-/// larger. A call that works on all of a process's mappings, say, needs about as much again.
-pub(super) static RECORDS: Counter = Counter::new();
+/// In a ledger's count, it says that the account has been dropped.
+const CLOSED: usize = 1 << (usize::BITS - 1);
 
 static PAGE_COPIES: Once<Arc<Account>> = Once::new();
 
@@ -36,74 +33,40 @@ pub(super) enum Purpose {
 }
 
 /// The part of an account that allocations refer to. It lives until it is closed and empty.
+#[repr(align(32))]
 pub(super) struct Ledger {
-    /// It includes those of the closed ledgers below, so an heir outlives them.
-    bytes: Counter,
-    is_closed: AtomicBool,
+    /// It includes those of the closed ledgers below, so an heir outlives them. See [`CLOSED`].
+    bytes: AtomicUsize,
     heir: *const Self,
     pub purpose: Purpose,
     pub excess_pages: AtomicUsize,
 }
 
 impl Ledger {
-    /// How much of the reserve an allocation calls for.
-    fn reserve_for(&self, size: usize) -> usize {
-        if size < PAGE_SIZE && self.purpose == Purpose::General {
-            size
-        } else {
-            0
-        }
+    /// Its account must live.
+    pub fn charge(&self, bytes: usize) {
+        self.bytes.fetch_add(bytes, Relaxed);
     }
 }
 
-impl Arenas {
-    pub(super) fn charge(&mut self, ledger: Option<&Ledger>, size: usize) {
-        IN_USE.add(size, self);
-        if let Some(ledger) = ledger {
-            let reserve = ledger.reserve_for(size);
-            RECORDS.add(reserve, self);
-            ledger.bytes.add(size + reserve, self);
+/// Takes `bytes` off a ledger and off its heirs, as far as they have inherited them. No arena may
+/// be locked.
+///
+/// # Safety
+/// The ledger must be null, or have been charged with that much.
+pub(super) unsafe fn refund(mut at: *const Ledger, bytes: usize) {
+    // SAFETY: the charge keeps each ledger alive until it is taken off, and no longer.
+    while let Some(heir) = unsafe { at.as_ref() }.map(|ledger| ledger.heir) {
+        // SAFETY: as above.
+        let left = unsafe { &(*at).bytes }.fetch_sub(bytes, AcqRel) - bytes;
+        if left & CLOSED == 0 {
+            return;
         }
-    }
-
-    /// # Safety
-    /// `ledger` must be what was charged with this size, or null if none was.
-    pub(super) unsafe fn refund(&mut self, ledger: *const Ledger, size: usize) {
-        IN_USE.subtract(size, self);
-        // SAFETY: the charge has kept the ledger alive.
-        unsafe {
-            if let Some(reserve) = ledger.as_ref().map(|it| it.reserve_for(size)) {
-                RECORDS.subtract(reserve, self);
-                self.settle(ledger, size + reserve);
-            }
+        if left == CLOSED {
+            // SAFETY: it is a box, and being closed and empty nothing refers to it any more.
+            drop(unsafe { Box::from_raw(at.cast_mut()) });
         }
-    }
-
-    /// Takes `bytes` off a ledger and off its heirs, as far as they have inherited them.
-    ///
-    /// # Safety
-    /// The ledger must be alive, and hold that much.
-    unsafe fn settle(&mut self, mut at: *const Ledger, bytes: usize) {
-        // SAFETY: a closed ledger that holds anything keeps its heir alive.
-        while let Some(ledger) = unsafe { at.as_ref() } {
-            ledger.bytes.subtract(bytes, self);
-            if !ledger.is_closed.load(Relaxed) {
-                return;
-            }
-            let heir = ledger.heir;
-            if ledger.bytes.get() == 0 {
-                // SAFETY: nothing refers to it any more.
-                unsafe { self.free_ledger(at) };
-            }
-            at = heir;
-        }
-    }
-
-    /// # Safety
-    /// The ledger must be closed and empty, and not be used again.
-    unsafe fn free_ledger(&mut self, ledger: *const Ledger) {
-        // SAFETY: it is a small box, which was charged to nobody.
-        unsafe { self.free(ledger.cast_mut().cast(), Layout::new::<Ledger>()) }
+        at = heir;
     }
 }
 
@@ -113,7 +76,7 @@ pub struct Account {
     parent: Option<Arc<Self>>,
 }
 
-// SAFETY: a ledger's changing fields are atomic, and it is freed only under the arenas' lock.
+// SAFETY: a ledger's changing fields are atomic, and it is freed only once it is closed.
 unsafe impl Send for Account {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Account {}
@@ -130,8 +93,7 @@ impl Account {
     fn open(parent: Option<Arc<Self>>, purpose: Purpose) -> Arc<Self> {
         charging(None, || {
             let ledger = Box::new(Ledger {
-                bytes: Counter::new(),
-                is_closed: AtomicBool::new(false),
+                bytes: AtomicUsize::new(0),
                 heir: parent.as_ref().map_or(ptr::null(), |it| it.ledger.as_ptr()),
                 purpose,
                 excess_pages: AtomicUsize::new(0),
@@ -149,7 +111,7 @@ impl Account {
     /// Its allocations, with their share of the reserve, and what dropped accounts have left it.
     #[must_use]
     pub fn bytes(&self) -> usize {
-        self.ledger().bytes.get()
+        self.ledger().bytes.load(Relaxed)
     }
 
     /// The pages of records that the manager has made for it, beyond the manager's share.
@@ -166,15 +128,23 @@ impl Account {
 
 impl Drop for Account {
     fn drop(&mut self) {
-        let arenas = &mut *ARENAS.lock();
-        let left = self.bytes();
-        self.ledger().is_closed.store(true, Relaxed);
-        if let Some(parent) = &self.parent {
-            parent.ledger().bytes.add(left, arenas);
-        }
+        let heir = self.parent.as_ref().map(|parent| &parent.ledger().bytes);
+        let bytes = &self.ledger().bytes;
+        // The heir has them first, since a refund takes them off it as soon as this is closed.
+        let left = loop {
+            let left = bytes.load(Relaxed);
+            heir.inspect(|it| _ = it.fetch_add(left, Relaxed));
+            if bytes
+                .compare_exchange(left, left | CLOSED, AcqRel, Relaxed)
+                .is_ok()
+            {
+                break left;
+            }
+            heir.inspect(|it| _ = it.fetch_sub(left, Relaxed));
+        };
         if left == 0 {
-            // SAFETY: it is closed and empty, and this was its account.
-            unsafe { arenas.free_ledger(self.ledger.as_ptr()) };
+            // SAFETY: it is a box, it is closed and empty, and this was its account.
+            drop(unsafe { Box::from_raw(self.ledger.as_ptr()) });
         }
     }
 }

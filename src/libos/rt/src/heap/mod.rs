@@ -3,47 +3,39 @@
 //! Its pages are committed before they are handed out, so the LibOS never faults on them. Each
 //! allocation is charged to an [`Account`], and those that cannot fail are backed by a reserve.
 //!
-//! Locks, outermost first: the arenas; growth; the manager's, which never allocates.
+//! Locks, outermost first: an arena; growth; the manager's, which never allocates.
 
 #![allow(unsafe_code)]
 
 mod account;
+mod arena;
 pub(crate) mod reserve;
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::{self, NonNull};
-use core::sync::atomic::AtomicUsize;
-use core::sync::atomic::Ordering::Relaxed;
 
 use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
 use bellows_vm::{Kind, Placement, Request, Reservation, Tag};
 use spin::Once;
-use talc::DefaultBinning;
-use talc::base::Talc;
-use talc::source::GlobalAllocSource;
 
+use self::account::Ledger;
 pub use self::account::{Account, charging, lasting, page_copies, payer, set_payer};
-use self::account::{Ledger, Purpose};
+pub use self::arena::acquisitions;
 pub use self::reserve::{
     Shortage, capacity, check_room, is_at_limit, note_refusal, refusable, take_overdraft,
     take_refusal,
 };
-use crate::{Mutex, memory, stall};
+use crate::{memory, stall};
 
 /// The steps in which the heap of small objects grows and shrinks.
 const BLOCK_SIZE: usize = 128 * 1024;
 /// Objects from this size up get pages of their own, which go back as soon as they are freed.
 const LARGE_SIZE: usize = 96 * 1024;
 
-static ARENAS: Mutex<Arenas> = Mutex::new(Arenas(
-    [const { Talc::new(GlobalAllocSource::with_block_size(Pages, BLOCK_SIZE)) }; _],
-));
-static IN_USE: Counter = Counter::new();
-
 /// The bytes in live allocations, other than [`page_copies`].
 #[must_use]
 pub fn in_use() -> usize {
-    IN_USE.get().saturating_sub(account::copied_bytes())
+    arena::in_use().saturating_sub(account::copied_bytes())
 }
 
 static RELIEF: Once<fn() -> usize> = Once::new();
@@ -62,27 +54,6 @@ pub(crate) fn with_relief<T>(attempt: impl Fn() -> Option<T>) -> Option<T> {
             .filter(|relief| relief() > 0)
             .and_then(|_| attempt())
     })
-}
-
-/// A number that changes only under the arenas' lock, and so needs no atomic instruction.
-struct Counter(AtomicUsize);
-
-impl Counter {
-    const fn new() -> Self {
-        Self(AtomicUsize::new(0))
-    }
-
-    fn get(&self) -> usize {
-        self.0.load(Relaxed)
-    }
-
-    fn add(&self, amount: usize, _: &mut Arenas) {
-        self.0.store(self.get() + amount, Relaxed);
-    }
-
-    fn subtract(&self, amount: usize, _: &mut Arenas) {
-        self.0.store(self.get() - amount, Relaxed);
-    }
 }
 
 /// Whole pages from the manager.
@@ -115,52 +86,6 @@ unsafe impl GlobalAlloc for Pages {
     }
 }
 
-type Arena = Talc<GlobalAllocSource<Pages>, DefaultBinning>;
-
-/// The small objects, by [`Purpose`]. Each is followed by the address of its ledger, or null.
-struct Arenas([Arena; 3]);
-
-fn with_trailer(layout: Layout) -> Layout {
-    let size = layout.size() + size_of::<Option<&Ledger>>();
-    // SAFETY: the alignment is a layout's, and the size of a small object cannot overflow.
-    unsafe { Layout::from_size_align_unchecked(size, layout.align()) }
-}
-
-impl Arenas {
-    fn of(&mut self, ledger: Option<&Ledger>) -> &mut Arena {
-        &mut self.0[ledger.map_or(Purpose::General, |it| it.purpose) as usize]
-    }
-
-    fn allocate(&mut self, layout: Layout, ledger: Option<&Ledger>) -> Option<NonNull<u8>> {
-        // SAFETY: the size is not zero, and has room for the trailer.
-        let start = unsafe {
-            let start = self.of(ledger).allocate(with_trailer(layout))?;
-            start
-                .add(layout.size())
-                .cast::<Option<&Ledger>>()
-                .write_unaligned(ledger);
-            start
-        };
-        self.charge(ledger, layout.size());
-        Some(start)
-    }
-
-    /// # Safety
-    /// `start` must come from [`Self::allocate`] with this layout, and not be used again.
-    unsafe fn free(&mut self, start: *mut u8, layout: Layout) {
-        // SAFETY: `allocate` wrote the trailer, whose ledger lives until it is refunded.
-        unsafe {
-            let ledger = start
-                .add(layout.size())
-                .cast::<*const Ledger>()
-                .read_unaligned();
-            self.of(ledger.as_ref())
-                .deallocate(start, with_trailer(layout));
-            self.refund(ledger, layout.size());
-        }
-    }
-}
-
 /// The manager keeps a large object's ledger, since a trailer would often cost a page.
 fn allocate_large(layout: Layout, ledger: Option<&Ledger>) -> Option<NonNull<u8>> {
     // SAFETY: the size is not zero.
@@ -176,7 +101,7 @@ fn allocate_large(layout: Layout, ledger: Option<&Ledger>) -> Option<NonNull<u8>
         tagged.is_ok()
     };
     let ledger = ledger.filter(is_tagged);
-    ARENAS.lock().charge(ledger, layout.size());
+    arena::charge_large(ledger, layout.size());
     Some(start)
 }
 
@@ -187,7 +112,7 @@ unsafe fn free_large(start: *mut u8, layout: Layout) {
     let ledger = ptr::with_exposed_provenance(reservation.map_or(0, |it| it.tag.words[0]));
     // SAFETY: the tag is null or the ledger that was charged, which lives until it is refunded.
     unsafe {
-        ARENAS.lock().refund(ledger, layout.size());
+        arena::refund_large(ledger, layout.size());
         Pages.dealloc(start, layout);
     }
 }
@@ -201,7 +126,7 @@ unsafe impl GlobalAlloc for Heap {
         let start = account::with_ledger(|ledger| {
             with_relief(|| match layout.size() {
                 LARGE_SIZE.. => allocate_large(layout, ledger),
-                _ => ARENAS.lock().allocate(layout, ledger),
+                _ => arena::allocate(layout, ledger),
             })
         });
         start.map_or(ptr::null_mut(), NonNull::as_ptr)
@@ -212,7 +137,7 @@ unsafe impl GlobalAlloc for Heap {
         unsafe {
             match layout.size() {
                 LARGE_SIZE.. => free_large(start, layout),
-                _ => ARENAS.lock().free(start, layout),
+                _ => arena::free(start, layout),
             }
         }
     }

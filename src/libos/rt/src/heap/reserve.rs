@@ -15,7 +15,7 @@ use bellows_abi::page::{PAGE_SIZE, PageRange};
 use bellows_vm::{Error, Owner};
 
 use super::BLOCK_SIZE;
-use super::account::{RECORDS, copied_bytes, with_ledger};
+use super::account::{copied_bytes, with_ledger};
 use crate::thread::page::Thread;
 use crate::{Mutex, memory};
 
@@ -117,7 +117,7 @@ impl Shortage {
 }
 
 fn size() -> usize {
-    BASE + RECORDS.get()
+    BASE + super::arena::records()
 }
 
 /// Keeps programs' pages out of the reserve, and returns its size in pages.
@@ -160,6 +160,14 @@ pub fn refusable<T>(allocate: impl FnOnce() -> T) -> T {
     let before = flag.replace(true);
     let value = allocate();
     flag.set(before);
+    value
+}
+
+/// The same for allocations that the caller can do without, so that nobody needs room made.
+pub fn if_spare<T>(allocate: impl FnOnce() -> T) -> T {
+    let before = state().take();
+    let value = refusable(allocate);
+    state().swap(&before);
     value
 }
 

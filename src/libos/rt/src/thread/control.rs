@@ -7,6 +7,8 @@ use super::ready;
 use super::stack::Stack;
 use alloc::boxed::Box;
 use alloc::sync::Arc;
+use bellows_vm::sync::SHARDS;
+use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32};
 use core::time::Duration;
@@ -39,6 +41,8 @@ pub(crate) struct Control {
     /// How to end a `PARKED_ELSEWHERE` sleep.
     wake: Mutex<fn()>,
     pub(super) place: Mutex<Place>,
+    /// Threads are numbered as they are made.
+    number: usize,
     pub(super) pace: Pace,
     pub stack: Stack,
     /// Set to end an idle thread before its time.
@@ -60,7 +64,9 @@ impl Eq for Handle {}
 
 impl Handle {
     pub(super) fn new(carrier: Arc<Carrier>, stack: Stack) -> Self {
+        static MADE: AtomicUsize = AtomicUsize::new(0);
         Self(Arc::new(Control {
+            number: MADE.fetch_add(1, Relaxed),
             is_interrupted: AtomicBool::new(false),
             is_in_program: AtomicBool::new(false),
             sleep: AtomicU32::new(AWAKE),
@@ -142,6 +148,16 @@ fn control() -> &'static Control {
     Thread::current()
         .control()
         .expect("a thread gets its control block when it starts")
+}
+
+/// Which part of a sharded structure the calling thread is to use. There is one for each processor,
+/// up to [`SHARDS`].
+#[must_use]
+pub fn shard() -> usize {
+    let number = Thread::current()
+        .control()
+        .map_or(0, |control| control.number);
+    number & (crate::park::cpus().next_power_of_two().min(SHARDS) - 1)
 }
 
 /// The calling thread.

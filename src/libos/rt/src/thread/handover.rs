@@ -79,10 +79,14 @@ struct Request {
 pub fn park_movably(timeout: Option<Duration>, successor: &mut Option<Handle>) {
     let thread = current();
     let carrier = thread.carrier();
-    let will_spin = successor.is_none() && !carrier.has_ready();
+    let will_spin = successor.is_none() && !carrier.has_ready() && thread.0.pace.may_spin();
     if will_spin {
         thread.0.pace.note_park();
         clock::spin_while(SPIN, || thread.0.sleep.load(Relaxed) == AWAKE);
+        thread
+            .0
+            .pace
+            .note_spin(thread.0.sleep.load(Relaxed) != AWAKE);
     }
     if thread
         .0

@@ -27,8 +27,13 @@ pub enum Moment {
     Wrote,
 }
 
-/// For each [`Moment`]. Only the thread itself changes it.
-pub(super) struct Pace([Forecast; 3]);
+/// Only the thread itself changes it.
+pub(super) struct Pace {
+    /// For each [`Moment`].
+    forecasts: [Forecast; 3],
+    /// The parks since the last that spinning has saved.
+    vain_parks: AtomicU64,
+}
 
 struct Forecast {
     /// The uptime of the first such moment since the last park, or 0.
@@ -40,20 +45,25 @@ struct Forecast {
 impl Pace {
     /// That of a thread that has yet to show that it is quick.
     pub fn new() -> Self {
-        Self(core::array::from_fn(|_| Forecast {
-            since_ns: AtomicU64::new(0),
-            usual_ns: AtomicU64::new(2 * SOON_NS),
-        }))
+        Self {
+            forecasts: core::array::from_fn(|_| Forecast {
+                since_ns: AtomicU64::new(0),
+                usual_ns: AtomicU64::new(2 * SOON_NS),
+            }),
+            vain_parks: AtomicU64::new(0),
+        }
     }
 
     /// For how long the thread is likely to run when it is next woken.
     pub fn usual_run_ns(&self) -> u64 {
-        self.0[Moment::Resumed as usize].usual_ns.load(Relaxed)
+        self.forecasts[Moment::Resumed as usize]
+            .usual_ns
+            .load(Relaxed)
     }
 
     /// Notes a moment, and says whether a park is likely to follow soon.
     pub fn note(&self, moment: Moment) -> bool {
-        let (forecast, now) = (&self.0[moment as usize], clock::uptime_ns());
+        let (forecast, now) = (&self.forecasts[moment as usize], clock::uptime_ns());
         if forecast.since_ns.load(Relaxed) == 0 {
             forecast.since_ns.store(now, Relaxed);
         }
@@ -61,9 +71,22 @@ impl Pace {
         forecast.usual_ns.load(Relaxed) <= SOON_NS && !is_overdue
     }
 
+    /// Whether to spin before a park: always while that works, and otherwise now and then.
+    pub fn may_spin(&self) -> bool {
+        let parks = self.vain_parks.load(Relaxed);
+        self.vain_parks.store(parks + 1, Relaxed);
+        parks < INERTIA || parks.is_multiple_of(INERTIA)
+    }
+
+    pub fn note_spin(&self, was_unparked: bool) {
+        if was_unparked {
+            self.vain_parks.store(0, Relaxed);
+        }
+    }
+
     pub fn note_park(&self) {
         let now = clock::uptime_ns();
-        for Forecast { since_ns, usual_ns } in &self.0 {
+        for Forecast { since_ns, usual_ns } in &self.forecasts {
             let (since, usual) = (since_ns.load(Relaxed), usual_ns.load(Relaxed));
             if since != 0 {
                 let run = now.abs_diff(since).min(INERTIA * SOON_NS);
@@ -91,7 +114,7 @@ pub(crate) fn uncounted<T>(call: impl FnOnce() -> T) -> T {
     let forecasts = Thread::current()
         .control()
         .into_iter()
-        .flat_map(|it| &it.pace.0);
+        .flat_map(|it| &it.pace.forecasts);
     for Forecast { since_ns, .. } in forecasts.filter(|it| it.since_ns.load(Relaxed) != 0) {
         since_ns.store(since_ns.load(Relaxed).saturating_add(elapsed), Relaxed);
     }

@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+use bellows_abi::layout::HELPER_THREAD;
 use core::arch::asm;
 use core::cell::{Cell, UnsafeCell};
 
@@ -93,9 +94,9 @@ impl Thread {
         }
     }
 
-    /// Whether this thread runs a program, rather than the executor.
+    /// Whether this thread runs a program, rather than background work.
     pub fn runs_program(&self) -> bool {
-        self.header.index != InitialThread::Background as usize
+        ![InitialThread::Background as usize, HELPER_THREAD].contains(&self.header.index)
     }
 
     /// The encoded manifest.

@@ -6,6 +6,7 @@ use super::ready::release_ready;
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
+use bellows_abi::layout::{HELPER_THREAD, PROGRAM_THREAD};
 use core::sync::atomic::Ordering::SeqCst;
 use core::time::Duration;
 
@@ -54,19 +55,30 @@ pub fn spawn(job: impl FnOnce() + Send + 'static) -> Result<(), NoThread> {
         handle.unpark();
         return Ok(());
     }
-    let slot = heap::with_relief(Slot::make).ok_or(NoThread)?;
+    let handle = start(PROGRAM_THREAD)?;
+    // The job follows the answer, so that a host which starts the thread and denies it gains nothing.
+    *handle.0.job.lock() = Some(job);
+    handle.unpark();
+    Ok(())
+}
+
+/// Starts a thread that stays in [`crate::background::help`] for good.
+pub(crate) fn start_helper() -> Result<Handle, NoThread> {
+    start(HELPER_THREAD)
+}
+
+fn start(index: usize) -> Result<Handle, NoThread> {
+    let slot = heap::with_relief(|| Slot::make(index)).ok_or(NoThread)?;
     let handle = slot.handle.clone();
     let tcs = handle.carrier().tcs;
     POOL.lock().slots.insert(handle.0.stack.top, slot);
-    // The job follows the answer, so that a host which starts the thread and denies it gains nothing.
-    if host::call(HostCall::StartThread { tcs }, &[]).is_err() {
+    let is_helper = index == HELPER_THREAD;
+    if host::call(HostCall::StartThread { tcs, is_helper }, &[]).is_err() {
         let slot = POOL.lock().slots.remove(&handle.0.stack.top);
         slot.into_iter().for_each(Slot::destroy);
         return Err(NoThread);
     }
-    *handle.0.job.lock() = Some(job);
-    handle.unpark();
-    Ok(())
+    Ok(handle)
 }
 
 /// The life of a thread that [`spawn`] made.

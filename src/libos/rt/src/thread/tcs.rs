@@ -7,7 +7,7 @@ use alloc::sync::Arc;
 
 use bellows_abi::call::HostCall;
 use bellows_abi::entry::ThreadHeader;
-use bellows_abi::layout::{PROGRAM_THREAD, SSA_FRAMES, TCS_AEX_NOTIFY, ThreadLayout};
+use bellows_abi::layout::{SSA_FRAMES, TCS_AEX_NOTIFY, ThreadLayout};
 use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
 use bellows_vm::{Error, Kind, Placement, Request};
 
@@ -129,23 +129,24 @@ pub fn make_idle_stack() -> Option<PageRange> {
             .map(|_| range)
             .inspect_err(|_| _ = memory::system().release(range))
     };
-    let state = &Thread::current().reserve;
-    let before = state.take();
-    let range = stall::measure(|| refusable(|| reserve::grow(len, take)));
-    state.swap(&before);
-    range
+    stall::measure(|| reserve::if_spare(|| reserve::grow(len, take)))
 }
 
 impl Slot {
-    pub fn make() -> Option<Self> {
+    /// `index` says what it is for, as in its header.
+    pub fn make(index: usize) -> Option<Self> {
         stall::measure(|| {
             let range = refusable(|| reserve::grow(span(), reserve_pages))?;
             let layout = layout_at(range.start());
             let stack = PageRange::new(range.start(), layout.stack.end());
             let pages = PageRange::new(stack.end(), range.end());
             let carrier = Carrier::new(layout.tcs.start(), Some(pages));
+            // Otherwise many new threads would queue for the heap as they first park.
+            _ = carrier
+                .idle_stack
+                .try_call_once(|| make_idle_stack().ok_or(()));
             let handle = Handle::new(carrier, Stack::new(stack.end(), room_to_grow(&layout)));
-            activate(&layout, &handle);
+            activate(&layout, &handle, index);
             Some(Self { stack, handle })
         })
     }
@@ -167,14 +168,14 @@ impl Slot {
 }
 
 /// Fills in the thread's data and its TCS, which are zero, and has the latter made one.
-fn activate(layout: &ThreadLayout, handle: &Handle) {
+fn activate(layout: &ThreadLayout, handle: &Handle, index: usize) {
     let data = layout.data.start();
     let header = ThreadHeader {
         this: data,
         stack_top: layout.stack.end(),
         handler_stack_top: layout.handler_stack.end(),
         ssa: layout.ssa.start(),
-        index: PROGRAM_THREAD,
+        index,
         ..Thread::current().header
     };
     let notifies = Thread::current().notifies.get();

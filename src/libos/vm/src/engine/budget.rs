@@ -21,6 +21,10 @@ const WORTHWHILE_PAGES: usize = 128;
 /// ends at that share of the swing in a program's size.
 const KEPT_PER_WASTED_PAGE: usize = 4;
 
+/// Beyond `cache_keep`, pages that no mapping has may raise the enclave's peak by this share of the
+/// most that was ever mapped.
+const SLACK_DIVISOR: usize = 6;
+
 /// EPC held, in pages. Those asked for and not yet added count too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Usage {
@@ -44,14 +48,16 @@ pub struct Budget {
     limit: Option<usize>,
     held: AtomicUsize,
     peak: AtomicUsize,
+    /// The most pages that were in use or speculative at once.
+    mapped_peak: AtomicUsize,
     versions: AtomicUsize,
     /// What the runtime keeps from programs, beyond [`SYSTEM_RESERVE`].
     kept: AtomicUsize,
     /// The fields of a [`Tally`] over all chunks.
-    totals: [AtomicUsize; 6],
+    totals: [AtomicUsize; 7],
 }
 
-fn fields(tally: Tally) -> [usize; 6] {
+fn fields(tally: Tally) -> [usize; 7] {
     [
         tally.in_use,
         tally.speculative,
@@ -59,6 +65,7 @@ fn fields(tally: Tally) -> [usize; 6] {
         tally.cached_dynamic,
         tally.cached,
         tally.waiting,
+        tally.ahead,
     ]
 }
 
@@ -68,6 +75,7 @@ impl Budget {
             limit,
             held: AtomicUsize::new(fixed_pages),
             peak: AtomicUsize::new(fixed_pages),
+            mapped_peak: AtomicUsize::new(0),
             versions: AtomicUsize::new(fixed_pages.div_ceil(VERSION_SLOTS)),
             kept: AtomicUsize::new(0),
             totals: [const { AtomicUsize::new(0) }; _],
@@ -162,11 +170,31 @@ impl Budget {
                 total.fetch_add(after.wrapping_sub(before), Relaxed);
             }
         }
+        if after.mapped() > before.mapped() {
+            let mapped = self.totals().mapped();
+            if mapped > self.mapped_peak.load(Relaxed) {
+                self.mapped_peak.fetch_max(mapped, Relaxed);
+            }
+        }
+    }
+
+    /// By how many pages the enclave has grown beside a cache that it could not use, as when a break
+    /// grows after large mappings were freed. `kept` pages of the cache do not count.
+    pub fn overgrowth(&self, kept: usize) -> usize {
+        let (totals, peak) = (self.totals(), self.mapped_peak.load(Relaxed));
+        (totals.mapped() + totals.unused).saturating_sub(peak + peak / SLACK_DIVISOR + kept)
     }
 
     pub fn totals(&self) -> Tally {
-        let [in_use, speculative, unused, cached_dynamic, cached, waiting] =
-            self.totals.each_ref().map(|total| total.load(Relaxed));
+        let [
+            in_use,
+            speculative,
+            unused,
+            cached_dynamic,
+            cached,
+            waiting,
+            ahead,
+        ] = self.totals.each_ref().map(|total| total.load(Relaxed));
         Tally {
             in_use,
             speculative,
@@ -174,6 +202,7 @@ impl Budget {
             cached_dynamic,
             cached,
             waiting,
+            ahead,
         }
     }
 }

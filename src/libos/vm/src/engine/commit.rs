@@ -10,8 +10,12 @@ use crate::{Error, Owner, Page, Source};
 
 /// Pages accepted under one hold of a chunk's lock, and staged on the stack for a [`Source`].
 pub(super) const BATCH_PAGES: usize = 8;
+/// Pages of a batch that are copied in as soon as the worker has added them.
+const COPY_PAGES: usize = 2;
 /// Speculation grows with the program, as this share of the memory in use.
 const SPECULATION_DIVISOR: usize = 4;
+/// The same for pages that are held ahead of any mapping.
+const AHEAD_DIVISOR: usize = 6;
 /// However small the program, this share of `commit_ahead` may be committed at a time.
 const STRIDE_DIVISOR: usize = 4;
 
@@ -129,26 +133,30 @@ impl Manager {
 
         let mut arrival = ask(run);
         for batch in run.pieces(BATCH_PAGES) {
-            let rest = PageRange::new(batch.start(), run.end());
-            let mut arrive = || {
+            let mut arrive = |part: PageRange| {
+                let rest = PageRange::new(part.start(), run.end());
                 if !self
                     .supply
-                    .wait(arrival, rest.page_count() - batch.page_count())
+                    .wait(arrival, rest.page_count() - part.page_count())
                 {
                     arrival = ask(rest);
                 }
-                lock(batch)
+                lock(part)
             };
             if let Some(source) = fill.source {
-                let mut accept =
-                    |content: &[Page]| arrive().0.accept_content(batch, content, fill.perms);
+                let mut accept = |content: &[Page]| {
+                    for (part, content) in batch.pieces(COPY_PAGES).zip(content.chunks(COPY_PAGES))
+                    {
+                        arrive(part).0.accept_content(part, content, fill.perms);
+                    }
+                };
                 if let Some(content) = source.in_place(batch) {
                     accept(content);
                 } else if !stage(source, batch, accept) {
                     return Err(Error::Unreadable);
                 }
             } else {
-                let (mut locked, waiting) = arrive();
+                let (mut locked, waiting) = arrive(batch);
                 locked.accept(waiting, fill.perms, fill.state());
             }
         }
@@ -185,6 +193,15 @@ impl Manager {
     pub(crate) fn long_stride(&self) -> usize {
         let stride = self.stride();
         (self.budget.totals().in_use / 2).clamp(stride, stride * STRIDE_DIVISOR)
+    }
+
+    /// How many pages may be held ahead of any mapping in `range`. The budget for those is the
+    /// enclave's, since each process leaves some past its break.
+    pub(crate) fn room_ahead(&self, range: PageRange) -> usize {
+        let (totals, stride) = (self.budget.totals(), self.stride());
+        let budget = (stride + totals.in_use / AHEAD_DIVISOR).min(stride * STRIDE_DIVISOR);
+        (budget + self.count(range, |table| table.ahead))
+            .saturating_sub(totals.ahead + self.overgrowth())
     }
 
     /// The most pages that may sit in mappings with no sign of use.

@@ -31,6 +31,9 @@ const INTERRUPT_COST: Duration = Duration::from_micros(7);
 /// How often trimming looks at the program, and how long that must stay outside to count as idle.
 const IDLE_POLL: Duration = Duration::from_millis(20);
 
+/// A running program is not interrupted for a surplus of less than this share of what it has mapped.
+const TOLERATED_DIVISOR: usize = 4;
+
 /// A kind of background work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Job {
@@ -84,9 +87,16 @@ impl Pacing {
 impl Manager {
     /// Does a little of `job`.
     pub fn step(&self, job: Job) -> Next {
+        self.step_as(0, job)
+    }
+
+    /// The same, on one of several threads that do `job` at once. Each has a rank of its own, and
+    /// the job is done only when it is for rank 0.
+    pub fn step_as(&self, rank: usize, job: Job) -> Next {
         match job {
-            Job::Accept => self.accept_step(),
-            Job::Zero if self.zeroes_in_background() => self.zero_step(),
+            Job::Accept => self.accept_step(rank),
+            Job::Zero if self.zeroes_in_background() => self.zero_step(rank),
+            Job::Audit | Job::Trim if rank > 0 => Next::Idle,
             Job::Audit => self.audit_step(),
             Job::Trim if self.tuning.background_trim => self.trim_step(),
             Job::Zero | Job::Trim => Next::Idle,
@@ -111,16 +121,16 @@ impl Manager {
         }
     }
 
-    fn accept_step(&self) -> Next {
-        let Some((chunk, _)) = self.oldest(List::Arriving) else {
+    fn accept_step(&self, rank: usize) -> Next {
+        let Some((chunk, _)) = self.oldest_for(rank, List::Arriving) else {
             return Next::Idle;
         };
-        self.supply.kick();
         let mut locked = Locked::new(self, chunk);
         let arriving = List::Arriving.pages(&locked);
         let arrived = self.supply.arrived(chunk, arriving, BATCH_PAGES);
         if arrived.is_empty() && !arriving.is_empty() {
             drop(locked);
+            self.supply.kick();
             self.supply.rescue();
             return Next::After(WORKER_POLL);
         }
@@ -134,6 +144,8 @@ impl Manager {
             Perms::RW,
             State::Clean,
         );
+        drop(locked);
+        self.supply.kick();
         Next::Again
     }
 
@@ -143,8 +155,8 @@ impl Manager {
             && self.works_on_unmapped()
     }
 
-    fn zero_step(&self) -> Next {
-        let oldest = self.oldest(List::Dirty);
+    fn zero_step(&self, rank: usize) -> Next {
+        let oldest = self.oldest_for(rank, List::Dirty);
         let had_zeroed = core::mem::replace(&mut self.pacing.lock().has_zeroed, oldest.is_some());
         let Some((chunk, _)) = oldest else {
             return if had_zeroed {
@@ -165,7 +177,7 @@ impl Manager {
 
     /// Looks for used pages among the latest speculative pages.
     pub(super) fn audit(&self) {
-        for chunk in self.newest::<AUDIT_CHUNKS>(List::Speculative) {
+        for chunk in self.newest(List::Speculative).take(AUDIT_CHUNKS) {
             Locked::new(self, chunk).sample();
         }
     }
@@ -198,7 +210,45 @@ impl Manager {
         }
     }
 
+    /// Hears that a break has grown over `range`. It cannot move to where the cache is, so the cache
+    /// serves it by being trimmed as fast, once the enclave has outgrown its budget.
+    pub(crate) fn note_break_growth(&self, range: PageRange) {
+        let surplus = self.surplus(List::Unused);
+        let grow = |pages: usize| surplus.min(pages + range.page_count());
+        self.displaced
+            .update(Ordering::Relaxed, Ordering::Relaxed, grow);
+    }
+
+    pub(super) fn overgrowth(&self) -> usize {
+        let pages = self.budget.overgrowth(self.tuning.cache_keep / PAGE_SIZE);
+        pages.min(self.displaced.load(Ordering::Relaxed))
+    }
+
+    /// Trims some of that, and says whether it did.
+    fn shed_overgrowth(&self) -> bool {
+        let count = self
+            .overgrowth()
+            .min(self.surplus(List::Unused))
+            .min(IDLE_TRIM_PAGES);
+        // A newer one is likely to be part of some churn, and to be wanted again.
+        let is_cold = |&(_, since): &(_, Duration)| self.now().abs_diff(since) >= IDLE_POLL;
+        let is_due = count > 0 && self.tuning.trim_budget_permille > 0;
+        let Some((chunk, _)) = self.oldest(List::Unused).filter(|it| is_due && is_cold(it)) else {
+            return false;
+        };
+        let victim = (List::Unused, chunk);
+        let trimmed = self.reclaim(&self.trimming.lock(), victim, count, PageRange::default());
+        self.displaced
+            .update(Ordering::Relaxed, Ordering::Relaxed, |it| {
+                it.saturating_sub(trimmed)
+            });
+        true
+    }
+
     fn trim_step(&self) -> Next {
+        if self.shed_overgrowth() {
+            return Next::Again;
+        }
         let lists = [List::Unused, List::Speculative].into_iter();
         let candidates = lists.filter(|&list| self.surplus(list) > 0);
         let candidates = candidates.filter_map(|list| Some((list, self.oldest(list)?)));
@@ -209,7 +259,7 @@ impl Manager {
         let decay = Duration::from_millis(self.tuning.cache_decay_ms.into());
         let age = now.abs_diff(since);
         if age < decay {
-            return Next::After(decay - age);
+            return Next::After(IDLE_POLL.min(decay - age));
         }
         if list == List::Speculative {
             let mut locked = Locked::new(self, chunk);
@@ -227,7 +277,8 @@ impl Manager {
         // A program that only steps out for a host call, as to wake this thread, is not idle.
         let is_idle = now.abs_diff(pacing.idle_since) >= IDLE_POLL;
         let permille = self.tuning.trim_budget_permille;
-        if !is_idle && (permille == 0 || now < pacing.trim_resumes) {
+        let is_tolerated = self.surplus(list) < self.budget.totals().mapped() / TOLERATED_DIVISOR;
+        if !is_idle && (permille == 0 || is_tolerated || now < pacing.trim_resumes) {
             return Next::After(IDLE_POLL);
         }
         drop(pacing);

@@ -226,11 +226,11 @@ impl Drop for Locked<'_> {
             let after = list.pages(&self.table);
             if after.is_empty() {
                 if !before.is_empty() {
-                    manager.lists.lock().remove(list, self.chunk);
+                    manager.lists.remove(list, self.chunk);
                 }
             } else if before.is_empty() || (list.is_by_recency() && !(after - before).is_empty()) {
                 let now = manager.now();
-                manager.lists.lock().push(list, self.chunk, now);
+                manager.lists.push(list, self.chunk, now);
                 manager.note_growth(list);
             }
         }

@@ -11,11 +11,11 @@ mod recycle;
 mod supply;
 mod trim;
 
+use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::{AtomicU8, Ordering};
 
 use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
 use bellows_abi::policy::Tuning;
-use heapless::Vec;
 
 use self::budget::Budget;
 pub use self::budget::Usage;
@@ -42,10 +42,12 @@ pub struct Manager {
     pool: Mutex<Pool>,
     trimming: Mutex<()>,
     supply: Supply,
-    lists: Mutex<Lists>,
+    lists: Lists,
     /// A bit for each [`List`] that a chunk has joined since the jobs were last told.
     grown_lists: AtomicU8,
     pacing: Mutex<Pacing>,
+    /// The pages by which breaks have grown beside a cache, less those trimmed to make up for that.
+    displaced: AtomicUsize,
 }
 
 impl Manager {
@@ -65,9 +67,10 @@ impl Manager {
             pool: Mutex::new(Pool::new()),
             trimming: Mutex::new(()),
             supply: Supply::new(machine, tuning.add_pages),
-            lists: Mutex::new(Lists::new()),
+            lists: Lists::new(),
             grown_lists: AtomicU8::new(0),
             pacing: Mutex::new(Pacing::new()),
+            displaced: AtomicUsize::new(0),
         }
     }
 
@@ -116,11 +119,12 @@ impl Manager {
             if let Some(room) = pool.take() {
                 return Ok(room.write(make()));
             }
-            if let Err(error) = self.make_room(1, Owner::System, PageRange::default())
-                && self.budget.shortfall(1, Owner::System) > RECORD_OVERDRAFT
-            {
-                return Err(error);
-            }
+            // They are counted, since version pages can put the enclave further past the limit.
+            pool.overdrawn = match self.make_room(1, Owner::System, PageRange::default()) {
+                Ok(()) => 0,
+                Err(_) if pool.overdrawn < RECORD_OVERDRAFT => pool.overdrawn + 1,
+                Err(error) => return Err(error),
+            };
             let page = self.machine.record_page().ok_or(Error::NoSpace)?;
             self.budget.force(usize::from(page.is_new));
             pool.refill(page.memory);
@@ -186,17 +190,34 @@ impl Manager {
 
     /// The chunk that has been on `list` longest, and since when.
     fn oldest(&self, list: List) -> Option<(&'static Chunk, core::time::Duration)> {
-        let (base, since) = self.lists.lock().iter(list).next()?;
+        self.oldest_for(0, list)
+    }
+
+    /// The same for the thread of this rank among those that do one job.
+    fn oldest_for(
+        &self,
+        rank: usize,
+        list: List,
+    ) -> Option<(&'static Chunk, core::time::Duration)> {
+        let (base, since) = self.lists.oldest(list, rank)?;
         Some((self.directory.get(base)?, since))
     }
 
-    /// Up to `N` chunks of `list`, newest first.
-    pub(crate) fn newest<const N: usize>(&self, list: List) -> Vec<&'static Chunk, N> {
-        let lists = self.lists.lock();
-        let bases = lists.iter(list).rev().take(N);
-        bases
+    /// The chunks of `list`, newest first.
+    pub(crate) fn newest(&self, list: List) -> impl Iterator<Item = &'static Chunk> {
+        self.lists
+            .newest_first(list)
             .filter_map(|(base, _)| self.directory.get(base))
-            .collect()
+    }
+
+    pub(crate) fn shard(&self) -> usize {
+        self.machine.shard()
+    }
+
+    /// How often the locks of its lists have been taken, and that of the ring's lanes.
+    #[must_use]
+    pub fn acquisitions(&self) -> (u64, u64) {
+        (self.lists.acquisitions(), self.supply.acquisitions())
     }
 
     fn note_growth(&self, list: List) {

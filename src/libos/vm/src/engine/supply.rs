@@ -3,6 +3,7 @@
 //! Everything here only decides when to try EACCEPT. If the worker lies or dies, the leaf's own
 //! fault still adds the page.
 
+use crate::sync::acquisitions;
 use core::time::Duration;
 
 use bellows_abi::page::{PAGE_SIZE, PageRange};
@@ -15,6 +16,8 @@ use crate::sync::{Mutex, MutexGuard};
 
 /// How long a thread spins for a worker that makes no progress: a few times its wake-up latency.
 const THREAD_PATIENCE: Duration = Duration::from_micros(400);
+/// How often it looks for progress in that time.
+const LOOKS: u32 = 4;
 /// How long threads then do without it.
 const WORKER_TIMEOUT: Duration = Duration::from_millis(5);
 /// How long the background waits for such a worker: longer than a busy host keeps one off its core.
@@ -99,6 +102,10 @@ impl Supply {
         lanes
     }
 
+    pub fn acquisitions(&self) -> u64 {
+        acquisitions(&self.lanes)
+    }
+
     fn is_older(&self, time: Duration, age: Duration) -> bool {
         self.machine.now().abs_diff(time) > age
     }
@@ -158,19 +165,25 @@ impl Supply {
         let Arrival::Served(lane, end) = arrival else {
             return true;
         };
-        let start = self.machine.now();
-        loop {
-            let mut lanes = self.lanes();
-            if lanes.served[lane as usize] >= end.saturating_sub(slack as u64) {
-                return true;
+        let (ring, wanted) = (self.machine.ring(), end.saturating_sub(slack as u64));
+        let (start, mut looked_at) = (self.machine.now(), self.machine.now());
+        // Any number of threads may wait, so they read the host's claim with no lock, and only
+        // now and then check that it is making progress.
+        while ring.claim(lane) < wanted {
+            if self.is_older(looked_at, THREAD_PATIENCE / LOOKS) {
+                let mut lanes = self.lanes();
+                looked_at = self.machine.now();
+                if lanes.served[lane as usize] >= wanted {
+                    break;
+                }
+                if self.is_older(lanes.progress_at.max(start), THREAD_PATIENCE) {
+                    lanes.abandoned_at = Some(looked_at);
+                    return false;
+                }
             }
-            if self.is_older(lanes.progress_at.max(start), THREAD_PATIENCE) {
-                lanes.abandoned_at = Some(self.machine.now());
-                return false;
-            }
-            drop(lanes);
             (0..16).for_each(|_| core::hint::spin_loop());
         }
+        true
     }
 
     /// Those of `pages` that the background can accept without a fault, as far as it can know.

@@ -143,16 +143,8 @@ impl Manager {
 
     /// The oldest chunk on `list` with such a page outside `keep`.
     fn oldest_beyond(&self, list: List, keep: PageRange) -> Option<&'static Chunk> {
-        let mut skipped = 0;
-        loop {
-            let (base, _) = self.lists.lock().iter(list).nth(skipped)?;
-            let chunk = self.directory.get(base)?;
-            let pages = list.pages(&chunk.table.lock());
-            if !(pages - chunk.part_of(keep)).is_empty() {
-                return Some(chunk);
-            }
-            // An empty one has left the list since, and another has its place.
-            skipped += usize::from(!pages.is_empty());
-        }
+        let chunks = self.lists.oldest_first(list);
+        let mut chunks = chunks.filter_map(|(base, _)| self.directory.get(base));
+        chunks.find(|chunk| !(list.pages(&chunk.table.lock()) - chunk.part_of(keep)).is_empty())
     }
 }

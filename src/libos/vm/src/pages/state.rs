@@ -67,6 +67,8 @@ pub struct Table {
     pub presumed: PageSet,
     /// The pages in use whose permissions the space's owner sets, whatever their mapping allows.
     pub pinned: PageSet,
+    /// The pages that were asked for ahead of any mapping, and that none has had since.
+    pub ahead: PageSet,
     /// The addresses that the host has closed, whether or not they have a page.
     pub closed: PageSet,
 }
@@ -83,6 +85,13 @@ pub struct Tally {
     pub cached_dynamic: usize,
     pub cached: usize,
     pub waiting: usize,
+    pub ahead: usize,
+}
+
+impl Tally {
+    pub fn mapped(self) -> usize {
+        self.in_use + self.speculative
+    }
 }
 
 impl Table {
@@ -119,6 +128,11 @@ impl Table {
     pub fn assign(&mut self, pages: PageSet, state: Option<State>) {
         self.states = self.states.map(|set| set - pages);
         self.presumed = self.presumed - pages;
+        match state {
+            Some(State::Requested) => self.ahead = self.ahead | pages,
+            Some(State::Pending | State::Clean | State::Dirty) => {}
+            _ => self.ahead = self.ahead - pages,
+        }
         if state != Some(State::InUse) {
             self.pinned = self.pinned - pages;
         }
@@ -169,6 +183,7 @@ impl Table {
             cached_dynamic: (self.with_any(CACHED) - self.preadded).len(),
             cached: self.with_any(CACHED).len(),
             waiting: self.with_any(WAITING).len(),
+            ahead: self.ahead.len(),
         }
     }
 }

@@ -18,6 +18,8 @@ const SOURCE_BLOCK_PAGES: usize = 8;
 const LEAD_PAGES: usize = 16;
 /// What it accepts when it has shown itself quicker than the background.
 const CATCH_UP_PAGES: usize = 128;
+/// What the first fault on a stack commits. Many threads never use more.
+const FIRST_STACK_PAGES: usize = 3;
 /// With no room to speculate, a window is at most this share of the run so far.
 const CAUTIOUS_DIVISOR: usize = 4;
 
@@ -124,7 +126,7 @@ impl Space {
     /// The run that a fault on `page` continues or starts.
     fn follow(&self, page: PageRange, kind: Kind, is_behind: bool) -> Stream {
         let manager = self.manager;
-        let taken = self.streams.lock().take(page.start());
+        let taken = self.streams().lock().take(page.start());
         let mut stream = match taken {
             Some((stream, previous)) => {
                 let (low, high) = (previous.min(stream.last), previous.max(stream.last));
@@ -134,10 +136,10 @@ impl Space {
             None => Stream {
                 covered: page,
                 last: page.start(),
-                window: if is_behind || kind == Kind::Stack {
-                    LEAD_PAGES
-                } else {
-                    1
+                window: match kind {
+                    _ if is_behind => LEAD_PAGES,
+                    Kind::Stack => FIRST_STACK_PAGES,
+                    _ => 1,
                 },
                 is_descending: kind == Kind::Stack,
             },
@@ -202,7 +204,7 @@ impl Space {
         }
 
         stream.covered = hull(stream.covered, hull(now, later));
-        self.streams.lock().put(stream);
+        self.streams().lock().put(stream);
         // First, so that the worker can go straight on to it.
         if later.end() > now.end() {
             manager.commit_later(PageRange::new(now.end(), later.end()), State::Promised);

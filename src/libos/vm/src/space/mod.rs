@@ -8,8 +8,10 @@ mod regions;
 mod reserve;
 mod streams;
 
+use crate::sync::{SHARDS, rw_acquisitions};
 use core::ops::Deref;
 use core::sync::atomic::AtomicUsize;
+use once_cell::race::OnceRef;
 
 use bellows_abi::layout::Area;
 use bellows_abi::page::{PageRange, Perms};
@@ -76,6 +78,8 @@ pub struct Space {
     regions: RwLock<Regions>,
     growth: Mutex<Growth>,
     streams: Mutex<Streams>,
+    /// Those of the threads of the other shards, made on first use.
+    more_streams: [OnceRef<'static, Mutex<Streams>>; SHARDS - 1],
     /// The page of the last fault that the record says cannot have happened.
     last_needless_fault: AtomicUsize,
 }
@@ -100,8 +104,26 @@ impl Space {
             regions: RwLock::new(regions),
             growth: Mutex::default(),
             streams: Mutex::default(),
+            more_streams: [const { OnceRef::new() }; _],
             last_needless_fault: AtomicUsize::new(0),
         })
+    }
+
+    /// How often the lock of its regions has been taken.
+    #[must_use]
+    pub fn acquisitions(&self) -> u64 {
+        rw_acquisitions(&self.regions)
+    }
+
+    /// The calling thread's runs of faults. No chunk may be locked.
+    fn streams(&self) -> &Mutex<Streams> {
+        let own = self
+            .manager
+            .shard()
+            .checked_sub(1)
+            .map(|index| &self.more_streams[index]);
+        let made = own.map(|it| it.get_or_try_init(|| self.manager.new_record(Mutex::default)));
+        made.and_then(Result::ok).unwrap_or(&self.streams)
     }
 
     /// Runs `call`, and then schedules the background work that it made.

@@ -87,8 +87,8 @@ impl Space {
         len: usize,
     ) -> PageRange {
         let [best, largest] = gaps.map(|gap| gap.start());
-        let chunks = self.manager.newest::<RECENT_CHUNKS>(List::Unused);
-        let recent = chunks.iter().filter_map(|chunk| {
+        let chunks = self.manager.newest(List::Unused).take(RECENT_CHUNKS);
+        let recent = chunks.filter_map(|chunk| {
             let unused = chunk.table.lock().unused();
             unused.runs(chunk.base).take(RECENT_CHUNKS).find_map(|run| {
                 let gap = regions.gap_at(run.start()).filter(|gap| gap.len() >= len)?;

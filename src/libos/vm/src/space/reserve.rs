@@ -1,5 +1,6 @@
 //! Reserving a range, and committing ahead of the next one.
 
+use super::regions::Region;
 use core::time::Duration;
 
 use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
@@ -119,11 +120,14 @@ impl Space {
             manager.vacate(range);
             self.unreserve(regions, range);
         })?;
-        if self.fill(mapping, None).is_plain()
-            && mapping.kind == Kind::Dense
-            && range.page_count() <= manager.long_stride()
-        {
-            self.commit_ahead(regions, range);
+        if self.fill(mapping, None).is_plain() && mapping.kind == Kind::Dense {
+            let next = regions.at(range.end()).and_then(Region::reservation);
+            if next.is_some_and(|next| next.kind == Kind::Held) {
+                manager.note_break_growth(range);
+            }
+            if range.page_count() <= manager.long_stride() {
+                self.commit_ahead(regions, range);
+            }
         }
         Ok(range)
     }
@@ -178,7 +182,10 @@ impl Space {
         } else {
             manager.stride()
         };
-        let count = demand.min(most).min(room);
+        let count = demand
+            .min(most)
+            .min(room)
+            .min(manager.room_ahead(next.range().first_pages(most)));
         let has_cache = !is_held && manager.budget.totals().unused >= 2 * count;
         if (missed || !has_cache) && manager.close_ahead(next.range(), count) {
             manager.commit_later(next.range().first_pages(count), State::Requested);
