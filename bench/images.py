@@ -108,11 +108,22 @@ MODEL = "https://huggingface.co/Xenova/all-MiniLM-L6-v2/resolve/main/onnx/model.
 ONNXRUNTIME = Image(
     "onnxruntime",
     PYTHON.host_paths
-    + tuple(f"/usr/lib/x86_64-linux-gnu/lib{name}" for name in ("stdc++.so.6", "dl.so.2"))
-    + tuple(f"/usr/lib/x86_64-linux-gnu/lib{name}" for name in ("rt.so.1", "pthread.so.0")),
+    + tuple(
+        f"/usr/lib/x86_64-linux-gnu/lib{name}" for name in ("stdc++.so.6", "dl.so.2")
+    )
+    + tuple(
+        f"/usr/lib/x86_64-linux-gnu/lib{name}" for name in ("rt.so.1", "pthread.so.0")
+    ),
     (
         ("cp", f"{ROOT}/bench/programs/embed.py", "."),
-        ("/usr/bin/python3", "-m", "pip", "install", "--target=.", "--only-binary=:all:")
+        (
+            "/usr/bin/python3",
+            "-m",
+            "pip",
+            "install",
+            "--target=.",
+            "--only-binary=:all:",
+        )
         + ("--no-deps", "onnxruntime==1.32.0", "numpy==2.2.6"),
         ("curl", "--fail", "--location", "--output", "model.onnx", MODEL),
     ),

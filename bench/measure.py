@@ -74,6 +74,7 @@ def enclave_figures(file: Path) -> dict[str, float]:
     return {key: stats[key] for key in (*copied, *parts, *overheads)} | {
         **{f"exits/{name}": it for name, it in stats["app_exits_by_cause"].items()},
         **{f"calls/{name}": it for name, it in stats["host_calls"].items()},
+        **{f"locks/{name}": it for name, it in stats["libos"]["locks"].items()},
         "load_plus_stall_seconds": stats["load_seconds"] + stats["app_stall_seconds"],
         "stall_percent": 100 * stats["app_stall_seconds"] / stats["run_seconds"],
         "peak_mib": stats["epc_peak_bytes"] / MIB,
@@ -115,7 +116,9 @@ def measure_service(
 
         def words(line: str) -> list[str]:
             return prefix + shlex.split(
-                line.format(port=port, second_port=second_port, password=password, **paths)
+                line.format(
+                    port=port, second_port=second_port, password=password, **paths
+                )
             )
 
         if workload.preparation:

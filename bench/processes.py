@@ -78,7 +78,10 @@ def serve(
 
 
 def run(
-    commands: dict[str, list[str]], folder: Path, timeout: float, sample_seconds: float = 0
+    commands: dict[str, list[str]],
+    folder: Path,
+    timeout: float,
+    sample_seconds: float = 0,
 ) -> dict[str, dict[str, float]]:
     """Runs the commands at once, and gives each one's times. One failure ends all."""
     times: dict[str, Figures] = {name: {} for name in commands}

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 from statistics import median
 
 from .results import Results, Spread
+from .scaling import HOLD_NS
 from .targets import judge
 from .variants import ASSUMPTIONS, LADDER, POLICIES
-from .workloads import FORKS, SEQUENTIAL, SERVERS, SERVICES, STORAGE
+from .workloads import FORKS, MANY_THREADS, SEQUENTIAL, SERVERS, SERVICES, STORAGE
 
 CAUSES_SHOWN = 6
 # The heading, the figure and its decimals.
@@ -110,6 +112,14 @@ def exits(results: Results) -> Iterator[list[str]]:
             yield [workload, *cells]
 
 
+def locks(results: Results) -> Iterator[list[str]]:
+    for workload in MANY_THREADS:
+        samples = partial(results.samples, workload, "adaptive")
+        for count in samples("operation_count")[:1]:
+            each = (median(samples(f"locks/{lock}")) / count for lock in HOLD_NS)
+            yield [workload, *(f"{it:.3f}" for it in each)]
+
+
 def ladder(results: Results) -> Iterator[list[str]]:
     for workload in results.workloads():
         ran = results.variants(workload)
@@ -173,6 +183,11 @@ def report(results: Results) -> str:
                 "The commonest exits of adaptive",
                 ["Workload", "The program's exits", "Host calls, of all threads"],
                 list(exits(results)),
+            ),
+            table(
+                "Shared locks taken for each operation",
+                ["Workload", *HOLD_NS],
+                list(locks(results)),
             ),
             table(
                 "The paper's ladder, against static's run time (emulated)",

@@ -6,7 +6,16 @@ from typing import NamedTuple
 
 from . import variants
 from .variants import Variant
-from .workloads import FORKS, OTHERS, PAPER, SERVERS, SERVICES, STORAGE, YCSB
+from .workloads import (
+    FORKS,
+    MANY_THREADS,
+    OTHERS,
+    PAPER,
+    SERVERS,
+    SERVICES,
+    STORAGE,
+    YCSB,
+)
 
 TRIO = ("gcbench", "r", "ycsb-a")
 PEERS = (variants.GRAMINE, variants.GRAMINE_EDMM)
@@ -41,6 +50,7 @@ STUDIES = {
     "mechanisms": [Group(variants.MECHANISMS, CHURNING, 1)],
     "processes": [Group((variants.ADAPTIVE,), FORKS + SERVERS, 5)],
     "services": [Group((variants.ADAPTIVE,), SERVICES, 5)],
+    "locks": [Group((variants.ADAPTIVE,), MANY_THREADS, 3)],
     "storage": [Group((variants.ADAPTIVE,), STORAGE, 7)],
 }
 QUICK_STUDIES = ("policies", "probes", "storage")

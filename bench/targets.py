@@ -7,8 +7,19 @@ from math import comb, inf
 from statistics import median
 
 from .results import Results
+from .scaling import DRIVER_NS, serial_ns
 from .variants import POLICIES
-from .workloads import IDLE_SECONDS, IDLE_THREADS, JOBS, OTHERS, PAPER, SEQUENTIAL, SERVERS, THREADED, YCSB
+from .workloads import (
+    IDLE_SECONDS,
+    IDLE_THREADS,
+    JOBS,
+    OTHERS,
+    PAPER,
+    SEQUENTIAL,
+    SERVERS,
+    THREADED,
+    YCSB,
+)
 
 # The most that a cost may grow and still count as flat.
 FLAT = 1.25
@@ -112,9 +123,19 @@ def peak(results: Results, workload: str) -> Finding:
 
 
 def idle_thread(results: Results, workload: str) -> Finding:
-    many, one = (figure(results, it, "peak_mib") for it in (workload, "one-idle-thread"))
+    many, one = (
+        figure(results, it, "peak_mib") for it in (workload, "one-idle-thread")
+    )
     kib = 1024 * (many - one) / (IDLE_THREADS - 1)
     return f"{kib:.0f} KiB", kib <= 96
+
+
+def driver_limits(results: Results, workload: str) -> Finding:
+    pages = figure(results, workload, "operation_count")
+    costs = serial_ns(lambda lock: figure(results, workload, f"locks/{lock}") / pages)
+    worst = max(costs, key=costs.__getitem__)
+    text = f"{worst} {costs[worst]:.0f} ns a page; the driver {DRIVER_NS:.0f}"
+    return text, costs[worst] < DRIVER_NS
 
 
 def shrinks(results: Results, workload: str) -> Finding:
@@ -245,7 +266,11 @@ TARGETS: list[tuple[str, tuple[str, ...], Callable[[Results, str], Finding]]] = 
         partial(times, 3, "pipe-spawned", EACH),
     ),
     ("Within 10x of native", ("manager",), partial(times, 10, None, EACH)),
-    ("Within 2x of native", ("start-true", "thread-start"), partial(times, 2, None, EACH)),
+    (
+        "Within 2x of native",
+        ("start-true", "thread-start"),
+        partial(times, 2, None, EACH),
+    ),
     (
         "A child's cost flat from 250",
         ("children-1000",),
@@ -281,6 +306,7 @@ TARGETS: list[tuple[str, tuple[str, ...], Callable[[Results, str], Finding]]] = 
         peak,
     ),
     ("An idle thread holds at most 96 KiB", ("idle-threads",), idle_thread),
+    ("Modelled, only the driver limits growth", ("grow-64",), driver_limits),
     ("80% of native", THREADED, partial(rate, 0.8, "requests_per_second")),
     ("85% of native", ("redis-one",), partial(rate, 0.85, "requests_per_second")),
     ("Within 1.5x of native", ("clock",), partial(times, 1.5, None, EACH)),

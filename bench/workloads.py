@@ -30,6 +30,7 @@ THREADED = ("memcached", "etcd", "mariadb")
 JOBS = ("make", "sklearn", "onnxruntime")
 THREAD_COSTS = ("idle-threads", "one-idle-thread", "clock", "thread-start")
 SERVICES = (*THREADED, "redis-one", *JOBS, *THREAD_COSTS)
+MANY_THREADS = ("grow-64", "churn-64", "transfer-64")
 IDLE_SECONDS = 5
 IDLE_THREADS = 2000
 
@@ -233,6 +234,9 @@ def workloads(size: Size) -> dict[str, Workload]:
         "one-idle-thread": threads("idle 1 1", is_sampled=True),
         "clock": threads("clock 1000 10000000"),
         "thread-start": threads("starts 100 10000"),
+        "grow-64": threads("grow 64 16"),
+        "churn-64": threads("churn 64 1000"),
+        "transfer-64": threads("transfer 64 20000"),
         "sequential-1m": sequential(1024),
         "sequential-4k": sequential(4),
         "files-10k": many_files(10_000),

@@ -515,6 +515,7 @@ fn the_product_has_no_test_mode() {
         "BELLOWS_HOSTILE_SEED",
         "BELLOWS_CRASH_SEED",
         "BELLOWS_WORKER",
+        "BELLOWS_CPUS",
     ] {
         assert!(
             !product

@@ -8,5 +8,6 @@ mod guest_calls;
 mod import;
 mod occlum_configs;
 mod pal;
+mod resctrl;
 mod server;
 mod serving;

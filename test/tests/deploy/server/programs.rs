@@ -130,8 +130,17 @@ fn memory_is_back_at_its_baseline_after_many_execs() {
             bytes("held_bytes"),
         ]
     };
-    // The first programs fill the caches of the image's names and blocks.
-    repeat(3);
+    // The first programs fill the caches of the image's names and blocks. After each pause the
+    // program gets a new thread, and so fills the next shard's pool of buffers.
+    for _ in 0..thread::available_parallelism()
+        .unwrap()
+        .get()
+        .next_power_of_two()
+        .min(16)
+    {
+        repeat(3);
+        thread::sleep(Duration::from_millis(600));
+    }
     let mut baseline = measure();
     eventually("the enclave is idle", || {
         // Longer than a program's pages are kept.
