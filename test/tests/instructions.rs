@@ -57,6 +57,16 @@ fn offence(instruction: &Instruction) -> Option<Offence> {
     }
 }
 
+/// The vDSO's ELF tables lie before its code, and end with the name of its last function.
+fn vdso_tables_len(code: &[u8]) -> Option<usize> {
+    const LAST_NAME: &[u8] = b"__vdso_time\0";
+    let tables = code.get(..1024).filter(|it| it.starts_with(b"\x7fELF"))?;
+    let name = tables
+        .windows(LAST_NAME.len())
+        .position(|it| it == LAST_NAME)?;
+    Some(name + LAST_NAME.len())
+}
+
 /// Decodes from the first byte to the last, and gives each offence with its offset.
 fn offences(code: &[u8]) -> Vec<(usize, Offence)> {
     let mut found = Vec::new();
@@ -65,6 +75,10 @@ fn offences(code: &[u8]) -> Vec<(usize, Offence)> {
         let at = decoder.position();
         if code[at..].starts_with(THUNK) {
             decoder.set_position(at + THUNK.len()).unwrap();
+            continue;
+        }
+        if let Some(len) = vdso_tables_len(&code[at..]) {
+            decoder.set_position(at + len).unwrap();
             continue;
         }
         let instruction = decoder.decode();

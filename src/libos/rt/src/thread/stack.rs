@@ -48,13 +48,12 @@ impl Stack {
                 .pages()
                 .rev()
                 .all(|page| {
-                    // SAFETY: only this accepts a page in `room`, and `floor` has yet to pass this one.
-                    let is_accepted = unsafe { enclu::accept(page, Change::Added) }.is_ok();
-                    if is_accepted {
-                        self.floor.store(page, SeqCst);
-                        memory::manager().count_unrecorded_page();
-                    }
-                    is_accepted
+                    // Recorded first, since the host could stop the thread for good in between. A page
+                    // that is recorded and not accepted can only stop the enclave.
+                    self.floor.store(page, SeqCst);
+                    memory::manager().count_unrecorded_page();
+                    // SAFETY: only this accepts a page in `room`, and only as `floor` passes it.
+                    unsafe { enclu::accept(page, Change::Added) }.is_ok()
                 })
     }
 
