@@ -23,7 +23,7 @@ const KEPT_PER_WASTED_PAGE: usize = 4;
 
 /// Beyond `cache_keep`, pages that no mapping has may raise the enclave's peak by this share of the
 /// most that was ever mapped.
-const SLACK_DIVISOR: usize = 6;
+const SLACK_DIVISOR: usize = 12;
 
 /// EPC held, in pages. Those asked for and not yet added count too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

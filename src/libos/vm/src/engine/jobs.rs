@@ -210,9 +210,9 @@ impl Manager {
         }
     }
 
-    /// Hears that a break has grown over `range`. It cannot move to where the cache is, so the cache
-    /// serves it by being trimmed as fast, once the enclave has outgrown its budget.
-    pub(crate) fn note_break_growth(&self, range: PageRange) {
+    /// Hears that a break, a stack or a file has grown over `range`. Those cannot move to where the
+    /// cache is, so it serves them by being trimmed as fast, once the enclave has outgrown its budget.
+    pub(crate) fn note_fixed_growth(&self, range: PageRange) {
         let surplus = self.surplus(List::Unused);
         let grow = |pages: usize| surplus.min(pages + range.page_count());
         self.displaced

@@ -46,7 +46,8 @@ pub struct Manager {
     /// A bit for each [`List`] that a chunk has joined since the jobs were last told.
     grown_lists: AtomicU8,
     pacing: Mutex<Pacing>,
-    /// The pages by which breaks have grown beside a cache, less those trimmed to make up for that.
+    /// The pages by which breaks, stacks and files have grown beside a cache, less those trimmed
+    /// to make up for that.
     displaced: AtomicUsize,
 }
 

@@ -203,6 +203,9 @@ impl Space {
             now = hull(now, around.intersect(bounds));
         }
 
+        if fill.source.is_some() || stream.is_descending {
+            manager.note_fixed_growth(now);
+        }
         stream.covered = hull(stream.covered, hull(now, later));
         self.streams().lock().put(stream);
         // First, so that the worker can go straight on to it.

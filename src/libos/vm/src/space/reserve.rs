@@ -123,7 +123,7 @@ impl Space {
         if self.fill(mapping, None).is_plain() && mapping.kind == Kind::Dense {
             let next = regions.at(range.end()).and_then(Region::reservation);
             if next.is_some_and(|next| next.kind == Kind::Held) {
-                manager.note_break_growth(range);
+                manager.note_fixed_growth(range);
             }
             if range.page_count() <= manager.long_stride() {
                 self.commit_ahead(regions, range);
