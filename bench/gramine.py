@@ -13,6 +13,7 @@ LIBRARIES = sysconfig.get_config_var("MULTIARCH")
 EDMM_SIZE_MIB = 16 << 10
 # Gramine's glibc covers the host's, since scripts set library paths of their own.
 # The host's files are not hashed, which spares Gramine work that Bellows does.
+# Gramine refuses AMD's layout of the AVX-512 state.
 MANIFEST = """
 libos.entrypoint = {program}
 loader.insecure__use_cmdline_argv = true
@@ -27,6 +28,7 @@ fs.mounts = [
 sys.stack.size = "8M"
 sgx.debug = true
 sgx.use_exinfo = true
+sgx.cpu_features.avx512 = "disabled"
 sgx.edmm_enable = {edmm}
 sgx.enclave_size = "{size}M"
 sgx.max_threads = {threads}
