@@ -44,6 +44,16 @@ fn programs_at_one_address_take_turns() {
     let linkings = [Linking::NonPie, Linking::Static];
     let programs = linkings.map(|linking| Program::link("fixed_address", linking));
     compare(&programs, &POLICIES);
+
+    // With so few addresses, the gap before the break is most often where the larger one ends.
+    let instance = Instance::new(&programs);
+    instance
+        .set("resource_limits.user_space_max_size", "64MB")
+        .set("process.default_heap_size", "1MB")
+        .build_with("static");
+    for _ in 0..8 {
+        instance.run().check(&programs[0], "/tmp");
+    }
 }
 
 #[test]

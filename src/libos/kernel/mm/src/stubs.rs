@@ -16,6 +16,8 @@ use crate::{Content, Memory};
 
 /// Half the reach of a 32-bit jump, which leaves the other half for the file's own extent.
 const NEAR: usize = 1 << 30;
+/// Where linkers put programs that have a fixed address. Stubs cannot take turns with one.
+const FIXED_PROGRAMS: PageRange = PageRange::new(2 << 20, 64 << 20);
 
 /// The stubs of one segment at one address.
 pub struct Stubs {
@@ -50,12 +52,13 @@ impl Stubs {
     }
 }
 
-/// Maps the stubs of `segment` by `placement`, if they can reach its code from there.
+/// Maps the stubs of `segment` by `placement`, if they can reach its code from there and keep
+/// clear of `avoided`.
 fn link(
     memory: &Memory,
     segment: &SegmentPatches,
     bias: usize,
-    placement: Placement,
+    (placement, avoided): (Placement, PageRange),
 ) -> Option<PageRange> {
     let user = memory.pages;
     let len = segment.stubs_len().next_multiple_of(PAGE_SIZE);
@@ -63,7 +66,10 @@ fn link(
     let range = Area::new(Perms::RW, Kind::Stack, None)
         .reserve(memory, len, placement)
         .ok()?;
-    let is_linked = segment.link(bias, range.start()).is_some_and(|code| {
+    let code = segment
+        .link(bias, range.start())
+        .filter(|_| !range.overlaps(avoided));
+    let is_linked = code.is_some_and(|code| {
         user.commit(range, None).is_ok()
             && memory.access.write(range.start(), &code).is_ok()
             && user.protect(range, Perms::READ | Perms::EXEC).is_ok()
@@ -105,8 +111,9 @@ impl MapsGuard<'_> {
                         Placement::Within(below),
                         Placement::Within(above),
                     ];
-                    let range = placements
+                    let range = [FIXED_PROGRAMS, PageRange::default()]
                         .into_iter()
+                        .flat_map(|avoided| placements.map(|it| (it, avoided)))
                         .find_map(|placement| link(self.memory, segment, bias, placement))?;
                     let stubs = Arc::new(Stubs {
                         table: table.clone(),
