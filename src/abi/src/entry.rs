@@ -19,7 +19,7 @@
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::call_ring::{CALL_SLOTS, Slot};
-use crate::ring::Ring;
+use crate::ring::{MAX_RINGS, Ring};
 use crate::untrusted::AtomicU64;
 
 /// The first entry of a thread.
@@ -100,8 +100,10 @@ pub struct CallBlock {
 /// Host memory that all threads share.
 #[repr(C, align(64))]
 pub struct Shared {
-    /// Requests for the EDMM worker.
-    pub ring: Ring,
+    /// Requests for the EDMM worker, which announces its sleep on the first.
+    pub rings: [Ring; MAX_RINGS],
+    /// How many of those the worker serves.
+    pub ring_count: AtomicU64,
     /// Short host calls, for workers.
     pub calls: [Slot; CALL_SLOTS],
     /// The counters of [`crate::call::HostCall::Wait`], whose low halves are futex words. The enclave

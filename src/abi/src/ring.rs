@@ -9,6 +9,9 @@ use core::sync::atomic::Ordering;
 use crate::page::{PAGE_SIZE, PageRange};
 use crate::untrusted::AtomicU64;
 
+/// The most rings that an enclave uses. Each has a lock of its own there.
+pub const MAX_RINGS: usize = 4;
+
 /// Requests that a lane holds.
 pub const LANE_SLOTS: usize = 64;
 /// The most pages in one request. The count shares a word with the page-aligned address.
@@ -233,27 +236,40 @@ struct Position {
 
 impl Consumer {
     /// Calls `touch` on the most urgent page, then reports it served. False if there was none.
-    pub fn serve_page<W: Word>(&mut self, ring: &Ring<W>, touch: impl FnOnce(usize)) -> bool {
-        for (lane, position) in ring.lanes.iter().zip(&mut self.lanes) {
-            if position.pages_left == 0 {
-                if lane.posted.0.load(Ordering::Acquire) == position.taken as u64 {
-                    continue;
-                }
-                let slot = lane.slots[position.taken % LANE_SLOTS].load(Ordering::Relaxed);
-                let slot = usize::try_from(slot).unwrap_or_default();
-                position.taken += 1;
-                position.next_page = slot - slot % PAGE_SIZE;
-                position.pages_left = (slot % PAGE_SIZE).max(1);
+    pub fn serve_page<W: Word>(&mut self, ring: &Ring<W>, mut touch: impl FnMut(usize)) -> bool {
+        Urgency::ALL
+            .into_iter()
+            .any(|urgency| self.serve_lane(ring, urgency, &mut touch))
+    }
+
+    /// The same for one lane.
+    pub fn serve_lane<W: Word>(
+        &mut self,
+        ring: &Ring<W>,
+        urgency: Urgency,
+        touch: impl FnOnce(usize),
+    ) -> bool {
+        let (lane, position) = (
+            &ring.lanes[urgency as usize],
+            &mut self.lanes[urgency as usize],
+        );
+        if position.pages_left == 0 {
+            if lane.posted.0.load(Ordering::Acquire) == position.taken as u64 {
+                return false;
             }
-            touch(position.next_page);
-            position.next_page += PAGE_SIZE;
-            position.pages_left -= 1;
-            position.pages_served += 1;
-            lane.served
-                .0
-                .store(position.pages_served, Ordering::Release);
-            return true;
+            let slot = lane.slots[position.taken % LANE_SLOTS].load(Ordering::Relaxed);
+            let slot = usize::try_from(slot).unwrap_or_default();
+            position.taken += 1;
+            position.next_page = slot - slot % PAGE_SIZE;
+            position.pages_left = (slot % PAGE_SIZE).max(1);
         }
-        false
+        touch(position.next_page);
+        position.next_page += PAGE_SIZE;
+        position.pages_left -= 1;
+        position.pages_served += 1;
+        lane.served
+            .0
+            .store(position.pages_served, Ordering::Release);
+        true
     }
 }

@@ -11,7 +11,6 @@ use std::sync::atomic::AtomicU64;
 use std::{array, io};
 
 use bellows_abi::entry::{CallBlock, Gauges, Shared};
-use bellows_abi::ring::Ring;
 use memmap2::{MmapMut, MmapOptions, MmapRaw};
 
 use crate::call_workers;
@@ -47,7 +46,8 @@ impl Drop for Block {
 pub(crate) fn empty_shared() -> Shared {
     Shared {
         has_job_control: 0.into(),
-        ring: Ring::default(),
+        rings: Default::default(),
+        ring_count: AtomicU64::new(1),
         calls: Default::default(),
         parking: array::from_fn(|_| AtomicU64::new(0)),
         signals: AtomicU64::new(0),

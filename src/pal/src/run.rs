@@ -12,6 +12,7 @@ use bellows_abi::call::{Ending, Job, Launch};
 use bellows_abi::config::Manifest;
 use bellows_abi::entry::DATA_SIZE;
 use bellows_abi::layout::InitialThread;
+use bellows_abi::ring::MAX_RINGS;
 use bellows_emu::Role;
 use bellows_worker::Worker;
 
@@ -35,6 +36,9 @@ use crate::sockets::{OnListen, Sockets};
 use crate::stats::{Recorder, Stats};
 use crate::stores::Stores;
 use crate::tcs_threads::TcsThreads;
+
+/// With fewer processors, one ring's lock is seldom contended, and it keeps requests in order.
+const CPUS_PER_RING: usize = 8;
 
 /// The end of a run that the enclave completed.
 #[derive(Clone, Debug)]
@@ -175,6 +179,11 @@ impl Host {
         })?;
         let is_keyed = loaded.background_reaches_closed();
         (common.shared.background_reaches_closed).store(is_keyed.into(), Ordering::Relaxed);
+        let ring_count = usize::from(cpus).div_ceil(CPUS_PER_RING).min(MAX_RINGS);
+        common
+            .shared
+            .ring_count
+            .store(ring_count as u64, Ordering::Relaxed);
         let (end, ended) = mpsc::channel();
         let host = Arc::new(Self {
             stores,
@@ -185,6 +194,7 @@ impl Host {
             enclave: loaded,
             tcs_threads: TcsThreads::default(),
             worker: Worker::new(cpus),
+            ring_count,
             sockets: Sockets::new()
                 .map_err(Error::during("make an epoll"))?
                 .telling(on_listen),

@@ -14,8 +14,8 @@ use core::time::Duration;
 use bellows_abi::call::HostCall;
 use bellows_abi::layout::{Area, Layout};
 use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
-use bellows_abi::ring::Ring;
-use bellows_vm::{Machine, Page, RecordPage, contents};
+use bellows_abi::ring::{MAX_RINGS, Ring};
+use bellows_vm::{Machine, Page, RecordPage, RingState, contents};
 
 use crate::enclu::{self, Change};
 use crate::stall::in_machine;
@@ -32,13 +32,16 @@ pub struct Edmm {
     /// Pages that the host maps without execute permission until it is asked.
     added_user_pages: PageRange,
     background_reaches_closed: bool,
+    ring_count: usize,
     records: Area,
     records_used: AtomicUsize,
 }
 
 impl Edmm {
     pub fn new(layout: &Layout) -> Self {
+        let rings = host::shared().ring_count.load(Ordering::Relaxed);
         Self {
+            ring_count: usize::try_from(rings).map_or(1, |count| count.clamp(1, MAX_RINGS)),
             added_user_pages: layout.user.added,
             background_reaches_closed: host::shared()
                 .background_reaches_closed
@@ -133,7 +136,12 @@ impl Machine for Edmm {
     }
 
     fn ring(&self) -> &Ring {
-        &host::shared().ring
+        &host::shared().rings[0]
+    }
+
+    fn more_rings(&self) -> (&[Ring], &[RingState]) {
+        static STATES: [RingState; MAX_RINGS - 1] = [const { RingState::new() }; _];
+        (&host::shared().rings[1..self.ring_count], &STATES)
     }
 
     fn wake_worker(&self) {

@@ -27,7 +27,7 @@ mod records;
 mod space;
 pub mod sync;
 
-pub use engine::{Job, Manager, Next, Usage};
+pub use engine::{Job, Manager, Next, RingState, Usage};
 pub use machine::{Machine, Page, RecordPage, Source};
 pub use space::{Announce, Kind, Placement, Request, Reservation, Space, Tag};
 

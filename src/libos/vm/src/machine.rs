@@ -8,6 +8,7 @@ use bellows_abi::ring::Ring;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::Job;
+use crate::RingState;
 
 /// The content of a page.
 #[derive(Clone, FromBytes, Immutable, IntoBytes)]
@@ -63,6 +64,10 @@ pub trait Machine: Sync {
 
     /// The ring to the host worker.
     fn ring(&self) -> &Ring;
+    /// Further rings, each with room for its state. It must always give the same.
+    fn more_rings(&self) -> (&[Ring], &[RingState]) {
+        (&[], &[])
+    }
     /// Wakes the host worker, with an exit.
     fn wake_worker(&self);
     /// Has the host serve all that is on the ring before it returns. Only a hint.

@@ -7,7 +7,7 @@ use std::hint;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
-use bellows_abi::ring::{Consumer, Ring};
+use bellows_abi::ring::{Consumer, MAX_RINGS, Ring, Urgency};
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::futex;
@@ -19,7 +19,7 @@ const SPIN: Duration = Duration::from_micros(200);
 /// The host's end of the ring.
 pub struct Worker {
     /// Held across each read, so that whoever holds it knows that no read is under way.
-    consumer: Mutex<Consumer>,
+    consumer: Mutex<Consumers>,
     wakes: AtomicU32,
     spin: Duration,
 }
@@ -35,17 +35,17 @@ impl Worker {
         }
     }
 
-    /// Has each page on the ring `read`, until that or `before_look` fails.
+    /// Has each page on the rings `read`, until that or `before_look` fails.
     pub fn work<E>(
         &self,
-        ring: &Ring,
+        rings: &[Ring],
         before_look: impl Fn() -> Result<(), E>,
         read: impl Fn(usize) -> Result<(), E>,
     ) -> Result<Infallible, E> {
         let serve = || {
             before_look()?;
             let mut consumer = self.consumer.lock();
-            let served = serve_page(&mut consumer, ring, &read);
+            let served = consumer.serve_page(rings, &read);
             MutexGuard::unlock_fair(consumer);
             served
         };
@@ -57,12 +57,12 @@ impl Worker {
                 hint::spin_loop();
             } else {
                 let wakes = self.wakes.load(Ordering::Acquire);
-                ring.announce_sleep();
+                rings[0].announce_sleep();
                 if !serve()? {
                     futex::wait(&self.wakes, wakes, None);
                 }
                 // An announcement left standing would cost the enclave a needless exit.
-                ring.take_sleeper();
+                rings[0].take_sleeper();
                 busy_at = Instant::now();
             }
         }
@@ -81,26 +81,44 @@ impl Worker {
     }
 
     /// Retires every request, on the calling thread.
-    pub fn drain<E>(&self, ring: &Ring, read: impl Fn(usize) -> Result<(), E>) -> Result<(), E> {
+    pub fn drain<E>(&self, rings: &[Ring], read: impl Fn(usize) -> Result<(), E>) -> Result<(), E> {
         let mut consumer = self.consumer.lock();
-        while serve_page(&mut consumer, ring, &read)? {}
+        while consumer.serve_page(rings, &read)? {}
         Ok(())
     }
 }
 
-fn serve_page<E>(
-    consumer: &mut Consumer,
-    ring: &Ring,
-    read: impl Fn(usize) -> Result<(), E>,
-) -> Result<bool, E> {
-    let mut outcome = Ok(());
-    let served = consumer.serve_page(ring, |page| outcome = read(page));
-    outcome.map(|()| served)
+#[derive(Default)]
+struct Consumers {
+    each: [Consumer; MAX_RINGS],
+    /// The ring that was served last.
+    last: usize,
+}
+
+impl Consumers {
+    /// Serves a page of the most urgent lanes that have one. The rings take turns.
+    fn serve_page<E>(
+        &mut self,
+        rings: &[Ring],
+        read: impl Fn(usize) -> Result<(), E>,
+    ) -> Result<bool, E> {
+        let mut outcome = Ok(());
+        for urgency in Urgency::ALL {
+            for index in (1..=rings.len()).map(|step| (self.last + step) % rings.len()) {
+                if self.each[index].serve_lane(&rings[index], urgency, |page| outcome = read(page))
+                {
+                    self.last = index;
+                    return outcome.map(|()| true);
+                }
+            }
+        }
+        Ok(false)
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::thread;
+    use std::{slice, thread};
 
     use bellows_abi::page::{PAGE_SIZE, PageRange};
     use bellows_abi::ring::{Producer, Urgency};
@@ -125,7 +143,7 @@ mod tests {
                 .ok_or(page)
         };
         thread::scope(|scope| {
-            let thread = scope.spawn(|| worker.work(&ring, || Ok(()), read));
+            let thread = scope.spawn(|| worker.work(slice::from_ref(&ring), || Ok(()), read));
             let mut producer = Producer::new(Urgency::Now);
             scenario(&worker, &ring, &read, &mut producer);
             producer
@@ -161,6 +179,26 @@ mod tests {
     }
 
     #[test]
+    fn rings_take_turns_and_no_guess_comes_before_a_waiting_thread() {
+        let (rings, reads) = ([(); 3].map(|()| Ring::new()), Mutex::new(Vec::new()));
+        for (ring, (urgency, first)) in
+            rings
+                .iter()
+                .zip([(Urgency::Ahead, 10), (Urgency::Now, 20), (Urgency::Now, 30)])
+        {
+            Producer::new(urgency)
+                .post(ring, PageRange::sized(first * PAGE_SIZE, 2 * PAGE_SIZE))
+                .unwrap();
+        }
+        let read = |page| {
+            reads.lock().push(page / PAGE_SIZE);
+            Ok::<_, ()>(())
+        };
+        Worker::new(2).drain(&rings, read).unwrap();
+        assert_eq!(reads.into_inner(), [20, 30, 21, 31, 10, 11]);
+    }
+
+    #[test]
     fn a_drain_retires_everything_once_whether_or_not_the_worker_is_awake() {
         let events = beside_a_worker(2, |worker, ring, read, producer| {
             for round in 0..200 {
@@ -168,7 +206,7 @@ mod tests {
                 if round % 50 == 25 {
                     worker.wake();
                 }
-                worker.drain(ring, read).unwrap();
+                worker.drain(slice::from_ref(ring), read).unwrap();
                 assert_eq!(producer.served(ring), ticket);
             }
         });

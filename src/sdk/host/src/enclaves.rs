@@ -1,5 +1,6 @@
 //! The enclaves that have attached, each with a ring and perhaps a worker.
 
+use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -78,7 +79,7 @@ impl Enclave {
         };
         let Err(Stop) = self
             .worker
-            .work(&self.ring.0, go_on, |page| self.read(page));
+            .work(slice::from_ref(&self.ring.0), go_on, |page| self.read(page));
     }
 
     fn stop_worker(&self) {
@@ -129,7 +130,7 @@ pub fn answer(request: Request, range: PageRange) -> bool {
         }
         Request::DrainRing => enclave
             .worker
-            .drain(ring, |page| enclave.read(page))
+            .drain(slice::from_ref(ring), |page| enclave.read(page))
             .is_ok(),
     }
 }

@@ -53,11 +53,11 @@ impl Hostile {
         if let Some(mut rng) = self.chance(Misdeed::FalseProgress) {
             let mut liar = Consumer::default();
             for _ in 0..rng.usize(1..MAX_FALSE_PAGES) {
-                liar.serve_page(&shared.ring, |_| {});
+                liar.serve_page(&shared.rings[0], |_| {});
             }
         }
-        if self.chance(Misdeed::SleepFlag).is_some() && !shared.ring.take_sleeper() {
-            shared.ring.announce_sleep();
+        if self.chance(Misdeed::SleepFlag).is_some() && !shared.rings[0].take_sleeper() {
+            shared.rings[0].announce_sleep();
         }
         if let Some(mut rng) = self.chance(Misdeed::ParkingWords) {
             for word in &shared.parking {

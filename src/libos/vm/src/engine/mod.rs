@@ -23,6 +23,7 @@ pub(crate) use self::commit::Fill;
 use self::jobs::Pacing;
 pub use self::jobs::{Job, Next};
 use self::locked::Locked;
+pub use self::supply::RingState;
 use self::supply::Supply;
 use crate::pages::{Chunk, Directory, List, Lists, PageSet, State, Table, chunk_pieces};
 use crate::records::Pool;

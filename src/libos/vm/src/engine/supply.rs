@@ -2,16 +2,19 @@
 //!
 //! Everything here only decides when to try EACCEPT. If the worker lies or dies, the leaf's own
 //! fault still adds the page.
+//!
+//! With several rings, each chunk keeps to one. No thread holds the locks of two.
 
 use crate::sync::acquisitions;
+use core::ops::Range;
 use core::time::Duration;
 
 use bellows_abi::page::{PAGE_SIZE, PageRange};
 use bellows_abi::policy::AddPages;
-use bellows_abi::ring::{Producer, Ticket, Urgency};
+use bellows_abi::ring::{Producer, Ring, Ticket, Urgency};
 
 use crate::Machine;
-use crate::pages::{Chunk, PageSet};
+use crate::pages::{CHUNK_SIZE, Chunk, PageSet};
 use crate::sync::{Mutex, MutexGuard};
 
 /// How long a thread spins for a worker that makes no progress: a few times its wake-up latency.
@@ -30,14 +33,36 @@ const MAX_PAGES_BEFORE: usize = 32;
 pub enum Arrival {
     /// As far as it ever will be.
     Now,
-    /// When this lane has been served up to this ticket, which is that of the run's end.
-    Served(Urgency, Ticket),
+    /// When this lane of this ring has been served up to this ticket, which is that of the run's end.
+    Served(usize, Urgency, Ticket),
 }
 
 pub struct Supply {
     machine: &'static dyn Machine,
     method: AddPages,
-    lanes: Mutex<Lanes>,
+    first: RingState,
+}
+
+/// The enclave's end of one ring.
+pub struct RingState(Mutex<Lanes>);
+
+impl RingState {
+    /// That of an unused ring.
+    #[must_use]
+    pub const fn new() -> Self {
+        Self(Mutex::new(Lanes {
+            producers: [Producer::new(Urgency::Now), Producer::new(Urgency::Ahead)],
+            served: [0; 2],
+            progress_at: Duration::ZERO,
+            abandoned_at: None,
+        }))
+    }
+}
+
+impl Default for RingState {
+    fn default() -> Self {
+        Self::new()
+    }
 }
 
 struct Lanes {
@@ -74,27 +99,36 @@ impl Lanes {
 
 impl Supply {
     pub const fn new(machine: &'static dyn Machine, method: AddPages) -> Self {
-        let lanes = Lanes {
-            producers: [Producer::new(Urgency::Now), Producer::new(Urgency::Ahead)],
-            served: [0; 2],
-            progress_at: Duration::ZERO,
-            abandoned_at: None,
-        };
         Self {
             machine,
             method,
-            lanes: Mutex::new(lanes),
+            first: RingState::new(),
         }
     }
 
-    /// The lanes, with the worker's latest report.
-    fn lanes(&self) -> MutexGuard<'_, Lanes> {
-        let mut lanes = self.lanes.lock();
+    fn ring_count(&self) -> usize {
+        1 + self.machine.more_rings().0.len()
+    }
+
+    /// The index of the ring for the chunk that holds `address`.
+    fn index_for(&self, address: usize) -> usize {
+        address / CHUNK_SIZE % self.ring_count()
+    }
+
+    fn ring(&self, index: usize) -> (&Ring, &Mutex<Lanes>) {
+        let (rings, states) = self.machine.more_rings();
+        match index.checked_sub(1) {
+            None => (self.machine.ring(), &self.first.0),
+            Some(index) => (&rings[index], &states[index].0),
+        }
+    }
+
+    /// A ring's lanes, with the worker's latest report.
+    fn lanes(&self, index: usize) -> MutexGuard<'_, Lanes> {
+        let (ring, lanes) = self.ring(index);
+        let mut lanes = lanes.lock();
         let had_work = lanes.backlog() > 0;
-        let served = lanes
-            .producers
-            .each_mut()
-            .map(|lane| lane.served(self.machine.ring()));
+        let served = lanes.producers.each_mut().map(|lane| lane.served(ring));
         if !had_work || served != lanes.served {
             lanes.served = served;
             lanes.progress_at = self.machine.now();
@@ -103,7 +137,9 @@ impl Supply {
     }
 
     pub fn acquisitions(&self) -> u64 {
-        acquisitions(&self.lanes)
+        (0..self.ring_count())
+            .map(|index| acquisitions(self.ring(index).1))
+            .sum()
     }
 
     fn is_older(&self, time: Duration, age: Duration) -> bool {
@@ -112,7 +148,12 @@ impl Supply {
 
     /// Wakes the worker, if it sleeps with work to do.
     pub fn kick(&self) {
-        if self.lanes().backlog() > 0 && self.machine.ring().take_sleeper() {
+        self.kick_for(0..self.ring_count());
+    }
+
+    fn kick_for(&self, mut rings: Range<usize>) {
+        if rings.any(|index| self.lanes(index).backlog() > 0) && self.machine.ring().take_sleeper()
+        {
             self.machine.wake_worker();
         }
     }
@@ -124,18 +165,19 @@ impl Supply {
         if self.method == AddPages::Fault || run.page_count() == 1 {
             return Arrival::Now;
         }
+        let index = self.index_for(run.start());
         if self.method == AddPages::Worker
-            && let Some(arrival) = self.ask_worker(run, is_new)
+            && let Some(arrival) = self.ask_worker(index, run, is_new)
         {
-            self.kick();
+            self.kick_for(index..index + 1);
             return arrival;
         }
         self.machine.populate(run);
         Arrival::Now
     }
 
-    fn ask_worker(&self, run: PageRange, is_new: bool) -> Option<Arrival> {
-        let mut lanes = self.lanes();
+    fn ask_worker(&self, index: usize, run: PageRange, is_new: bool) -> Option<Arrival> {
+        let mut lanes = self.lanes(index);
         if !is_new && !lanes.unserved().any(|request| request.overlaps(run)) {
             return Some(Arrival::Now);
         }
@@ -146,32 +188,33 @@ impl Supply {
             return None;
         }
         if let Some(ticket) = lanes.imminent(run).filter(|_| !is_new) {
-            return Some(Arrival::Served(Urgency::Ahead, ticket));
+            return Some(Arrival::Served(index, Urgency::Ahead, ticket));
         }
-        let ticket = lanes.producers[Urgency::Now as usize].post(self.machine.ring(), run)?;
-        Some(Arrival::Served(Urgency::Now, ticket))
+        let ticket = lanes.producers[Urgency::Now as usize].post(self.ring(index).0, run)?;
+        Some(Arrival::Served(index, Urgency::Now, ticket))
     }
 
     /// Asks for pages that the background will accept, on the terms of [`Supply::ask_now`]. False
     /// if the ring is full. It never exits: waking the worker is left to the background too.
     pub fn ask_ahead(&self, run: PageRange) -> bool {
+        let index = self.index_for(run.start());
         let post =
-            || self.lanes().producers[Urgency::Ahead as usize].post(self.machine.ring(), run);
+            || self.lanes(index).producers[Urgency::Ahead as usize].post(self.ring(index).0, run);
         self.method != AddPages::Worker || post().is_some()
     }
 
     /// Spins until all but the last `slack` pages of a run have arrived. False if the worker stops.
     pub fn wait(&self, arrival: Arrival, slack: usize) -> bool {
-        let Arrival::Served(lane, end) = arrival else {
+        let Arrival::Served(index, lane, end) = arrival else {
             return true;
         };
-        let (ring, wanted) = (self.machine.ring(), end.saturating_sub(slack as u64));
+        let (ring, wanted) = (self.ring(index).0, end.saturating_sub(slack as u64));
         let (start, mut looked_at) = (self.machine.now(), self.machine.now());
         // Any number of threads may wait, so they read the host's claim with no lock, and only
         // now and then check that it is making progress.
         while ring.claim(lane) < wanted {
             if self.is_older(looked_at, THREAD_PATIENCE / LOOKS) {
-                let mut lanes = self.lanes();
+                let mut lanes = self.lanes(index);
                 looked_at = self.machine.now();
                 if lanes.served[lane as usize] >= wanted {
                     break;
@@ -191,7 +234,7 @@ impl Supply {
     pub fn arrived(&self, chunk: &Chunk, pages: PageSet, at_most: usize) -> PageSet {
         let outstanding = |set, request| set - chunk.part_of(request);
         let arrived = self
-            .lanes()
+            .lanes(self.index_for(chunk.base))
             .unserved()
             .fold(pages, outstanding)
             .lowest(at_most);
@@ -205,16 +248,17 @@ impl Supply {
 
     /// Has the host serve the ring without the worker, if that has stopped.
     pub fn rescue(&self) {
-        let lanes = self.lanes();
-        if self.is_older(lanes.progress_at, BACKGROUND_PATIENCE) {
-            self.drain(lanes);
+        for lanes in (0..self.ring_count()).map(|index| self.lanes(index)) {
+            if self.is_older(lanes.progress_at, BACKGROUND_PATIENCE) {
+                self.drain(lanes);
+            }
         }
     }
 
     /// Sees to it that the host will not read `run` again, which after a trim would add pages
     /// that are in no record.
     pub fn retire(&self, run: PageRange) {
-        let lanes = self.lanes();
+        let lanes = self.lanes(self.index_for(run.start()));
         if lanes.unserved().any(|request| request.overlaps(run)) {
             self.drain(lanes);
         }
