@@ -35,7 +35,7 @@ const CALLS: &str = "Launch MakeTcs StartThread JoinThread Interrupt CpuTime Soc
     Socket.ReadStream Socket.WriteStream Socket.Bind Socket.Listen Socket.Accept Socket.Connect \
     Socket.Send Socket.Receive Socket.Shutdown Socket.LocalAddress Socket.PeerAddress \
     Socket.Option Socket.SetOption Socket.TakeError Socket.Unread Socket.Unsent Store.Exists \
-    Store.Create Store.Read Store.Write Store.Reserve Store.Sync Store.Room MapArea UnmapArea \
+    Store.Create Store.Read Store.Write Store.Reserve Store.Publish Store.Room MapArea UnmapArea \
     Close Open Socket.Network Socket.ReceiveWithControl File.RootAt Store.Attach \
     Attest.HasQuotes Attest.Target Attest.Quote";
 /// The same for the ring, which needs a second processor.
@@ -45,8 +45,8 @@ const RING_CALLS: [&str; 2] = ["WakeCallWorker", "Posted"];
 const SETTINGS: [(&str, &str); 7] = [
     ("adaptive", "unlimited"),
     ("eager", "unlimited"),
-    ("adaptive", "14MB"),
-    ("batched", "14MB"),
+    ("adaptive", "15MB"),
+    ("batched", "15MB"),
     ("demand", "unlimited"),
     ("static", "unlimited"),
     ("retain", "unlimited"),

@@ -32,4 +32,4 @@ pub mod text;
 pub mod xattr;
 
 /// The version of everything in this crate that a signed enclave and its host must agree on.
-pub const VERSION: u32 = 7;
+pub const VERSION: u32 = 8;

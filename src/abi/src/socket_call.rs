@@ -107,8 +107,9 @@ pub enum Operation {
     Bind(Endpoint),
     /// `listen`.
     Listen(u32),
-    /// `accept`, with the number of the new socket. Gives that one's own [`Endpoint`].
-    Accept(Handle),
+    /// `accept`, with the number of the new socket and the most bytes to read ahead. Gives that
+    /// one's own [`Endpoint`] and an [`Event`] with any input that has come.
+    Accept(Handle, usize),
     /// `connect`.
     Connect(Endpoint),
     /// `sendto`. Takes the bytes.

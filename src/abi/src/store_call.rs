@@ -34,7 +34,9 @@ pub enum Operation {
     Reserve { blocks: u32 },
     /// Makes every write that has returned durable.
     Sync,
-    /// Starts a file that is to take this one's place. `Create`, `Write`, `Reserve` and `Sync` act
+    /// Takes one block. Syncs, writes it as block 0, syncs, and writes it as block 1.
+    Publish,
+    /// Starts a file that is to take this one's place. `Create`, `Write`, `Reserve` and the syncs act
     /// on that from now on, and a failure of one removes it.
     Stage,
     /// Puts it in place, atomically and durably.

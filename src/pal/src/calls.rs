@@ -5,6 +5,7 @@
 
 use crate::resctrl;
 
+use bellows_abi::ring::Ring;
 use bellows_abi::store_call::{Operation, StoreCall};
 use bellows_abi::untrusted::futex_half;
 use std::arch::x86_64::__cpuid_count;
@@ -54,6 +55,7 @@ pub struct Host {
     pub(crate) stores: Stores,
     pub tcs_threads: TcsThreads,
     pub worker: Worker,
+    pub(crate) ring_count: usize,
     pub sockets: Sockets,
     pub(crate) call_workers: CallWorkers,
     /// Idle unless the enclave serves requests.
@@ -271,9 +273,7 @@ impl Host {
             }
             HostCall::Wake { slot } => futex::wake(self.parking(slot)?),
             HostCall::WakeWorker => self.worker.wake(),
-            HostCall::DrainRing => self
-                .worker
-                .drain(&self.common.shared.ring, |page| enclave.add(page))?,
+            HostCall::DrainRing => self.worker.drain(self.rings(), |page| enclave.add(page))?,
             HostCall::Populate(range) => enclave.populate(enclave.dynamic(range)?),
             HostCall::Restrict(range, perms) => {
                 result = enclave.restrict(enclave.dynamic(range)?, perms)
@@ -300,14 +300,18 @@ impl Host {
                     host.hook.before_work();
                     Ok(())
                 };
-                let Err(error) = host.worker.work(&host.common.shared.ring, delay, |page| {
-                    host.enclave.add(page)
-                });
+                let Err(error) = host
+                    .worker
+                    .work(host.rings(), delay, |page| host.enclave.add(page));
                 Some(Err(error))
             })
             .map_err(Error::during("start a thread"))?;
         }
         self.start_thread(InitialThread::Background)
+    }
+
+    fn rings(&self) -> &[Ring] {
+        &self.common.shared.rings[..self.ring_count]
     }
 
     fn parking(&self, slot: usize) -> Result<&AtomicU32, Error> {

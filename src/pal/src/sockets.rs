@@ -1,6 +1,6 @@
 //! The host's side of socket calls: non-blocking sockets in one edge-triggered epoll.
 //!
-//! Lock order: `batches` or `bursts`, then a socket's state, then `sockets`.
+//! Lock order: `batches` or `bursts`, then a listener's state, then another socket's, then `sockets`.
 
 mod bursts;
 mod network;
@@ -220,12 +220,13 @@ impl Sockets {
         epoll::add(&self.epoll, fd, EventData::new_u64(handle), EVERY_EDGE)
     }
 
-    fn hold(&self, handle: Handle, fd: OwnedFd, transport: Transport) -> Result<()> {
+    fn hold(&self, handle: Handle, fd: OwnedFd, transport: Transport) -> Result<Arc<Socket>> {
         // Locked first, so that the socket's first event finds it.
         let mut sockets = self.sockets.lock();
         self.watch(handle, &fd)?;
-        sockets.insert(handle, Socket::new(fd, transport).into());
-        Ok(())
+        let socket = Arc::new(Socket::new(fd, transport));
+        sockets.insert(handle, socket.clone());
+        Ok(socket)
     }
 
     fn close(&self, handle: Handle) -> Result<()> {

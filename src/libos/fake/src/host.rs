@@ -215,6 +215,12 @@ impl State {
             (Operation::Reserve { blocks }, Some(file)) => {
                 file.resize(file.len().max(at(blocks)), 0)
             }
+            (Operation::Publish, Some(file)) => {
+                file[..BLOCK_LEN].copy_from_slice(input);
+                self.synced_store = Some(file.clone());
+                file[BLOCK_LEN..][..BLOCK_LEN].copy_from_slice(input);
+                self.writes += 2;
+            }
             (Operation::Sync, Some(file)) => self.synced_store = Some(file.clone()),
         }
         Ok(0)

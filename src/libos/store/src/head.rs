@@ -107,15 +107,6 @@ impl Head {
     }
 }
 
-/// Makes a sealed head, and all that was written before it, the state of the store.
-pub fn publish(host: &impl Host, head: &Page) -> Result<()> {
-    host.sync()?;
-    host.write(0, head)?;
-    host.sync()?;
-    // The next commit's first sync makes this copy durable before the other is touched.
-    host.write(1, head)
-}
-
 pub fn find<E>(
     host: &impl Host,
     mut key_for: impl FnMut(&Label) -> Result<Key, E>,

@@ -28,6 +28,15 @@ pub trait Host {
     /// Makes every earlier write durable.
     fn sync(&self) -> Result<()>;
 
+    /// Makes a sealed head, and all that was written before it, the state of the store.
+    fn publish(&self, head: &[u8]) -> Result<()> {
+        self.sync()?;
+        self.write(0, head)?;
+        self.sync()?;
+        // The next commit's first sync makes this copy durable before the other is touched.
+        self.write(1, head)
+    }
+
     /// Starts a file that is to take this one's place. Until then, only `read` acts on the old one.
     fn stage(&self) -> Result<()>;
 

@@ -255,7 +255,7 @@ impl<H: Host> Store<H> {
         let Some(head) = self.volume.lock().prepare_commit()? else {
             return Ok(());
         };
-        let published = head::publish(&*self.host, &head);
+        let published = self.host.publish(&head);
         self.volume.lock().finish_commit(published)
     }
 

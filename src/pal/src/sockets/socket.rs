@@ -2,8 +2,11 @@
 
 use bellows_abi::socket_call::CONTROL_LEN;
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 
-use bellows_abi::socket_call::{Answer, Endpoint, Operation, Readiness, Transport, option_size};
+use bellows_abi::socket_call::{
+    Answer, Endpoint, Event, Operation, Readiness, Transport, option_size,
+};
 use parking_lot::Mutex;
 use rustix::event::{self, PollFd, PollFlags};
 use rustix::io::{self, Errno, Result};
@@ -80,7 +83,7 @@ impl Socket {
         &self,
         operation: Operation,
         data: &mut [u8],
-        adopt: impl FnOnce(u64, OwnedFd) -> Result<()>,
+        adopt: impl FnOnce(u64, OwnedFd) -> Result<Arc<Self>>,
     ) -> Answer {
         let (mut state, mut address) = (self.state.lock(), Endpoint::default());
         let result = self.attempt(&mut state, operation, data, &mut address, adopt);
@@ -104,7 +107,7 @@ impl Socket {
         operation: Operation,
         data: &mut [u8],
         address: &mut Endpoint,
-        adopt: impl FnOnce(u64, OwnedFd) -> Result<()>,
+        adopt: impl FnOnce(u64, OwnedFd) -> Result<Arc<Self>>,
     ) -> Result<usize> {
         let fd = &self.fd;
         let allowed = |level, name| option_size(level, name).ok_or(Errno::NOPROTOOPT);
@@ -116,11 +119,25 @@ impl Socket {
                 state.is_listening = true;
                 Ok(0)
             }
-            Operation::Accept(new) => {
+            Operation::Accept(handle, room) => {
                 let (accepted, mut own) = (system::accept(fd, address)?, Endpoint::default());
                 system::local_address(&accepted, &mut own)?;
-                output(data, size_of::<Endpoint>())?.copy_from_slice(own.as_bytes());
-                adopt(new, accepted).map(|()| size_of::<Endpoint>())
+                let (own_len, event_len) = (size_of::<Endpoint>(), size_of::<Event>());
+                let (start, rest) =
+                    output(data, room.saturating_add(own_len + event_len))?.split_at_mut(own_len);
+                start.copy_from_slice(own.as_bytes());
+                let (header, chunk) = rest.split_at_mut(event_len);
+                let socket = adopt(handle, accepted)?;
+                let (readiness, len) = socket.report_now(chunk);
+                header.copy_from_slice(
+                    Event {
+                        handle,
+                        readiness,
+                        len,
+                    }
+                    .as_bytes(),
+                );
+                Ok(own_len + event_len + len)
             }
             Operation::Send {
                 len,
@@ -196,10 +213,21 @@ impl Socket {
 
     /// Turns the bits that epoll gave into a report, reading a chunk into `into` if it may.
     pub fn report(&self, mut bits: u32, into: &mut [u8]) -> (Readiness, usize) {
-        let mut state = self.state.lock();
+        let state = &mut *self.state.lock();
         if std::mem::take(&mut state.is_touched) {
             bits = streams::bits(&self.fd);
         }
+        self.read_ahead(state, bits, into)
+    }
+
+    /// The same with no word from epoll.
+    fn report_now(&self, into: &mut [u8]) -> (Readiness, usize) {
+        let state = &mut *self.state.lock();
+        state.is_touched = true;
+        self.read_ahead(state, streams::bits(&self.fd), into)
+    }
+
+    fn read_ahead(&self, state: &mut State, mut bits: u32, into: &mut [u8]) -> (Readiness, usize) {
         let is_plain_input = bits & READABLE != 0 && bits & UNUSUAL == 0 && !state.is_listening;
         if !is_plain_input || !state.may_read_ahead || into.is_empty() {
             return (state.report(bits, None), 0);

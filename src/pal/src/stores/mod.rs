@@ -113,6 +113,13 @@ impl Stores {
                 self.hook.write_store(file, offset(block), part(data, len)?)
             }
             Operation::Sync => self.hook.sync_store(file),
+            Operation::Publish => {
+                let head = part(data, BLOCK_LEN)?;
+                (0..2).try_for_each(|block| {
+                    self.hook.sync_store(file)?;
+                    self.hook.write_store(file, offset(block), head)
+                })
+            }
             Operation::Stage => file.stage(),
             Operation::Replace => file.replace(),
         }

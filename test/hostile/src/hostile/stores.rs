@@ -27,7 +27,8 @@ impl Hostile {
     pub(super) fn watch_data(&self, block: &CallBlock) -> Result<(), Error> {
         let mut overheard = self.overheard.lock();
         if let Ok(HostCall::Store(call)) = decode(block)
-            && let Operation::Create { len } | Operation::Write { len, .. } = call.operation
+            && let (Operation::Create { len } | Operation::Write { len, .. }, _)
+            | (Operation::Publish, len) = (call.operation, BLOCK_LEN)
         {
             overheard
                 .coincidences

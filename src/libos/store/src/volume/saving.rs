@@ -4,7 +4,7 @@
 use super::{Phase, Volume};
 use crate::checkpoint::Checkpoint;
 use crate::cipher::{Pointer, Seal};
-use crate::head::{self, Head};
+use crate::head::Head;
 use crate::{Error, Host, Page, Result};
 
 /// What the host has of a store.
@@ -85,7 +85,7 @@ impl<H: Host> Volume<H> {
     }
 
     fn publish(&mut self, head: &Page) -> Result<()> {
-        let published = head::publish(&*self.tree.pager.host, head);
+        let published = self.tree.pager.host.publish(head);
         self.finish_commit(published)
     }
 

@@ -143,7 +143,7 @@ impl HostIo {
         })
     }
 
-    /// Hands out the answer to an exchange that offered `room`.
+    /// Hands out the events in the answer to a call that offered `room`.
     pub fn deliver(&'static self, answer: &[u8], room: usize) {
         let (chunks, total) = self
             .events(answer)

@@ -161,6 +161,13 @@ impl Host for HostFile {
         self.change(Operation::Sync, &[])
     }
 
+    fn publish(&self, head: &[u8]) -> Result<()> {
+        if self.is_temporary {
+            return (0..2).try_for_each(|block| self.write(block, head));
+        }
+        self.change(Operation::Publish, head)
+    }
+
     fn stage(&self) -> Result<()> {
         self.change(Operation::Stage, &[])
     }

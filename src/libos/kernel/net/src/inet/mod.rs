@@ -13,8 +13,8 @@ use bellows_abi::call::HostCall;
 use bellows_abi::entry::DATA_SIZE;
 use bellows_abi::file_call::Handle;
 use bellows_abi::socket_call::{
-    Answer, CHUNK_SIZE, CONTROL_LEN, Endpoint, Family, Operation, Readiness, SocketCall, Transport,
-    asks_for_control, control_messages, is_control_allowed, option_size,
+    Answer, CHUNK_SIZE, CONTROL_LEN, Endpoint, Event, Family, Operation, Readiness, SocketCall,
+    Transport, asks_for_control, control_messages, is_control_allowed, option_size,
 };
 use bellows_abi::untrusted;
 use bellows_base::buffer::zeroed;
@@ -32,7 +32,7 @@ use linux_raw_sys::net::{
     AF_INET, MSG_CONFIRM, MSG_DONTROUTE, MSG_EOR, MSG_ERRQUEUE, MSG_MORE, MSG_OOB, MSG_PEEK,
     SHUT_RD, SOCK_DGRAM, SOCK_RAW, SOCK_STREAM, SOL_IP, SOL_SOCKET,
 };
-use zerocopy::{FromZeros, IntoBytes};
+use zerocopy::{FromBytes, FromZeros};
 
 use self::state::{State, host_error};
 use crate::socket::NO_SUCH_OPTION;
@@ -40,6 +40,8 @@ use crate::{Address, Identity, Outgoing, Received, Socket};
 
 const TCP: u32 = 6;
 const UDP: u32 = 17;
+/// The most input that comes with `accept`: enough for a usual request.
+const FIRST_CHUNK_SIZE: usize = 2 << 10;
 const MAX_DATAGRAM: usize = 65_535;
 const MAX_TRANSFER: usize = DATA_SIZE - size_of::<Answer>() - CONTROL_LEN;
 const SEND_FLAGS: u32 = MSG_OOB | MSG_DONTROUTE | MSG_EOR | MSG_CONFIRM | MSG_MORE;
@@ -322,21 +324,19 @@ impl Socket for Inet {
 
     fn accept(&self) -> Result<(Arc<dyn Socket>, Address)> {
         let socket = Self::new(self.io, self.family, self.transport, 0);
-        let (operation, mut own) = (Operation::Accept(socket.handle), Endpoint::default());
-        let answer = self.locked(|state| {
-            self.ask_into(
-                state,
-                operation,
-                &[],
-                own.as_mut_bytes(),
-                size_of::<Endpoint>(),
-            )
-        })?;
+        let room = self.io.room().min(FIRST_CHUNK_SIZE);
+        let mut given = [0; size_of::<Endpoint>() + size_of::<Event>() + FIRST_CHUNK_SIZE];
+        let (operation, most) = (Operation::Accept(socket.handle, room), given.len());
+        let answer = self.locked(|state| self.ask_into(state, operation, &[], &mut given, most))?;
+        let Ok((own, news)) = Endpoint::read_from_prefix(&given[..answer.count]) else {
+            violation(format_args!("an accepted socket has no address"));
+        };
+        self.io.deliver(news, room);
         let mut state = socket.state.lock();
         state.own_address = Some(own);
         // With more clients waiting, its answer can leave together with theirs.
         if answer.readiness.bits & READABLE != 0 && host::is_exitless() {
-            state.allowance = CHUNK_SIZE;
+            (state.allowance, state.is_alone) = (CHUNK_SIZE, false);
         }
         drop(state);
         socket.is_open.store(true, Ordering::Relaxed);

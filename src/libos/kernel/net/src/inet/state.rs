@@ -31,7 +31,7 @@ pub struct State {
     /// The bytes that may be queued. Only input renews it, which bounds the host's backlog.
     pub allowance: usize,
     /// Whether no other socket had input together with its last.
-    is_alone: bool,
+    pub is_alone: bool,
     pub is_shut: bool,
     /// Known if it listens or was accepted. Some servers ask for it at each request.
     pub own_address: Option<Endpoint>,
