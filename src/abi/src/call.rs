@@ -123,7 +123,7 @@ pub enum HostCall {
     },
     /// A call on the file of an encrypted store.
     Store(StoreCall),
-    /// A call about the requests of [`Job::Serve`].
+    /// A call about requests.
     Serve(ServeCall),
     /// Maps zeroed, writable host memory for a program, and returns its page-aligned address.
     MapArea {
@@ -163,6 +163,30 @@ pub struct Launch {
     pub epc_size: Option<usize>,
     /// The host's files that take the place of the image's.
     pub resolver: ResolverFiles,
+    /// What only a debuggable enclave heeds.
+    pub debugging: Debugging,
+}
+
+/// How the host would like to watch programs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Debugging {
+    /// The system calls to print.
+    pub trace: Option<TraceFilter>,
+    /// Whether it takes [`ServeCall::Crash`].
+    pub reports_crashes: bool,
+    /// The soft `RLIMIT_CORE` of the programs that it starts.
+    pub core_limit: u64,
+}
+
+/// Which system calls a trace shows.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TraceFilter {
+    /// The numbers of the only ones, unless this is empty.
+    pub calls: Vec<u32>,
+    /// The numbers of those that are left out.
+    pub except: Vec<u32>,
+    /// The ids or names of the only processes, unless this is empty.
+    pub processes: Vec<Vec<u8>>,
 }
 
 /// What an enclave does once its file systems are mounted.

@@ -75,6 +75,8 @@ pub struct Config {
     pub user: User,
     /// What the host's programs get when the host sends SIGTERM.
     pub stop_signal: u8,
+    /// The absolute path of the directory that gets a report of each crash.
+    pub crash_folder: Option<String>,
     /// What else the host may ask for.
     pub host_rights: HostRights,
     /// Whose stores it opens.

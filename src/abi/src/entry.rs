@@ -55,6 +55,8 @@ pub const FORWARDED_SIGNALS: [u32; 4] = [1, 2, 3, 15];
 pub const TERMINAL_SIGNALS: [u32; 2] = [20, 28];
 /// SIGKILL, by which the host asks that every process be killed, and the run then ended as usual.
 pub const ENDING_SIGNAL: u32 = 9;
+/// SIGSTOP, which no process can catch and pass on. It asks a run to begin taking requests.
+pub const REQUEST_SIGNAL: u32 = 19;
 
 /// What stands for a signal from 1 to 64 in [`Shared::signals`].
 #[must_use]
@@ -123,8 +125,8 @@ pub struct Shared {
     pub gauges: Gauges,
 }
 
-/// The memory manager's counts, in pages. The enclave never reads them, and writes them only if
-/// [`crate::config::Config::log_allowed`]. They change one at a time, so they need not add up.
+/// The memory manager's counts, in pages. The enclave never reads them, and writes all but
+/// `held` only if [`crate::config::Config::log_allowed`]. They change one at a time, so they need not add up.
 #[derive(Default)]
 #[repr(C, align(64))]
 pub struct Gauges {

@@ -237,7 +237,7 @@ impl Time {
 }
 
 /// The `struct stat` of x86-64 Linux.
-#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, FromBytes, Immutable, IntoBytes)]
 #[repr(C)]
 #[expect(missing_docs, reason = "stat(2) describes the fields")]
 pub struct Status {
@@ -259,7 +259,7 @@ pub struct Status {
 }
 
 /// The fields that start a `struct statfs`.
-#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, FromBytes, Immutable, IntoBytes)]
 #[repr(C)]
 #[expect(missing_docs, reason = "statfs(2) describes the fields")]
 pub struct Usage {

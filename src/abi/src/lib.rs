@@ -13,9 +13,11 @@ pub mod call;
 pub mod call_ring;
 pub mod command;
 pub mod config;
+pub mod crash;
 pub mod entry;
 pub mod file_call;
 pub mod image;
+pub mod inspect;
 pub mod layout;
 pub mod netlink;
 pub mod network;
@@ -32,4 +34,4 @@ pub mod text;
 pub mod xattr;
 
 /// The version of everything in this crate that a signed enclave and its host must agree on.
-pub const VERSION: u32 = 8;
+pub const VERSION: u32 = 9;

@@ -18,6 +18,11 @@ pub const JUMP_LEN: u8 = 5;
 /// The opcode of `jmp rel32`.
 pub const JUMP_OPCODE: u8 = 0xe9;
 
+/// What stands for a `syscall` in a stub: `lea rcx, [rip + 10]`, `jmp gs:[0]` and then a `syscall`
+/// that runs only when the LibOS steps back two bytes to restart the call.
+pub const MOVED_SYSCALL: [u8; 17] = [
+    0x48, 0x8d, 0x0d, 10, 0, 0, 0, 0x65, 0xff, 0x24, 0x25, 0, 0, 0, 0, 0x0f, 0x05,
+];
 /// `int3` fills the rest of a site, so that a stray jump into it stops the program.
 const FILLER: u8 = 0xcc;
 
@@ -79,7 +84,8 @@ pub struct Fixup {
 }
 
 impl Site {
-    fn end(&self) -> u64 {
+    /// Where they end in the file.
+    pub fn end(&self) -> u64 {
         self.offset.saturating_add(self.len.into())
     }
 
@@ -101,6 +107,26 @@ impl SegmentPatches {
     pub fn file_range(&self) -> Range<u64> {
         let start = self.sites.first().map_or(0, |site| site.offset);
         start..self.sites.last().map_or(0, Site::end)
+    }
+
+    /// Positions among the stubs, each with the position in `original` that it stands for, in order.
+    /// `original` is what the file has at `site`. Every instruction's start is among them.
+    pub fn positions(&self, site: &Site, original: &[u8]) -> Vec<(usize, usize)> {
+        let (mut moved, mut at) = (site.stub, 0);
+        let mut positions = Vec::from([(moved, at)]);
+        while at < original.len() {
+            let has_field = |field| self.fixups.iter().any(|it| it.field == moved + field);
+            // No ModRM byte of a RIP-relative operand looks like the opcode of a jump.
+            let (len, original_len) = match self.stubs.get(moved..).unwrap_or_default() {
+                code if code.starts_with(&MOVED_SYSCALL) => (MOVED_SYSCALL.len(), 2),
+                [JUMP_OPCODE, ..] if has_field(1) => (5, jump_len(&original[at..])),
+                [0x0f, 0x80..=0x8f, ..] if has_field(2) => (6, jump_len(&original[at..])),
+                _ => (1, 1),
+            };
+            (moved, at) = (moved + len, at + original_len);
+            positions.push((moved, at));
+        }
+        positions
     }
 
     /// The code to put at `stubs_address`, or `None` if a jump or an operand would be out of reach.
@@ -138,6 +164,20 @@ impl SegmentPatches {
             }
         }
     }
+}
+
+/// The length of the direct jump that `code` starts with, prefixes included.
+fn jump_len(code: &[u8]) -> usize {
+    let len_from = |(prefixes, opcode): (usize, &u8)| match *opcode {
+        0x70..=0x7f | 0xeb => Some(prefixes + 2),
+        JUMP_OPCODE => Some(prefixes + 5),
+        0x0f => Some(prefixes + 6),
+        _ => None,
+    };
+    code.iter()
+        .enumerate()
+        .find_map(len_from)
+        .unwrap_or(code.len())
 }
 
 fn rel32(next: u64, target: u64) -> Option<[u8; 4]> {

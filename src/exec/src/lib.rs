@@ -1,12 +1,16 @@
-//! The long-lived enclave behind `occlum start`, `exec` and `stop`.
+//! The ways to a running enclave.
 //!
-//! [`start`] forks a server, which holds the enclave and listens on a socket in the instance. Each
-//! of the other calls is one connection to it, which carries one request.
+//! [`start`] forks a server, which holds the enclave and listens on a socket in the instance. A run
+//! of one program listens too, while it is [`Reachable`]. A [`Client`] is one connection to either.
 
 mod client;
 mod daemon;
+mod listener;
+mod metrics;
+mod options;
 mod peer;
 mod protocol;
+mod reachable;
 mod server;
 mod session;
 mod signals;
@@ -14,7 +18,9 @@ mod socket;
 mod start;
 mod stop;
 
-pub use crate::client::{Finish, exec, figures};
+pub use crate::client::{Client, Finish, Inspection};
+pub use crate::options::{Options, StatsFile};
 pub use crate::protocol::Figures;
-pub use crate::start::start;
+pub use crate::reachable::Reachable;
+pub use crate::start::{Lifetime, start};
 pub use crate::stop::{DEFAULT_GRACE, stop};

@@ -2,7 +2,7 @@
 //!
 //! Each side starts with [`MAGIC`] and its [`VERSION`], the server first. Every later message is a
 //! length of four bytes and that much postcard: the server's [`Greeting`], one [`Request`], any
-//! number of [`Forward`]s, and one [`Reply`].
+//! number of [`Forward`]s, and one [`Reply`]. After [`Request::Inspect`], queries and replies alternate.
 
 use std::io::{IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
@@ -14,7 +14,8 @@ use anyhow::{Result, anyhow, ensure};
 use bellows_abi::call::Ending;
 use bellows_abi::call::Program;
 use bellows_instance::commands::Terms;
-use bellows_pal::PageUse;
+use bellows_instance::{Built, Folder};
+use bellows_pal::{Counts, PageUse, Refusal, StoreCopy};
 use rustix::io::retry_on_intr;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -23,8 +24,10 @@ use rustix::net::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::socket;
+
 const MAGIC: [u8; 12] = *b"BELLOWS-EXEC";
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 /// More than Linux lets a command's arguments take, so that the enclave's own limit is the one met.
 const MAX_MESSAGE_LEN: usize = 8 << 20;
 
@@ -39,16 +42,34 @@ pub(crate) struct Greeting {
     pub(crate) signals: Vec<u8>,
     /// What it asks of commands.
     pub(crate) terms: Terms,
+    pub(crate) is_debuggable: bool,
+}
+
+impl Greeting {
+    pub(crate) fn of(instance: &Folder, built: &Built) -> Result<Self> {
+        Ok(Self {
+            instance: socket::identity(instance.root())?,
+            variables: built.untrusted_variables().to_vec(),
+            signals: built.enclave.manifest().config.host_rights.signals.clone(),
+            terms: Terms::of(&built.enclave),
+            is_debuggable: built.enclave.identity().debuggable,
+        })
+    }
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
     /// The three standard streams follow.
     Exec(Program),
+    /// The same, but the program waits for a debugger.
+    Hold(Program),
     Stop {
         grace: Duration,
     },
     Figures,
+    Inspect,
+    /// The folder for the copies follows.
+    CopyStores,
 }
 
 /// A signal for the connection's own program. It names no process, so it can reach no other.
@@ -67,10 +88,16 @@ pub(crate) enum Reply {
     Refused(String),
     Stopped,
     Figures(Figures),
+    /// The program waits, with this id.
+    Held(u32),
+    /// The answer to a query follows, as a message of bare bytes.
+    Answer,
+    NoAnswer(Refusal),
+    Copied(Vec<StoreCopy>),
     Failed(String),
 }
 
-/// A server at one moment.
+/// An enclave at one moment.
 #[derive(Serialize, Deserialize)]
 pub struct Figures {
     /// Its process on the host.
@@ -81,6 +108,8 @@ pub struct Figures {
     pub epc_bytes: Option<u64>,
     /// The memory manager's counts, unless the enclave hides them.
     pub pages: Option<PageUse>,
+    /// What the host has counted.
+    pub counts: Counts,
 }
 
 /// One end of a connection.
@@ -102,31 +131,38 @@ impl Connection {
     }
 
     pub(crate) fn send(&self, message: &impl Serialize) -> Result<()> {
-        let body = postcard::to_allocvec(message)?;
+        self.send_bytes(&postcard::to_allocvec(message)?)
+    }
+
+    pub(crate) fn send_bytes(&self, body: &[u8]) -> Result<()> {
         check_len(body.len())?;
         let len = u32::try_from(body.len())?.to_le_bytes();
-        Ok((&self.0).write_all(&[&len[..], &body].concat())?)
+        Ok((&self.0).write_all(&[&len[..], body].concat())?)
     }
 
     pub(crate) fn receive<T: DeserializeOwned>(&self) -> Result<T> {
+        Ok(postcard::from_bytes(&self.receive_bytes()?)?)
+    }
+
+    pub(crate) fn receive_bytes(&self) -> Result<Vec<u8>> {
         let len = u32::from_le_bytes(self.bytes()?).try_into()?;
         check_len(len)?;
         let mut body = vec![0; len];
         (&self.0).read_exact(&mut body)?;
-        Ok(postcard::from_bytes(&body)?)
+        Ok(body)
     }
 
-    /// The descriptors travel with a byte of their own.
-    pub(crate) fn send_streams(&self, streams: [BorrowedFd<'_>; 3]) -> Result<()> {
+    /// Up to three descriptors travel with a byte of their own.
+    pub(crate) fn send_files(&self, files: &[BorrowedFd<'_>]) -> Result<()> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
         let mut rights = SendAncillaryBuffer::new(&mut space);
-        rights.push(SendAncillaryMessage::ScmRights(&streams));
+        rights.push(SendAncillaryMessage::ScmRights(files));
         let byte = [IoSlice::new(&[0])];
         retry_on_intr(|| sendmsg(&self.0, &byte, &mut rights, SendFlags::NOSIGNAL))?;
         Ok(())
     }
 
-    pub(crate) fn receive_streams(&self) -> Result<[OwnedFd; 3]> {
+    pub(crate) fn receive_files<const N: usize>(&self) -> Result<[OwnedFd; N]> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
         let mut rights = RecvAncillaryBuffer::new(&mut space);
         let mut byte = [0];
@@ -137,9 +173,7 @@ impl Connection {
             _ => Vec::new(),
         };
         streams.try_into().map_err(|_| {
-            anyhow!(
-                "the standard streams did not reach the server, which may have too many open files"
-            )
+            anyhow!("the descriptors did not reach the server, which may have too many open files")
         })
     }
 

@@ -1,30 +1,29 @@
 //! The server's main thread: it boots the enclave, waits for a reason to stop, and ends it.
 
-use std::os::unix::net::UnixListener;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use bellows_abi::call::Job;
-use bellows_instance::commands::Terms;
+
 use bellows_instance::{Built, Folder, Occupant, Presence};
 use bellows_pal::{FatalSignals, Server, Target};
 use libc::{SIGHUP, SIGINT, SIGKILL, SIGTERM, c_int};
-use parking_lot::RwLock;
 
+use crate::listener::{REPLY_TIME, Shared};
+use crate::metrics::Metrics;
+use crate::options::{Options, StatsFile};
 use crate::protocol::{Connection, Greeting, Reply};
 use crate::signals::Blocked;
+use crate::socket;
 use crate::stop::DEFAULT_GRACE;
-use crate::{peer, session, socket};
 
-/// How often a stopping server looks for processes, and retries a failed `accept`.
+/// How often a stopping server looks for processes.
 const PAUSE: Duration = Duration::from_millis(5);
 /// How long killed processes may take to go.
 const KILL_TIME: Duration = Duration::from_secs(20);
-/// How long clients are given to learn how their programs ended.
-const REPLY_TIME: Duration = Duration::from_secs(2);
 
 /// What the main thread waits for.
 pub(crate) enum Event {
@@ -34,37 +33,24 @@ pub(crate) enum Event {
     Died,
 }
 
-/// What every connection uses.
-pub(crate) struct Shared {
-    pub(crate) enclave: Server,
-    pub(crate) greeting: Greeting,
-    pub(crate) events: Sender<Event>,
-    /// Held shared while a program is being started, so that none starts after the last signal.
-    pub(crate) is_stopping: RwLock<bool>,
-    /// Held shared by each connection that owes its client a program's status.
-    pub(crate) replies_due: RwLock<()>,
-}
-
 /// A server whose enclave is ready.
 pub(crate) struct Service {
     shared: Arc<Shared>,
     events: Receiver<Event>,
     name: socket::Name,
     presence: Presence,
+    stats: StatsFile,
 }
 
 impl Service {
-    pub(crate) fn boot(instance: &Folder, built: Built) -> Result<Self> {
+    pub(crate) fn boot(instance: &Folder, built: Built, options: &Options) -> Result<Self> {
         let signals = Blocked::new([SIGTERM, SIGINT, SIGHUP]);
         let fatal_signals = FatalSignals::catch();
         let presence = Occupant::Server.enter(instance)?;
-        let (listener, name) = socket::listen(instance)?;
-        let greeting = Greeting {
-            instance: socket::identity(instance.root())?,
-            variables: built.untrusted_variables().to_vec(),
-            signals: built.enclave.manifest().config.host_rights.signals.clone(),
-            terms: Terms::of(&built.enclave),
-        };
+        let metrics = options.metrics.map(Metrics::bind).transpose()?;
+        let stats = StatsFile::create(options)?;
+        let (listener, name) = socket::listen(instance, None)?;
+        let greeting = Greeting::of(instance, &built)?;
         let (launch, image) = (built.launch_for(Job::Serve), &built.image_file);
         let enclave = Server::start(
             &built.enclave,
@@ -73,51 +59,58 @@ impl Service {
             image,
             launch,
         )?;
+        options
+            .crash_reporter
+            .into_iter()
+            .for_each(|it| enclave.report_crashes_by(it));
+        metrics
+            .map(|it| it.serve(enclave.clone()))
+            .transpose()
+            .context("cannot start a thread")?;
         let (sender, events) = mpsc::channel();
-        let shared = Arc::new(Shared {
-            enclave,
-            greeting,
-            events: sender,
-            is_stopping: RwLock::new(false),
-            replies_due: RwLock::new(()),
-        });
-        spawn("signals", &shared, move |shared| {
+        let shared = Shared::new(enclave, greeting, Some(sender));
+        shared.spawn("signals", move |shared| {
             loop {
                 signals.next();
-                _ = shared.events.send(Event::Stop(DEFAULT_GRACE, None));
+                shared.post(Event::Stop(DEFAULT_GRACE, None));
             }
         })?;
         fatal_signals.hold_back();
-        spawn("fatal-signals", &shared, move |shared| {
+        shared.spawn("fatal-signals", move |shared| {
             fatal_signals.wait();
-            _ = shared.events.send(Event::Stop(Duration::ZERO, None));
+            shared.post(Event::Stop(Duration::ZERO, None));
         })?;
-        spawn("watcher", &shared, |shared| {
+        shared.spawn("watcher", |shared| {
             if shared.enclave.join().is_err() {
-                _ = shared.events.send(Event::Died);
+                shared.post(Event::Died);
             }
         })?;
-        spawn("listener", &shared, move |shared| accept(&listener, shared))?;
+        shared.accept(listener)?;
         Ok(Self {
             shared,
             events,
             name,
             presence,
+            stats,
         })
     }
 
     pub(crate) fn ask_to_stop(&self) {
-        _ = self.shared.events.send(Event::Stop(DEFAULT_GRACE, None));
+        self.shared.post(Event::Stop(DEFAULT_GRACE, None));
     }
 
     /// Serves until asked to stop. Whoever asked is answered once a new server could start.
     pub(crate) fn run(self, instance: &Folder) -> Result<()> {
         let mut clients = Vec::new();
         let emptied = self.end_processes(&mut clients);
-        drop(self.shared.replies_due.try_write_for(REPLY_TIME));
-        let ended = emptied.and_then(|()| match self.shared.enclave.shut_down()?.loss {
-            Some(loss) => bail!(loss),
-            None => Ok(()),
+        self.shared.await_replies();
+        let ended = emptied.and_then(|()| {
+            let outcome = self.shared.enclave.shut_down()?;
+            let written = self.stats.write(&outcome.stats);
+            match outcome.loss {
+                Some(loss) => bail!(loss),
+                None => written,
+            }
         });
         drop(self.name);
         let _mark = ended
@@ -184,33 +177,4 @@ fn linger(instance: &Folder) {
     while began.elapsed() < REPLY_TIME && Occupant::Stopper.is_in(instance).unwrap_or(false) {
         thread::sleep(PAUSE);
     }
-}
-
-fn accept(listener: &UnixListener, shared: &Arc<Shared>) {
-    for stream in listener.incoming() {
-        match stream {
-            Ok(stream) if peer::is_same_user(&stream) => {
-                // Without a thread the connection closes, and its client says so.
-                _ = spawn("session", shared, |shared| {
-                    _ = session::serve(shared, Connection(stream));
-                });
-            }
-            Ok(_) => {}
-            // Out of descriptors, until some program ends.
-            Err(_) => thread::sleep(PAUSE),
-        }
-    }
-}
-
-fn spawn(
-    name: &str,
-    shared: &Arc<Shared>,
-    work: impl FnOnce(&Arc<Shared>) + Send + 'static,
-) -> Result<()> {
-    let shared = Arc::clone(shared);
-    let builder = thread::Builder::new().name(name.into());
-    builder
-        .spawn(move || work(&shared))
-        .context("cannot start a thread")?;
-    Ok(())
 }

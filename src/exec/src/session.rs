@@ -5,11 +5,12 @@ use std::{process, thread};
 
 use anyhow::{Context, Result, ensure};
 use bellows_abi::call::Program;
-use bellows_pal::{Server, Target};
+use bellows_pal::{Inspect, Server, Target};
 use parking_lot::Mutex;
 
+use crate::listener::Shared;
 use crate::protocol::{Connection, Figures, Forward, Reply, Request};
-use crate::server::{Event, Shared};
+use crate::server::Event;
 
 const SIGKILL: u8 = 9;
 
@@ -18,14 +19,17 @@ pub(crate) fn serve(shared: &Shared, client: Connection) -> Result<()> {
     client.send_version()?;
     client.send(&shared.greeting)?;
     client.check_version()?;
+    let or_failed =
+        |reply: Result<Reply>| reply.unwrap_or_else(|error| Reply::Failed(format!("{error:#}")));
+    let run = |program, start| {
+        let _due = shared.replies_due.read_recursive();
+        client.send(&or_failed(exec(shared, &client, program, start)))
+    };
     match client.receive()? {
-        Request::Exec(command) => {
-            let _due = shared.replies_due.read_recursive();
-            let reply = exec(shared, &client, command);
-            client.send(&reply.unwrap_or_else(|error| Reply::Failed(format!("{error:#}"))))
-        }
+        Request::Exec(program) => run(program, Start::AtOnce),
+        Request::Hold(program) => run(program, Start::ByDebugger),
         Request::Stop { grace } => {
-            _ = shared.events.send(Event::Stop(grace, Some(client)));
+            shared.post(Event::Stop(grace, Some(client)));
             Ok(())
         }
         Request::Figures => {
@@ -35,14 +39,42 @@ pub(crate) fn serve(shared: &Shared, client: Connection) -> Result<()> {
                 processes: shared.enclave.processes(),
                 epc_bytes: memory.epc_bytes,
                 pages: memory.pages,
+                counts: shared.enclave.counts(),
             }))
+        }
+        Request::Inspect => inspect(&shared.enclave, &client),
+        Request::CopyStores => client.send(&or_failed(copy_stores(&shared.enclave, &client))),
+    }
+}
+
+fn inspect(enclave: &Server, client: &Connection) -> Result<()> {
+    let session = enclave.session();
+    loop {
+        match session.inspect(client.receive()?) {
+            Ok(answer) => client
+                .send(&Reply::Answer)
+                .and_then(|()| client.send_bytes(&answer))?,
+            Err(refusal) => client.send(&Reply::NoAnswer(refusal))?,
         }
     }
 }
 
-fn exec(shared: &Shared, client: &Connection, program: Program) -> Result<Reply> {
+fn copy_stores(enclave: &Server, client: &Connection) -> Result<Reply> {
+    let [folder] = client.receive_files()?;
+    enclave.commit().context("cannot commit the stores")?;
+    Ok(Reply::Copied(enclave.copy_stores(&folder.into())?))
+}
+
+/// When a program runs its first instruction.
+#[derive(Clone, Copy)]
+enum Start {
+    AtOnce,
+    ByDebugger,
+}
+
+fn exec(shared: &Shared, client: &Connection, program: Program, start: Start) -> Result<Reply> {
     let enclave = &shared.enclave;
-    let streams = client.receive_streams()?.map(Some);
+    let streams = client.receive_files()?.map(Some);
 
     let is_stopping = shared.is_stopping.read();
     ensure!(!*is_stopping, "the server is stopping");
@@ -50,7 +82,14 @@ fn exec(shared: &Shared, client: &Connection, program: Program) -> Result<Reply>
         Ok(pid) => pid,
         Err(refusal) => return Ok(Reply::Refused(refusal.to_string())),
     };
-    let resumed = enclave.resume(pid);
+    let resumed = match start {
+        Start::AtOnce => enclave.resume(pid),
+        Start::ByDebugger => {
+            // If the client is gone, the program is killed below.
+            _ = client.send(&Reply::Held(pid));
+            Ok(())
+        }
+    };
     drop(is_stopping);
 
     // Emptied as the program ends, since its number may then be given to another.

@@ -1,4 +1,4 @@
-//! The socket in the instance.
+//! The sockets in the instance: the server's, and one for each run.
 //!
 //! Whoever can write to the instance can replace the socket, change its mode, or make `run` a link.
 //! So the file proves nothing: each side asks the kernel who the other is, no link in the socket's
@@ -20,27 +20,74 @@ use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use crate::peer::is_same_user;
 
 const FOLDER: &str = "run";
-const NAME: &str = "occlum_exec.sock";
+const SERVER_NAME: &str = "occlum_exec.sock";
+/// What a run's has before and after the id of its process.
+const RUN_NAME: [&str; 2] = ["occlum_run.", ".sock"];
 
-/// The server's hold on the socket's name, which goes when this is dropped.
+/// That of the run in the process with this id, or else the server's.
+fn name(run: Option<u32>) -> String {
+    run.map_or(SERVER_NAME.into(), |pid| RUN_NAME.join(&pid.to_string()))
+}
+
+/// The ids in the names of runs' sockets, whether or not anyone listens.
+fn named_runs(instance: &Folder) -> impl Iterator<Item = u32> {
+    let entries = fs::read_dir(instance.root().join(FOLDER))
+        .into_iter()
+        .flatten()
+        .flatten();
+    entries.filter_map(|it| {
+        it.file_name()
+            .to_str()?
+            .strip_prefix(RUN_NAME[0])?
+            .strip_suffix(RUN_NAME[1])?
+            .parse()
+            .ok()
+    })
+}
+
+fn is_stale(path: &Path) -> bool {
+    connect_to(path).is_err_and(|error| error.kind() != ErrorKind::PermissionDenied)
+}
+
+/// The runs that listen, in order.
+pub(crate) fn runs(instance: &Folder) -> Vec<u32> {
+    let mut runs: Vec<_> = named_runs(instance)
+        .filter(|&pid| !is_stale(&path(instance, Some(pid))))
+        .collect();
+    runs.sort_unstable();
+    runs
+}
+
+/// Removes what killed runs have left.
+pub(crate) fn remove_stale_runs(instance: &Folder) {
+    for path in named_runs(instance)
+        .map(|pid| path(instance, Some(pid)))
+        .filter(|it| is_stale(it))
+    {
+        _ = fs::remove_file(path);
+    }
+}
+
+/// A hold on a socket's name, which goes when this is dropped.
 pub(crate) struct Name {
     folder: OwnedFd,
+    name: String,
 }
 
 impl Drop for Name {
     fn drop(&mut self) {
         // What is left is stale, and the next `start` replaces it.
-        _ = fs::remove_file(short_path(&self.folder).join(NAME));
+        _ = fs::remove_file(short_path(&self.folder).join(&self.name));
     }
 }
 
 /// Makes the socket, in place of any stale one.
-pub(crate) fn listen(instance: &Folder) -> Result<(UnixListener, Name)> {
-    let run = instance.root().join(FOLDER);
+pub(crate) fn listen(instance: &Folder, run: Option<u32>) -> Result<(UnixListener, Name)> {
+    let (name, run) = (name(run), instance.root().join(FOLDER));
     let listen = || {
         fs::create_dir_all(&run)?;
         let folder = pin(&run, OFlags::DIRECTORY)?;
-        let path = short_path(&folder).join(NAME);
+        let path = short_path(&folder).join(&name);
         ensure!(
             connect_to(&path).is_err(),
             "another server is listening there; stop it, or remove that file"
@@ -52,15 +99,21 @@ pub(crate) fn listen(instance: &Folder) -> Result<(UnixListener, Name)> {
         rustix::fs::fchmod(&socket, Mode::RUSR | Mode::WUSR)?;
         net::bind(&socket, &SocketAddrUnix::new(path)?)?;
         net::listen(&socket, libc::SOMAXCONN)?;
-        Ok((socket.into(), Name { folder }))
+        Ok((
+            socket.into(),
+            Name {
+                folder,
+                name: name.clone(),
+            },
+        ))
     };
-    listen().with_context(|| format!("cannot listen on {}", run.join(NAME).display()))
+    listen().with_context(|| format!("cannot listen on {}", run.join(&name).display()))
 }
 
 /// Connects to a server of this user's.
-pub(crate) fn connect(instance: &Folder) -> Result<UnixStream> {
+pub(crate) fn connect(instance: &Folder, run: Option<u32>) -> Result<UnixStream> {
     let not_ours = "it belongs to another user; run this command as that user";
-    let stream = match connect_to(&path(instance)) {
+    let stream = match connect_to(&path(instance, run)) {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => {
             Err(error).context(not_ours)?
         }
@@ -70,8 +123,8 @@ pub(crate) fn connect(instance: &Folder) -> Result<UnixStream> {
     Ok(stream)
 }
 
-pub(crate) fn path(instance: &Folder) -> PathBuf {
-    instance.root().join(FOLDER).join(NAME)
+pub(crate) fn path(instance: &Folder, run: Option<u32>) -> PathBuf {
+    instance.root().join(FOLDER).join(name(run))
 }
 
 /// What tells a folder from every other, by whatever path it is reached.

@@ -8,16 +8,32 @@ use anyhow::{Context, Result, bail, ensure};
 use bellows_abi::call::LogLevel;
 use bellows_instance::{Built, Folder, Occupant};
 use rustix::fs::FileType;
+use rustix::process::{Signal, set_parent_process_death_signal};
 
 use crate::daemon;
+use crate::options::Options;
 use crate::server::Service;
 
 /// What the server reports, unless it reports why it failed.
 const READY: &[u8] = b"\0";
 
+/// How long a server stays.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lifetime {
+    /// Until it is stopped.
+    Own,
+    /// Likewise, but no longer than the thread that starts it.
+    Callers,
+}
+
 /// Starts the instance's server, on the build that `open` gives while no other can replace it. The
 /// calling process must have one thread.
-pub fn start(instance: &Folder, open: impl FnOnce() -> Result<Built>) -> Result<()> {
+pub fn start(
+    instance: &Folder,
+    options: &Options,
+    lifetime: Lifetime,
+    open: impl FnOnce() -> Result<Built>,
+) -> Result<()> {
     // Held until the enclave is ready: the loser of a race then fails with a server to use.
     let _lock = instance.lock()?;
     ensure!(
@@ -32,13 +48,19 @@ pub fn start(instance: &Folder, open: impl FnOnce() -> Result<Built>) -> Result<
     let stderr = io::stderr();
     let kind = FileType::from_raw_mode(rustix::fs::fstat(&stderr)?.st_mode);
     let is_awaited = matches!(kind, FileType::Fifo | FileType::Socket);
-    let server_errors = if is_awaited && built.launch.log_level == LogLevel::Off {
+    let server_errors = if is_awaited
+        && built.launch.log_level == LogLevel::Off
+        && built.launch.debugging.trace.is_none()
+    {
         errors_end.as_fd()
     } else {
         stderr.as_fd()
     };
     daemon::spawn(report_end, server_errors, |report| {
-        serve(instance, built, report)
+        if lifetime == Lifetime::Callers {
+            _ = set_parent_process_death_signal(Some(Signal::TERM));
+        }
+        serve(instance, built, options, report)
     })
     .context("cannot start the server's process")?;
     drop(errors_end);
@@ -56,10 +78,10 @@ pub fn start(instance: &Folder, open: impl FnOnce() -> Result<Built>) -> Result<
 }
 
 /// The life of the server's process, and its exit code.
-fn serve(instance: &Folder, built: Built, mut report: PipeWriter) -> i32 {
+fn serve(instance: &Folder, built: Built, options: &Options, mut report: PipeWriter) -> i32 {
     let boot = || {
         env::set_current_dir(instance.root())?;
-        Service::boot(instance, built)
+        Service::boot(instance, built, options)
     };
     let service = match boot() {
         Ok(service) => service,

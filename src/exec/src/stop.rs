@@ -8,7 +8,7 @@ use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use bellows_instance::{Folder, Occupant};
 use rustix::process::{Signal, kill_process};
 
-use crate::client::{PATIENCE, connect, require_server};
+use crate::client::{NO_SERVER, PATIENCE, connect};
 use crate::daemon;
 use crate::protocol::{Reply, Request};
 
@@ -20,8 +20,8 @@ const PAUSE: Duration = Duration::from_millis(10);
 
 /// Returns once the server has ended, and fails unless it ended cleanly.
 pub fn stop(instance: &Folder, grace: Duration) -> Result<()> {
-    require_server(instance)?;
-    let server = match connect(instance, Some(PATIENCE)) {
+    ensure!(Occupant::Server.is_in(instance)?, "{NO_SERVER}");
+    let server = match connect(instance, None, Some(PATIENCE)) {
         Ok((server, _)) => server,
         Err(cause) => return stop_by_signal(instance, cause),
     };

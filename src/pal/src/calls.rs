@@ -11,7 +11,7 @@ use bellows_abi::untrusted::futex_half;
 use std::arch::x86_64::__cpuid_count;
 use std::io::{self, Write};
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
@@ -58,13 +58,16 @@ pub struct Host {
     pub(crate) ring_count: usize,
     pub sockets: Sockets,
     pub(crate) call_workers: CallWorkers,
-    /// Idle unless the enclave serves requests.
+
     pub(crate) requests: RequestQueue,
     pub(crate) clock: Clock,
     pub(crate) recorder: Recorder,
     /// The encoded `Launch`, which fits a call block.
     pub(crate) launch: Vec<u8>,
     pub(crate) add_pages: AddPages,
+    pub(crate) commit_limit: Option<usize>,
+    /// The most that [`Self::counts`] has found.
+    pub(crate) added_pages: AtomicU64,
     pub(crate) background_started: AtomicBool,
     pub(crate) hook: Arc<dyn Hook>,
     /// The first message ends the run.

@@ -4,6 +4,7 @@
 
 mod page_tables;
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 use std::{io, thread};
 
@@ -43,6 +44,9 @@ pub struct Enclave {
     ioctl: Mutex<()>,
     /// The pages being removed. Each host read holds this lock shared.
     removing: RwLock<PageRange>,
+    pub(crate) removed_pages: AtomicU64,
+    /// How many have reached the runtime.
+    pub(crate) exceptions: AtomicU64,
     page_tables: PageTables,
 }
 
@@ -105,6 +109,8 @@ impl Enclave {
             notifies,
             ioctl: Mutex::default(),
             removing: RwLock::default(),
+            removed_pages: AtomicU64::new(0),
+            exceptions: AtomicU64::new(0),
         };
         let turn = enclave.turn();
         let mut secs = Secs {
@@ -221,7 +227,10 @@ impl Enclave {
         let remove = || turn.change(range, Request::remove);
         let removed = (self.page_tables).during_removal(&*self.driver, (range, mapped), remove);
         *self.removing.write() = PageRange::default();
-        removed
+        removed?;
+        self.removed_pages
+            .fetch_add(range.page_count() as u64, Ordering::Relaxed);
+        Ok(())
     }
 
     /// Checks a range of programs' memory that the enclave has named.

@@ -14,6 +14,7 @@ mod call_workers;
 #[doc(hidden)]
 pub mod calls;
 mod clock;
+mod counts;
 #[doc(hidden)]
 pub mod cpu;
 mod doctor;
@@ -52,6 +53,7 @@ mod timeline;
 pub use bellows_abi::serve_call::Target;
 pub use bellows_emu::{Costs, HostRead, Options as EmulatorOptions};
 
+pub use crate::counts::Counts;
 pub use crate::doctor::Diagnosis;
 pub use crate::driver::{Machine, diagnose};
 pub use crate::error::{Error, Fault};
@@ -63,9 +65,9 @@ pub use crate::loss::Loss;
 pub use crate::measure::{CostReport, measure_costs};
 pub use crate::resctrl::{ResctrlError, confine_workers};
 pub use crate::run::{Outcome, Watch, run, run_watched};
-pub use crate::server::{Refusal, Server};
+pub use crate::server::{CrashReporter, Inspect, Refusal, Server, Session};
 pub use crate::signed::{InitialPages, SignedEnclave};
 pub use crate::sigstruct::Identity;
 pub use crate::stats::{MachineCounts, Stats};
-pub use crate::stores::{StoreError, StoreFolder};
+pub use crate::stores::{StoreCopy, StoreError, StoreFolder};
 pub use crate::timeline::{MemoryUse, PageUse, Sample};

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 
 use std::time::Instant;
@@ -29,7 +29,7 @@ use crate::files::Files;
 use crate::hook;
 use crate::host_memory::Common;
 use crate::loss::Loss;
-use crate::server::RequestQueue;
+use crate::server::{RequestQueue, Server};
 use crate::signals::{Forwarded, end_at_fatal, ignore_write_signals};
 use crate::signed::SignedEnclave;
 use crate::sockets::{OnListen, Sockets};
@@ -60,6 +60,8 @@ pub struct Watch {
     pub on_listen: Option<OnListen>,
     /// If given, one of them kills the programs and ends the run. The caller then delivers it.
     pub fatal_signals: Option<FatalSignals>,
+    /// Given the enclave before it is entered. The threads that it starts take no forwarded signal.
+    pub on_start: Option<Box<dyn FnOnce(Server) + Send>>,
 }
 
 /// Loads an enclave and does one job in it. `launch.cpus` and `launch.epc_size` are filled in here.
@@ -103,6 +105,9 @@ pub fn run_watched(
         .fatal_signals
         .into_iter()
         .for_each(FatalSignals::hold_back);
+    if let Some(on_start) = watch.on_start {
+        on_start(Server::of(&host));
+    }
     host.start_thread(InitialThread::Main)?;
     if let Some(signals) = watch.fatal_signals {
         host.spawn("fatal-signals", Role::Worker, move |host| {
@@ -127,6 +132,7 @@ pub fn run_watched(
         ended.recv().expect("`host` holds a sender")
     };
     host.hook.finish();
+    host.requests.close(Err(Error::Stopped));
     // Ending the process frees the enclave sooner than dropping it would.
     std::mem::forget(host);
     outcome
@@ -204,6 +210,8 @@ impl Host {
             recorder,
             launch,
             add_pages: config.tuning.add_pages,
+            commit_limit: config.tuning.commit_limit,
+            added_pages: AtomicU64::new(0),
             background_started: AtomicBool::new(false),
             hook,
             end,

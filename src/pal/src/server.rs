@@ -1,27 +1,33 @@
-//! An enclave that stays, and starts programs on request.
+//! An enclave that takes requests: one that stays for them, or one that runs a program.
 
+mod inspect;
 mod requests;
 
+use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
-use std::thread;
+use std::{io, thread};
 
 use bellows_abi::call::{Ending, Job, Launch, Program};
 use bellows_abi::layout::InitialThread;
-use bellows_abi::serve_call::{Ask, MAX_PROGRAM_LEN, Target};
+use bellows_abi::serve_call::{Ask, MAX_PAYLOAD_LEN, Target};
+use serde::{Deserialize, Serialize};
 
+pub use self::inspect::{CrashReporter, Inspect, Session};
 pub(crate) use self::requests::RequestQueue;
 use crate::blueprint::encode;
 use crate::calls::Host;
+use crate::counts::Counts;
 use crate::driver::Machine;
 use crate::error::Error;
 use crate::run::Outcome;
 use crate::signed::SignedEnclave;
+use crate::stores::StoreCopy;
 use crate::timeline::MemoryUse;
 
 /// Why a request was not carried out. If the enclave has ended, the errno is EIO.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Refusal {
     /// What a system call would have failed with.
@@ -34,11 +40,16 @@ pub struct Refusal {
 ///
 /// The enclave and its threads stay until the process ends, so a process starts one. This
 /// process's signals are left to the caller, except that SIGPIPE and SIGXFSZ are ignored.
+#[derive(Clone)]
 pub struct Server {
     host: Arc<Host>,
 }
 
 impl Server {
+    pub(crate) fn of(host: &Arc<Host>) -> Self {
+        Self { host: host.clone() }
+    }
+
     /// Loads an enclave, and returns once it has mounted its file systems. `launch.job` and
     /// `launch.cpus` are filled in here.
     pub fn start(
@@ -77,19 +88,21 @@ impl Server {
     pub fn create(&self, program: Program, streams: [Option<OwnedFd>; 3]) -> Result<u32, Refusal> {
         let encoded = encode(&program);
         drop(program);
-        if encoded.len() > MAX_PROGRAM_LEN {
+        if encoded.len() > MAX_PAYLOAD_LEN {
             return Err(Refusal {
                 errno: libc::E2BIG,
                 message: Error::LaunchTooLarge.to_string(),
             });
         }
-        let requests = &self.host.requests;
-        requests.ask_with(Ask::Create(encoded.len()), encoded, streams)
+        let answer = self
+            .host
+            .ask_with(Ask::Create(encoded.len()), encoded, streams);
+        answer.map(|answer| answer.value)
     }
 
     /// Starts a process that was created. It fails with ESRCH if that was killed meanwhile.
     pub fn resume(&self, pid: u32) -> Result<(), Refusal> {
-        self.host.requests.ask(Ask::Resume(pid)).map(drop)
+        self.host.ask(Ask::Resume(pid)).map(drop)
     }
 
     /// Waits for a process that was created to end, and then forgets it.
@@ -101,13 +114,13 @@ impl Server {
     /// continues a stopped process. As on
     /// Linux, a child that is being forked can miss a signal for a group or for all.
     pub fn kill(&self, target: Target, signal: u8) -> Result<(), Refusal> {
-        self.host.requests.ask(Ask::Kill(target, signal)).map(drop)
+        self.host.ask(Ask::Kill(target, signal)).map(drop)
     }
 
     /// How many processes are alive, orphans included.
     #[must_use]
     pub fn processes(&self) -> usize {
-        (self.host.requests.ask(Ask::Count)).map_or(0, |count| count as usize)
+        (self.host.ask(Ask::Count)).map_or(0, |count| count as usize)
     }
 
     /// The enclave's memory now. Asking does not wake it.
@@ -116,11 +129,27 @@ impl Server {
         self.host.memory_use()
     }
 
+    /// What the host has counted. Asking does not wake the enclave.
+    #[must_use]
+    pub fn counts(&self) -> Counts {
+        self.host.counts()
+    }
+
+    /// Has the enclave commit its stores.
+    pub fn commit(&self) -> Result<(), Refusal> {
+        self.host.ask(Ask::Commit).map(drop)
+    }
+
+    /// Copies the stores into `folder`, as they all are at one moment. Programs go on meanwhile.
+    pub fn copy_stores(&self, folder: &File) -> io::Result<Vec<StoreCopy>> {
+        self.host.stores.copy_into(folder)
+    }
+
     /// Refuses new programs, waits for every process, commits the stores and ends the enclave.
     /// Other threads can still resume and kill meanwhile. The caller reports [`Outcome::loss`].
     pub fn shut_down(&self) -> Result<Outcome, Error> {
         // It fails only if the enclave has ended, which `join` reports.
-        _ = self.host.requests.ask(Ask::ShutDown);
+        _ = self.host.ask(Ask::ShutDown);
         self.join()
     }
 

@@ -78,7 +78,7 @@ pub(crate) fn end_at_fatal(signals: FatalSignals, shared: &Shared) {
     FatalSignals::deliver();
 }
 
-fn post(shared: &Shared, signal: u32) {
+pub(crate) fn post(shared: &Shared, signal: u32) {
     shared
         .signals
         .fetch_or(signal_bit(signal), Ordering::SeqCst);

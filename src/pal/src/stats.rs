@@ -133,6 +133,12 @@ impl Recorder {
         self.exitless_calls.fetch_add(1, Ordering::Relaxed);
     }
 
+    /// The host calls so far, and how many of them took no exit.
+    pub(crate) fn calls(&self) -> (Counts, u64) {
+        let exitless = self.exitless_calls.load(Ordering::Relaxed);
+        (self.host_calls.lock().clone(), exitless)
+    }
+
     /// Marks the program's first instruction.
     pub(crate) fn start(&self, machine: Option<&bellows_emu::Stats>) {
         self.started.get_or_init(|| self.mark(machine));

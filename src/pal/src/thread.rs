@@ -7,6 +7,7 @@
 
 use std::arch::asm;
 use std::ffi::c_void;
+use std::sync::atomic::Ordering;
 use std::{io, ptr};
 
 use bellows_abi::entry::REPORTED;
@@ -169,6 +170,9 @@ impl<'a> Thread<'a> {
                 }
                 exit => exit?,
             };
+            if let Exit::Exception(_) = exit {
+                self.enclave.exceptions.fetch_add(1, Ordering::Relaxed);
+            }
             if let Exit::Exception(fault) = exit
                 && !fault.is_recorded()
             {

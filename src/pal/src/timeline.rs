@@ -65,7 +65,7 @@ impl PageUse {
             pending_bytes: bytes(&gauges.pending),
             heap_bytes: gauges.heap_bytes.load(Ordering::Relaxed),
         };
-        (pages.held_bytes > 0).then_some(pages)
+        (pages.in_use_bytes > 0).then_some(pages)
     }
 }
 

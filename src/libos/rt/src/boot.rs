@@ -70,9 +70,7 @@ fn boot(encoded: &[u8]) -> Boot {
     if manifest.config.exitless {
         host::enable_exitless(launch.cpus);
     }
-    if manifest.config.log_allowed {
-        gauges::allow();
-    }
+    gauges::start(manifest.config.log_allowed);
     // Louder lines show a program's calls, so they are for a host that could read them anyway.
     let is_loud =
         launch.log_level > LogLevel::Error && manifest.config.log_allowed && crate::is_debuggable();

@@ -6,7 +6,9 @@ use core::sync::atomic::Ordering::SeqCst;
 use core::task::Poll;
 
 use atomic_waker::AtomicWaker;
-use bellows_abi::entry::{ENDING_SIGNAL, FORWARDED_SIGNALS, TERMINAL_SIGNALS, signal_bit};
+use bellows_abi::entry::{
+    ENDING_SIGNAL, FORWARDED_SIGNALS, REQUEST_SIGNAL, TERMINAL_SIGNALS, signal_bit,
+};
 
 use crate::host;
 
@@ -19,7 +21,7 @@ pub(crate) fn allow(listed: &[u8]) {
     let usual = FORWARDED_SIGNALS
         .into_iter()
         .chain(TERMINAL_SIGNALS)
-        .chain([ENDING_SIGNAL]);
+        .chain([ENDING_SIGNAL, REQUEST_SIGNAL]);
     let all = usual.chain(listed.iter().map(|&signal| signal.into()));
     ALLOWED.store(
         all.fold(0, |bits, signal| bits | signal_bit(signal)),

@@ -14,6 +14,7 @@ use core::ops::Range;
 use core::sync::atomic::Ordering;
 
 use bellows_abi::page::Perms;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::cpu::{LIBOS_MXCSR, PROGRAM_MXCSR};
 use crate::exception::{self, NOTIFY_FROM_GS};
@@ -26,7 +27,7 @@ const DIRECTION_AND_ALIGNMENT: u64 = 0x4_0400;
 const CANONICAL_END: u64 = 1 << 47;
 
 /// The general registers, in the order of an SSA frame.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes)]
 #[repr(C)]
 #[allow(missing_docs, reason = "the fields are the architecture's")]
 pub struct Registers {

@@ -188,6 +188,14 @@ pub fn address() -> usize {
     (&raw const bellows_vdso).addr()
 }
 
+/// All of it.
+#[must_use]
+pub fn bytes() -> &'static [u8] {
+    let len = (&raw const bellows_vdso_end).addr() - address();
+    // SAFETY: the two symbols bound a part of the LibOS's code, which is readable and never changes.
+    unsafe { core::slice::from_raw_parts(&raw const bellows_vdso, len) }
+}
+
 pub(crate) fn image() -> Range<u64> {
     address() as u64..(&raw const bellows_vdso_end).addr() as u64
 }

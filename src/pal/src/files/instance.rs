@@ -24,10 +24,11 @@ pub const MARKER_PREFIX: &str = ".__occlum_";
 pub const ORIGIN_LINK: &str = ".__occlum_origin";
 
 /// The last lies in the first, but is a link to the command, which may be anywhere.
-const OWN_PATHS: [&str; 9] = [
+const OWN_PATHS: [&str; 10] = [
     "build",
     "image",
     "image-attributes.json",
+    "previous-images",
     "run",
     "Occlum.json",
     ".sgx_mode",

@@ -1,28 +1,55 @@
 //! Where requests wait for the enclave, and callers for its answers.
 
 use std::collections::{HashMap, VecDeque};
+use std::io::Write;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 use std::{io, mem};
 
 use bellows_abi::call::Ending;
+use bellows_abi::entry::REQUEST_SIGNAL;
 use bellows_abi::serve_call::{Ask, BOOT_TICKET, REQUEST_LEN, Request, ServeCall, Ticket};
 use parking_lot::{Condvar, Mutex};
 use rustix::io::Errno;
 
-use super::Refusal;
+use super::{CrashReporter, Refusal, Server};
 use crate::calls::Host;
 use crate::error::Error;
 use crate::run::Outcome;
+use crate::signals;
 use crate::sockets::write_stream;
 
-type Answer = Result<u32, Refusal>;
+/// How often, and how far apart, a run is asked to begin taking requests.
+const SUMMONS: u32 = 300;
+const SUMMONS_PAUSE: Duration = Duration::from_millis(100);
+
+/// What a request gives: a number or bytes.
+#[derive(Default)]
+pub(super) struct Given {
+    pub(super) value: u32,
+    pub(super) bytes: Vec<u8>,
+}
+
+impl From<u32> for Given {
+    fn from(value: u32) -> Self {
+        Self {
+            value,
+            ..Self::default()
+        }
+    }
+}
+
+type Answer = Result<Given, Refusal>;
 
 #[derive(Default)]
 pub(crate) struct RequestQueue {
     state: Mutex<State>,
     has_request: Condvar,
+    /// Notified when the enclave begins to take requests, and when it ends.
+    is_settled: Condvar,
+    pub(super) crash_reporter: OnceLock<CrashReporter>,
     /// Set under the state's lock.
     end: OnceLock<Result<Outcome, Arc<Error>>>,
 }
@@ -30,10 +57,12 @@ pub(crate) struct RequestQueue {
 #[derive(Default)]
 struct State {
     last_ticket: Ticket,
-    /// Each with its program, if it has one.
+    /// Whether a thread of the enclave has asked for a request.
+    is_heard: bool,
+    /// Each with its payload, if it has one.
     queue: VecDeque<(Request, Vec<u8>)>,
     /// That of the request that the enclave took last.
-    program: Vec<u8>,
+    payload: Vec<u8>,
     unanswered: HashMap<Ticket, Caller>,
     /// From their creation until they have been waited for.
     processes: HashMap<u32, Process>,
@@ -72,11 +101,20 @@ impl RequestQueue {
         self.state.lock().enrol(BOOT_TICKET, Default::default())
     }
 
-    pub(super) fn ask(&self, ask: Ask) -> Answer {
-        self.ask_with(ask, Vec::new(), Default::default())
+    /// Repeats `ring` until the enclave takes requests or has ended, and says whether it came to that.
+    fn summon(&self, ring: impl Fn()) -> bool {
+        let mut state = self.state.lock();
+        (0..SUMMONS).any(|_| {
+            let is_settled = state.is_heard || self.end.get().is_some();
+            if !is_settled {
+                ring();
+                self.is_settled.wait_for(&mut state, SUMMONS_PAUSE);
+            }
+            is_settled
+        })
     }
 
-    pub(super) fn ask_with(&self, ask: Ask, data: Vec<u8>, fds: [Option<OwnedFd>; 3]) -> Answer {
+    fn ask_with(&self, ask: Ask, data: Vec<u8>, fds: [Option<OwnedFd>; 3]) -> Answer {
         let mut state = self.state.lock();
         let answered = self.end.get().is_none().then(|| {
             state.last_ticket += 1;
@@ -109,10 +147,11 @@ impl RequestQueue {
     }
 
     /// Records the end of the enclave, and lets go of every caller.
-    pub(super) fn close(&self, end: Result<Outcome, Error>) {
+    pub(crate) fn close(&self, end: Result<Outcome, Error>) {
         let mut state = self.state.lock();
         self.end.get_or_init(|| end.map_err(Arc::new));
         state.queue.clear();
+        self.is_settled.notify_all();
         state.unanswered.clear();
         for process in state.processes.values() {
             process.ending.get_or_init(|| None);
@@ -133,22 +172,24 @@ impl RequestQueue {
     }
 
     fn next(&self, data: &mut [u8]) {
-        self.answer(BOOT_TICKET, Ok(0));
+        self.answer(BOOT_TICKET, Ok(Given::default()));
         let mut state = self.state.lock();
+        state.is_heard = true;
+        self.is_settled.notify_all();
         let (request, bytes) = loop {
             match state.queue.pop_front() {
                 Some(next) => break next,
                 None => self.has_request.wait(&mut state),
             }
         };
-        state.program = bytes;
+        state.payload = bytes;
         postcard::to_slice(&request, &mut data[..REQUEST_LEN])
             .expect("every request fits its room");
     }
 
-    fn give_program(&self, data: &mut [u8]) {
-        let program = mem::take(&mut self.state.lock().program);
-        data[..program.len()].copy_from_slice(&program);
+    fn give_payload(&self, data: &mut [u8]) {
+        let payload = mem::take(&mut self.state.lock().payload);
+        data[..payload.len()].copy_from_slice(&payload);
     }
 
     fn answer(&self, ticket: Ticket, answer: Answer) {
@@ -184,12 +225,48 @@ impl RequestQueue {
 }
 
 impl Host {
+    pub(super) fn ask(&self, ask: Ask) -> Result<u32, Refusal> {
+        let answer = self.ask_with(ask, Vec::new(), Default::default());
+        answer.map(|answer| answer.value)
+    }
+
+    pub(super) fn ask_with(&self, ask: Ask, data: Vec<u8>, fds: [Option<OwnedFd>; 3]) -> Answer {
+        if !self
+            .requests
+            .summon(|| signals::post(&self.common.shared, REQUEST_SIGNAL))
+        {
+            return Err(Refusal {
+                errno: libc::EAGAIN,
+                message: "the enclave takes no requests: it is still starting, or has no memory for a thread".into(),
+            });
+        }
+        self.requests.ask_with(ask, data, fds)
+    }
+
+    /// The lines go to whoever started the process's family, or else to this process's own user.
+    fn report_crash(self: &Arc<Self>, origin: u32, report: &[u8]) {
+        let Some(reporter) = self.requests.crash_reporter.get() else {
+            return;
+        };
+        let lines = reporter(&Server::of(self).session(), report);
+        let is_awaited = self.requests.state.lock().processes.contains_key(&origin);
+        if is_awaited {
+            self.requests.remark(origin, lines.as_bytes());
+        } else {
+            _ = io::stderr().write_all(format!("{lines}\n").as_bytes());
+        }
+    }
+
     /// Serves a call, whose input and output are at the start of `data`.
-    pub(crate) fn serve_request_call(&self, call: ServeCall, data: &mut [u8]) -> io::Result<()> {
+    pub(crate) fn serve_request_call(
+        self: &Arc<Self>,
+        call: ServeCall,
+        data: &mut [u8],
+    ) -> io::Result<()> {
         let requests = &self.requests;
         match call {
             ServeCall::Next => requests.next(data),
-            ServeCall::Program => requests.give_program(data),
+            ServeCall::Payload => requests.give_payload(data),
             ServeCall::Adopt { ticket, fd, new } => {
                 let stream = requests.take_stream(ticket, fd).ok_or(Errno::BADF)?;
                 self.files.adopt(new, stream.clone());
@@ -197,9 +274,16 @@ impl Host {
             }
             ServeCall::Created { ticket, pid } => {
                 requests.note_process(ticket, pid);
-                requests.answer(ticket, Ok(pid));
+                requests.answer(ticket, Ok(pid.into()));
             }
-            ServeCall::Done { ticket, value } => requests.answer(ticket, Ok(value)),
+            ServeCall::Done { ticket, value } => requests.answer(ticket, Ok(value.into())),
+            ServeCall::Answer { ticket, len } => {
+                let bytes = data.get(..len).ok_or(Errno::INVAL)?.to_vec();
+                requests.answer(ticket, Ok(Given { value: 0, bytes }));
+            }
+            ServeCall::Crash { origin, len } => {
+                self.report_crash(origin, data.get(..len).ok_or(Errno::INVAL)?)
+            }
             ServeCall::Refuse { ticket, errno, len } => {
                 let refusal = Refusal {
                     errno: errno.cast_signed(),

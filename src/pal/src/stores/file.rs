@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use bellows_abi::config::StoreConfig;
 use bellows_abi::store_call::BLOCK_LEN;
@@ -15,6 +15,7 @@ use rustix::fs::{self, AtFlags, Mode, OFlags};
 use rustix::io::{Errno, retry_on_intr};
 
 use super::folder::{self, StoreError, StoreFolder};
+use super::snapshot::Snapshot;
 
 /// Where a store's file is, or would be.
 enum Home {
@@ -26,6 +27,9 @@ enum Home {
 }
 
 pub struct StoreFile {
+    pub(super) source: String,
+    /// The copies that are being made.
+    pub(super) snapshots: RwLock<Vec<Weak<Snapshot>>>,
     /// The folder's.
     path: PathBuf,
     home: Home,
@@ -58,6 +62,8 @@ impl StoreFile {
             }
         };
         Ok(Self {
+            source: config.source.clone(),
+            snapshots: RwLock::default(),
             path,
             home,
             file: RwLock::new(file),
@@ -177,6 +183,9 @@ impl StoreFile {
 
     pub fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         self.check_writable()?;
+        for snapshot in self.snapshots.read().iter().filter_map(Weak::upgrade) {
+            snapshot.preserve(offset, bytes.len());
+        }
         self.get()?.write_all_at(bytes, offset)
     }
 

@@ -3,10 +3,12 @@
 mod file;
 mod folder;
 mod guard;
+mod snapshot;
 #[cfg(test)]
 mod tests;
 
 use crate::files::Files;
+use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
@@ -18,6 +20,7 @@ use rustix::io::Errno;
 
 pub use self::file::StoreFile;
 pub use self::folder::{StoreError, StoreFolder};
+pub use self::snapshot::StoreCopy;
 use crate::hook::Hook;
 
 /// The files of an enclave's stores, in the order of its configuration and then of mounting.
@@ -81,6 +84,16 @@ impl Stores {
         }
         all.push(Arc::new(file));
         Ok(0)
+    }
+
+    /// The length of each store's file, by its source.
+    pub(crate) fn sizes(&self) -> BTreeMap<String, u64> {
+        let len = |store: &StoreFile| Some(store.get().ok()?.metadata().ok()?.len());
+        let files = self.files.read();
+        files
+            .iter()
+            .map(|it| (it.source.clone(), len(it).unwrap_or(0)))
+            .collect()
     }
 
     /// Lets other enclaves have the stores, though this process goes on. Later calls fail.

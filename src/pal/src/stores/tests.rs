@@ -13,7 +13,7 @@ use super::{StoreError, Stores};
 use crate::files::Files;
 use crate::hook::Honest;
 
-fn open(instance: &Path, temporary: bool) -> Result<Stores, StoreError> {
+pub(super) fn open(instance: &Path, temporary: bool) -> Result<Stores, StoreError> {
     let store = StoreConfig {
         source: "data".into(),
         temporary,
@@ -23,7 +23,7 @@ fn open(instance: &Path, temporary: bool) -> Result<Stores, StoreError> {
     Stores::new(instance, &[store], Arc::new(Honest))
 }
 
-fn serve(stores: &Stores, operation: Operation, data: &mut [u8]) -> u64 {
+pub(super) fn serve(stores: &Stores, operation: Operation, data: &mut [u8]) -> u64 {
     stores
         .serve(
             StoreCall {

@@ -32,6 +32,7 @@ pub(crate) fn config(policy: Policy) -> Config {
         env_default: Vec::new(),
         env_untrusted: Vec::new(),
         log_allowed: true,
+        crash_folder: None,
         exitless: true,
         mounts: Vec::new(),
         stores: Vec::new(),

@@ -81,11 +81,11 @@ impl Hostile {
         if call == HostCall::Serve(ServeCall::Next) {
             let forged = any(Misdeed::WrongData).map(|mut rng| requests::forge(block, &mut rng));
             let is_honest = forged.is_none();
-            *self.forged_program.lock() = forged;
+            *self.forged_payload.lock() = forged;
             return is_honest.then(|| host.answer(call, block)).flatten();
         }
-        if call == HostCall::Serve(ServeCall::Program) {
-            let Some(program) = self.forged_program.lock().take() else {
+        if call == HostCall::Serve(ServeCall::Payload) {
+            let Some(program) = self.forged_payload.lock().take() else {
                 return host.answer(call, block);
             };
             block.data[..program.len()].copy_from_slice(&program);
@@ -330,6 +330,7 @@ fn carries_the_verdict(call: HostCall) -> bool {
             | HostCall::Serve(
                 ServeCall::Created { .. }
                     | ServeCall::Done { .. }
+                    | ServeCall::Answer { .. }
                     | ServeCall::Refuse { .. }
                     | ServeCall::Ended { .. }
             )

@@ -76,8 +76,8 @@ pub(super) struct Hostile {
     image: Mutex<Option<MmapMut>>,
     image_file: PathBuf,
     overheard: Mutex<Overheard>,
-    /// The program of the last request, if that was forged.
-    forged_program: Mutex<Option<Vec<u8>>>,
+    /// The payload of the last request, if that was forged.
+    forged_payload: Mutex<Option<Vec<u8>>>,
     /// The launch request with false resolver files, once it has been decided whether to forge it.
     forged_launch: OnceLock<Option<Vec<u8>>>,
     roll_call: RollCall,
@@ -113,7 +113,7 @@ impl Hostile {
             rng: Mutex::new(rng),
             calls: Mutex::default(),
             parked: Mutex::default(),
-            forged_program: Mutex::default(),
+            forged_payload: Mutex::default(),
             forged_launch: OnceLock::new(),
             meddling: Mutex::default(),
             target,

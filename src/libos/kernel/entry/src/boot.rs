@@ -6,30 +6,33 @@ use bellows_abi::call::{Ending, Launch};
 use bellows_abi::config::Config;
 use bellows_base::host_io::HostIo;
 use bellows_fs::Vfs;
+use bellows_inspect::Crashes;
 use bellows_mm::{CacheBudget, Interrupted, Memory, Settings, UserAccess};
 use bellows_rt::memory::LimitReached;
 use bellows_rt::user::Context;
 use bellows_rt::{copy, heap, memory};
+use bellows_task::debug::Crash;
 use bellows_task::{Kernel, Supervisor, Task, ending, machine};
 use spin::Once;
 
 use crate::claims::Claims;
 use crate::serve::Server;
-use crate::trap;
+use crate::{permit, trap};
 
 /// For the allocator and the panic handler, which can be given no argument.
 static KERNEL: Once<&'static Kernel> = Once::new();
 
-/// `server` is given if the enclave is to outlive its processes.
+/// It `is_long_lived` if the enclave is to outlive its processes.
 pub fn make_kernel(
     config: Config,
     launch: &Launch,
-    server: Option<&'static Server>,
+    server: &'static Server,
+    is_long_lived: bool,
     claims: Option<&'static Claims>,
 ) -> &'static Kernel {
     let settings = Settings {
         total: machine::total_memory(&config, launch.epc_size),
-        is_long_lived: server.is_some(),
+        is_long_lived,
         break_offset: bellows_rt::memory::random_break_offset(),
         cache_budget: CacheBudget::new(&config),
     };
@@ -38,11 +41,17 @@ pub fn make_kernel(
     if let Some(claims) = claims {
         vfs.stores.key_server.call_once(|| claims);
     }
+    let debugging = permit::debugging(&launch.debugging, &config);
     let kernel = Kernel::new(
         config,
         launch.cpus,
+        debugging,
         vfs,
-        Box::leak(Box::new(Entry { server, claims })),
+        Box::leak(Box::new(Entry {
+            server,
+            claims,
+            crashes: Crashes::default(),
+        })),
     );
     KERNEL.call_once(|| kernel);
     heap::set_relief(|| {
@@ -70,7 +79,8 @@ pub fn commit_after_panic() {
 
 struct Entry {
     claims: Option<&'static Claims>,
-    server: Option<&'static Server>,
+    server: &'static Server,
+    crashes: Crashes,
 }
 
 impl Supervisor for Entry {
@@ -85,9 +95,15 @@ impl Supervisor for Entry {
     }
 
     fn note_end(&self, kernel: &Kernel, pid: u32, hosted: Option<Ending>) {
-        if let Some(server) = self.server {
-            server.note_end(kernel, pid, hosted);
-        }
+        self.server.note_end(kernel, pid, hosted);
+    }
+
+    fn take_requests(&self, kernel: &'static Kernel) {
+        self.server.serve_aside(kernel);
+    }
+
+    fn note_crash(&self, task: &Task, crash: &Crash) -> bool {
+        self.crashes.note(task, crash)
     }
 }
 

@@ -55,10 +55,10 @@ pub fn main(
         mut config, image, ..
     } = manifest;
     let job = mem::take(&mut launch.job);
-    let server = matches!(job, Job::Serve).then(|| &*Box::leak(Box::<Server>::default()));
+    let server = &*Box::leak(Box::<Server>::default());
     let secrets = permit::check_job(&job, &config).and_then(|()| Secrets::fetch(&mut config));
     let claims = secrets.as_ref().ok().and_then(|secrets| secrets.claims);
-    let kernel = make_kernel(config, &launch, server, claims);
+    let kernel = make_kernel(config, &launch, server, matches!(job, Job::Serve), claims);
     let mounted = secrets.and_then(|secrets| {
         if let Job::Export(_) = job {
             kernel.vfs.stores.open_for_export();
@@ -80,7 +80,7 @@ pub fn main(
                 ending::report(kernel, Ending::NotStarted)
             });
             begin(kernel, claims);
-            server.expect("it was made for this job").serve(kernel)
+            server.serve(kernel)
         }
     }
 }

@@ -1,10 +1,10 @@
-//! What the host may start.
+//! What the host may start and see.
 
 use alloc::format;
 use alloc::string::String;
 use core::iter;
 
-use bellows_abi::call::{Job, Program};
+use bellows_abi::call::{Debugging, Job, Program};
 use bellows_abi::config::Config;
 use bellows_attest::command;
 use linux_raw_sys::errno::{EACCES, EINVAL};
@@ -24,6 +24,18 @@ pub fn check_job(job: &Job, config: &Config) -> Result<(), String> {
                 .into(),
         ),
         Job::Export(_) | Job::Serve => Ok(()),
+    }
+}
+
+/// As much of `asked` as the host may have. All of it shows programs' data.
+pub fn debugging(asked: &Debugging, config: &Config) -> Debugging {
+    match (bellows_rt::is_debuggable(), config.log_allowed) {
+        (true, true) => asked.clone(),
+        (true, false) => Debugging {
+            core_limit: asked.core_limit,
+            ..Debugging::default()
+        },
+        (false, _) => Debugging::default(),
     }
 }
 

@@ -10,7 +10,7 @@ use bellows_mm::Fault;
 use bellows_rt::heap;
 use bellows_rt::user::{Context, Exception, Registers, Trap, Vector};
 use bellows_task::signal::Signal;
-use bellows_task::{Task, cpuid, oom, process, signal};
+use bellows_task::{Task, cpuid, debug, oom, process, signal};
 
 const TWO_BYTE_OPCODE: u8 = 0x0f;
 const SYSCALL: u8 = 0x05;
@@ -102,9 +102,11 @@ fn invalid_opcode(task: &Task, context: &mut Context, mut exception: Exception) 
             return bellows_syscall::serve(task, context);
         }
         (Some(TWO_BYTE_OPCODE), Some(CPUID)) => return emulate_cpuid(registers),
+        (Some(INT3), _) if debug::stop_at_breakpoint(task, context) => return,
+        _ if debug::is_stale_trap(task) => return,
         // It is invalid in a thread that no debugger has opted in.
         (Some(INT3), _) => {
-            registers.rip += 1;
+            context.registers.rip += 1;
             exception.vector = Vector::BREAKPOINT;
         }
         _ => {}

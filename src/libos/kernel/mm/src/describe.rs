@@ -15,6 +15,8 @@ pub struct MappingInfo {
     pub is_shared: bool,
     pub is_heap: bool,
     pub is_locked: bool,
+    /// Whether it may hold data that no file has, or one that only mappings reach.
+    pub is_anonymous: bool,
     /// Its file, and the offset there.
     pub file: Option<(Arc<dyn Content>, u64)>,
 }
@@ -28,6 +30,7 @@ impl AddressSpace {
             perms: area.perms,
             is_shared: area.shared_file().is_some(),
             is_locked: area.is_locked,
+            is_anonymous: area.may_differ() || area.is_anonymous(),
             is_heap: maps.program_break.pages().overlaps(range),
             file: area
                 .file

@@ -25,6 +25,7 @@ mod area;
 mod brk;
 pub mod cache;
 mod content;
+mod debug;
 pub mod describe;
 #[cfg(feature = "fake")]
 pub mod fake;

@@ -24,7 +24,7 @@ pub struct Stubs {
     table: Arc<PatchTable>,
     /// The part of the file that they serve.
     sites: Range<u64>,
-    bias: usize,
+    pub bias: usize,
     memory: &'static Memory,
     pub range: PageRange,
 }
@@ -44,9 +44,13 @@ impl Drop for Stubs {
 }
 
 impl Stubs {
+    pub fn segment(&self) -> Option<&SegmentPatches> {
+        self.table.segment(self.sites.clone())
+    }
+
     /// Points at the stubs the sites among `bytes`, which are the file's from `offset` on.
     pub fn redirect(&self, offset: u64, bytes: &mut [u8]) {
-        if let Some(segment) = self.table.segment(self.sites.clone()) {
+        if let Some(segment) = self.segment() {
             segment.apply(self.bias, self.range.start(), offset, bytes);
         }
     }

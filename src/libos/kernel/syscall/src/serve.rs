@@ -1,11 +1,12 @@
 //! Serving one system call: its registers, retries for memory, and restarts.
 
-use bellows_base::errno::{Error, Result};
+use bellows_base::errno::Result;
 use bellows_base::user::low_half;
+use bellows_inspect::trace::Call;
 use bellows_mm::memory::Attempts;
-use bellows_rt::heap;
 use bellows_rt::heap::Shortage;
 use bellows_rt::user::Context;
+use bellows_rt::{heap, logging};
 use bellows_task::{Task, signal};
 use linux_raw_sys::errno::{EAGAIN, EINTR, ENOMEM, ENOSPC};
 use linux_raw_sys::general as linux;
@@ -28,21 +29,40 @@ pub fn serve(task: &Task, context: &mut Context) {
         linux::__NR_gettid => Ok(task.tid.into()),
         _ => serve_from_table(task, context, number, &args),
     };
-    if log::max_level() >= log::Level::Warn {
+    if task.kernel.logs_calls {
         log_call(task, number, &args, result);
     }
-    context.registers.rax = result.unwrap_or_else(|error| u64::from(error.errno).wrapping_neg());
+    context.registers.rax = match result {
+        Ok(value) => value,
+        Err(error)
+            if error.errno == EINTR && signal::restarts(task, error, context.registers.rip) =>
+        {
+            // A patched site too has a real `syscall` just before where it resumes.
+            context.registers.rip -= 2;
+            number.into()
+        }
+        Err(error) => u64::from(error.errno).wrapping_neg(),
+    };
 }
 
 #[cold]
 fn log_call(task: &Task, number: u32, args: &Args, result: Result<u64>) {
-    let name = || unsupported::name(number);
-    match result {
-        Ok(value) => log::trace!("{} {:x?} = {value:#x}", name(), args.0),
-        Err(error) if error.is_unsupported() => unsupported::log_once(task, number, args, error),
-        Err(Error { errno, reason }) => {
-            log::debug!("{} {:x?} = errno {errno}: {reason}", name(), args.0)
-        }
+    let call = Call {
+        task,
+        number,
+        args: args.0,
+        result,
+    };
+    match (&task.kernel.debugging.trace, result) {
+        (Some(filter), _) if call.passes(filter) => logging::tell_user(format_args!("{call}")),
+        (Some(_), _) => {}
+        (None, Ok(_)) => log::trace!("{call}"),
+        (None, Err(_)) => log::debug!("{call}"),
+    }
+    if let Err(error) = result
+        && error.is_unsupported()
+    {
+        unsupported::log_once(task, number, args, error);
     }
 }
 
@@ -59,14 +79,10 @@ fn serve_from_table(task: &Task, context: &mut Context, number: u32, args: &Args
             break result;
         }
     };
-    match result {
-        Err(error) if error.errno == EINTR && signal::restarts(task, error) => {
-            // A patched site too has a real `syscall` just before where it resumes.
-            context.registers.rip -= 2;
-            Ok(number.into())
-        }
-        _ => result,
+    if !result.is_err_and(|error| error.errno == EINTR) {
+        task.cut_deadline.set(None);
     }
+    result
 }
 
 /// Whether a call that was refused some memory has failed for it, and so has had no effect.

@@ -5,6 +5,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use bellows_base::errno::Error;
+use bellows_inspect::trace::name;
 use bellows_rt::heap;
 use bellows_task::Task;
 use linux_raw_sys::general::*;
@@ -94,12 +95,6 @@ fn describe(detail: Detail) -> String {
         Detail::Option(6, name) => describe(Detail::Value(name, TCP_OPTIONS)),
         Detail::Option(level, name) => format!(" (level {level}, option {name})"),
     }
-}
-
-/// A call's name, or else its number.
-pub fn name(number: u32) -> String {
-    syscalls::x86_64::Sysno::new(number as usize)
-        .map_or_else(|| format!("call {number}"), |call| call.name().into())
 }
 
 pub fn log_once(task: &Task, number: u32, args: &Args, error: Error) {

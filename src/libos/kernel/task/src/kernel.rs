@@ -6,7 +6,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::sync::atomic::{AtomicU64, AtomicUsize};
 
-use bellows_abi::call::Ending;
+use bellows_abi::call::{Debugging, Ending};
 use bellows_abi::config::Config;
 use bellows_base::host_io::HostIo;
 use bellows_base::wait::WaitQueue;
@@ -16,6 +16,7 @@ use bellows_net::UnixSockets;
 use bellows_rt::Mutex;
 use bellows_rt::user::Context;
 
+use crate::debug::{CodeChanges, Crash};
 use crate::ending::Counts;
 use crate::ipc::Ipc;
 use crate::machine::MAX_CPUS;
@@ -31,12 +32,21 @@ pub trait Supervisor: Sync {
 
     /// Hears that a process has become a zombie, with its ending if the host created it.
     fn note_end(&self, kernel: &Kernel, pid: u32, hosted: Option<Ending>);
+    /// Hears that the host has requests for a run of one program.
+    fn take_requests(&self, kernel: &'static Kernel);
+    /// Hears of a crash while the process is whole, and says whether it has written a core file.
+    fn note_crash(&self, task: &Task, crash: &Crash) -> bool;
 }
 
 pub struct Kernel {
     pub config: Config,
     /// How many processors there are.
     pub cpus: usize,
+    /// As much of what the host asked for as the build allows.
+    pub debugging: Debugging,
+    /// Whether any system call may have to be printed.
+    pub logs_calls: bool,
+    pub(crate) code_changes: CodeChanges,
     pub memory: &'static Memory,
     pub vfs: &'static Vfs,
     pub io: &'static HostIo,
@@ -66,6 +76,7 @@ impl Kernel {
     pub fn new(
         config: Config,
         cpus: u16,
+        debugging: Debugging,
         vfs: &'static Vfs,
         supervisor: &'static dyn Supervisor,
     ) -> &'static Self {
@@ -74,6 +85,9 @@ impl Kernel {
         let kernel = Box::leak(Box::new(Self {
             config,
             cpus: usize::from(cpus).clamp(1, MAX_CPUS),
+            logs_calls: debugging.trace.is_some() || log::max_level() >= log::Level::Warn,
+            debugging,
+            code_changes: CodeChanges::default(),
             memory: vfs.memory,
             vfs,
             io: vfs.io,

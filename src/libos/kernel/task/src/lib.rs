@@ -1,7 +1,7 @@
 //! Processes, threads, signals, futexes, timers and the loading of programs.
 //!
-//! Lock order: the OOM killer's; a process's timers; the table of processes; a process's signals; the
-//! rest, which are leaves. Threads are woken, and memory and files dropped, with none held.
+//! Lock order: a tracee's; the OOM killer's; a process's timers; the table of processes; a process's
+//! signals; the rest, which are leaves. Threads are woken, and memory and files dropped, with none held.
 
 #![no_std]
 #![allow(missing_docs, reason = "only the kernel uses it")]
@@ -10,6 +10,7 @@ extern crate alloc;
 
 pub mod aio;
 pub mod cpuid;
+pub mod debug;
 pub mod ending;
 pub mod exec;
 pub mod futex;

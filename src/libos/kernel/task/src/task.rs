@@ -6,7 +6,8 @@ use core::any::Any;
 use core::cell::Cell;
 
 use bellows_base::FsCredentials;
-use bellows_base::errno::Result;
+use bellows_base::errno::{Error, Result};
+use bellows_base::time::Deadline;
 use bellows_base::user::UserAddr;
 use bellows_fs::{Caller, Files};
 use bellows_mm::{AddressSpace, Turn};
@@ -39,6 +40,12 @@ pub struct Task {
     pub next_program: Cell<Option<Box<NextProgram>>>,
     /// Makes the loop look at `next_program` and at signals before the program resumes.
     pub has_pending_work: Cell<bool>,
+    /// A call that a debugger has interrupted: its error, and where it would have returned.
+    pub(crate) rewound: Cell<Option<(Error, u64)>>,
+    /// The deadline of that call, which holds when it is made again.
+    pub cut_deadline: Cell<Option<Deadline>>,
+    /// How many changes debuggers had made to code when it last looked.
+    pub(crate) code_changes: Cell<u64>,
     pub patched_calls: LocalCount,
     pub trapped_calls: LocalCount,
 }
@@ -68,6 +75,9 @@ impl Task {
             clear_tid: Cell::new(UserAddr(0)),
             next_program: Cell::new(None),
             has_pending_work: Cell::new(false),
+            rewound: Cell::new(None),
+            cut_deadline: Cell::new(None),
+            code_changes: Cell::new(0),
             patched_calls: LocalCount::new(&kernel.counts.syscalls_patched),
             trapped_calls: LocalCount::new(&kernel.counts.syscalls_trapped),
         }

@@ -16,12 +16,17 @@ impl Waiter for Task {
         deadline: Option<Deadline>,
         is_ready: &mut dyn FnMut() -> bool,
     ) -> Result<(), Woken> {
-        self.block(
+        let deadline = deadline.map(|asked| self.cut_deadline.take().unwrap_or(asked));
+        let result = self.block(
             queues,
             deadline,
             || is_ready().then_some(()),
             signal::is_interrupted,
-        )
+        );
+        if result == Err(Woken::BySignal) && self.process.signals.is_traced() {
+            self.cut_deadline.set(deadline);
+        }
+        result
     }
 
     /// The turn is released meanwhile.

@@ -2,56 +2,29 @@
 
 use alloc::string::ToString;
 use alloc::sync::Arc;
-use alloc::vec;
+
 use core::fmt::Display;
 
-use bellows_abi::call::{HostCall, Program};
-use bellows_abi::serve_call::{MAX_PROGRAM_LEN, ServeCall, Ticket};
-use bellows_abi::untrusted;
+use bellows_abi::call::Program;
+use bellows_abi::serve_call::{ServeCall, Ticket};
+
 use bellows_base::errno::{Error, Result};
 use bellows_base::wait::WaiterExt;
 use bellows_base::{ensure, error};
 use bellows_fs::Files;
 use bellows_rt::heap::Account;
-use bellows_rt::host::Output;
+
 use bellows_rt::memory::LimitReached;
-use bellows_rt::{heap, host, thread, violation};
+use bellows_rt::{heap, thread};
 use bellows_task::signal::Signal;
 use bellows_task::{Kernel, Task, exec, process, signal};
 use linux_raw_sys::errno::ENOMEM;
 
-use super::{Phase, Server, refuse, tell};
+use super::payload::check_room;
+use super::{Phase, Server, payload, refuse, tell};
 use crate::launch::Refusal;
 use crate::permit;
 use crate::{launch, trap};
-
-/// How many copies of its arguments a load may hold at once, with their growth.
-const COPIES: usize = 8;
-
-fn take_program(kernel: &Kernel, len: usize) -> Result<Program> {
-    if len > MAX_PROGRAM_LEN {
-        violation(format_args!("a request is said to be {len} bytes long"));
-    }
-    untrusted::fence();
-    kernel.memory.retrying(|| check_room(len))?;
-    let mut encoded = vec![0; len];
-    host::require_into(
-        HostCall::Serve(ServeCall::Program),
-        Output::Whole(&mut encoded),
-    );
-    Ok(postcard::from_bytes(&encoded)
-        .unwrap_or_else(|error| violation(format_args!("bad request for a program: {error}"))))
-}
-
-/// Fails unless the copies of `len` bytes of arguments will fit, since they cannot fail gracefully.
-fn check_room(len: usize) -> Result<()> {
-    ensure!(
-        heap::check_room(len * COPIES),
-        ENOMEM,
-        "the LibOS heap is full"
-    );
-    Ok(())
-}
 
 fn load(
     kernel: &'static Kernel,
@@ -77,7 +50,7 @@ fn load(
 impl Server {
     /// Hands the program of the last request to a thread of its own.
     pub(super) fn create(&'static self, kernel: &'static Kernel, ticket: Ticket, len: usize) {
-        let spawned = take_program(kernel, len).and_then(|asked| {
+        let spawned = payload::take::<Program>(kernel, len).and_then(|asked| {
             let sweeps = self.admit()?;
             let asked = Arc::new(asked);
             let spawn = || {
@@ -135,7 +108,7 @@ impl Server {
             signal::send_from_host(core::slice::from_ref(&task.process), Signal::KILL);
         }
         tell::notice(ServeCall::Created { ticket, pid });
-        // It has no handlers yet, so a signal that ends the wait ends the process.
+        // It has no handlers yet, so whatever ends the wait is a debugger, or ends the process.
         let is_resumed = || (!self.state.lock().held_back.contains(&pid)).then_some(());
         if task.wait_for(&[&self.resumed], None, is_resumed).is_err() {
             self.state.lock().held_back.remove(&pid);

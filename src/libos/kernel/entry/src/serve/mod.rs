@@ -1,23 +1,28 @@
 //! Starting programs on request, for as long as the host wants.
 //!
-//! The main thread takes the requests, and does only what is quick. Each program is loaded by the
-//! thread that will run it.
+//! One thread takes the requests, and does only what is quick. Each program is loaded by the thread
+//! that will run it. A run of one program takes requests too, but only its programs can end it.
 //!
 //! The state's lock is a leaf.
 
 mod create;
+mod inspect;
+mod payload;
 mod tell;
 
 use alloc::collections::BTreeSet;
 use core::mem;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
 
 use bellows_abi::call::{Ending, HostCall};
 use bellows_abi::entry::FORWARDED_SIGNALS;
 use bellows_abi::serve_call::{Ask, REQUEST_LEN, Request, ServeCall, Target};
-use bellows_base::ensure;
 use bellows_base::errno::Result;
 use bellows_base::wait::WaitQueue;
-use bellows_rt::{Mutex, gauges, host, violation};
+use bellows_base::{ensure, error};
+use bellows_inspect::Sessions;
+use bellows_rt::{Mutex, gauges, host, thread, violation};
 use bellows_task::signal::Signal;
 use bellows_task::{Kernel, process, signal};
 
@@ -28,6 +33,9 @@ pub struct Server {
     state: Mutex<State>,
     /// Notified when a process leaves `State::held_back`.
     resumed: WaitQueue,
+    /// Whether a run has a thread for requests.
+    has_thread: AtomicBool,
+    sessions: Sessions,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -56,6 +64,15 @@ fn next_request() -> Request {
 }
 
 impl Server {
+    /// Has a thread of its own take requests, unless one does. After a failure the host asks again.
+    pub fn serve_aside(&'static self, kernel: &'static Kernel) {
+        if !self.has_thread.swap(true, Relaxed)
+            && thread::spawn(move || self.serve(kernel)).is_err()
+        {
+            self.has_thread.store(false, Relaxed);
+        }
+    }
+
     /// Takes requests until the enclave ends.
     pub fn serve(&'static self, kernel: &'static Kernel) -> ! {
         loop {
@@ -65,6 +82,17 @@ impl Server {
                 Ask::Create(len) => {
                     self.create(kernel, ticket, len);
                     continue;
+                }
+                Ask::Inspect(len) => {
+                    self.inspect(kernel, ticket, len);
+                    continue;
+                }
+                Ask::Commit => {
+                    inspect::commit(kernel, ticket);
+                    continue;
+                }
+                Ask::ShutDown | Ask::Kill(Target::All, _) if !kernel.is_serving() => {
+                    Err(error!(EPERM, "a run ends with its own programs"))
                 }
                 Ask::Resume(pid) => self.resume(pid).map(|()| 0),
                 Ask::Kill(target, signal) => self.kill(kernel, target, signal.into()).map(|()| 0),

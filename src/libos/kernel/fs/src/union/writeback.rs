@@ -239,11 +239,9 @@ impl Stores {
         self.volumes().map(|it| it.store.shrink_cache()).sum()
     }
 
-    /// What `sync` does, which has no way to report a failure.
-    pub fn sync_all(&self) {
-        for volume in self.volumes() {
-            _ = volume.sync();
-        }
+    /// Syncs every store, and gives the first failure.
+    pub fn sync_all(&self) -> Result<()> {
+        self.volumes().map(|it| it.sync()).fold(Ok(()), Result::and)
     }
 
     /// Whether a last commit has failed, of which no program can be told.

@@ -46,6 +46,7 @@ fn config() -> Config {
         env_default: Vec::new(),
         env_untrusted: Vec::new(),
         log_allowed: true,
+        crash_folder: None,
         exitless: false,
         mounts: Vec::new(),
         stores: vec![store],

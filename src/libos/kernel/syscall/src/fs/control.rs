@@ -200,7 +200,7 @@ pub fn syncfs(task: &Task, fd: i32) -> Result<()> {
 
 /// Syncs every store, and the host's files that the process has open. Like Linux's, it reports no failure.
 pub fn sync(task: &Task) {
-    task.kernel.vfs.stores.sync_all();
+    _ = task.kernel.vfs.stores.sync_all();
     sync_open_files(task);
 }
 

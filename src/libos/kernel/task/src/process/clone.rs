@@ -20,8 +20,9 @@ use linux_raw_sys::general::{
 
 use super::table::Entry;
 use super::{Image, Process, Thread, own_account};
+use crate::debug::Breakpoints;
 use crate::signal::{Inherited, Signal};
-use crate::{Task, signal};
+use crate::{Task, debug, signal};
 
 /// What a child does in place of returning from the call.
 pub type Prologue = Arc<dyn Fn(&Task) + Send + Sync>;
@@ -62,6 +63,8 @@ struct Child {
     context: Context,
     vectors: VectorState,
     request: Arc<Request>,
+    /// Those that it has copied from a traced parent, and must remove.
+    breakpoints: Breakpoints,
 }
 
 impl Child {
@@ -70,6 +73,7 @@ impl Child {
         let turn = Turn::new(self.memory);
         turn.take();
         let task = Task::new(self.tid, self.process, self.thread, turn, self.files);
+        self.breakpoints.remove_all(task.kernel, task.memory());
         let request = self.request;
         request.store_tid(&task, CLONE_CHILD_SETTID, request.child_tid, task.tid);
         if request.has(CLONE_CHILD_CLEARTID) {
@@ -103,13 +107,18 @@ pub fn make(task: &Task, context: &Context, request: Request) -> Result<(u32, Ar
         true => task.memory().clone(),
         false => task.turn.fork()?,
     };
-    let (tid, process) = start(task, context, &request, memory, files)?;
+    let started = start(task, context, &request, memory, files);
     if request.has(CLONE_VFORK) {
-        let departure = &process.departure;
-        // A parent that is killed never sees the result.
-        _ = task.wait_killably(&departure.queue, || departure.has_exited());
+        if let Ok((_, process)) = &started {
+            let departure = &process.departure;
+            // A parent that is killed never sees the result.
+            _ = task.wait_killably(&departure.queue, || departure.has_exited());
+        }
+        if request.has(CLONE_VM) {
+            debug::note_vfork_end(task);
+        }
     }
-    Ok((tid, process))
+    started
 }
 
 fn start(
@@ -129,7 +138,13 @@ fn start(
     };
     let (tid, process) = register(task, request, &thread, &memory, &files, &account)?;
     request.store_tid(task, CLONE_PARENT_SETTID, request.parent_tid, tid);
+    let breakpoints = match (request.has(CLONE_VM), request.has(CLONE_VFORK)) {
+        (false, _) => debug::note_fork(task, &process),
+        (true, true) => debug::note_vfork(task, &process),
+        (true, false) => Breakpoints::default(),
+    };
     let child = Box::new(Child {
+        breakpoints,
         tid,
         process: process.clone(),
         thread,
@@ -178,7 +193,13 @@ fn register(
             account: account.clone(),
         };
         let (limits, signals) = (parent.limits.duplicate(), parent.signals.duplicate());
-        let process = Process::new(tid, parent.kernel, limits, signals, Some(image));
+        let process = Process::new(
+            [tid, parent.origin],
+            parent.kernel,
+            limits,
+            signals,
+            Some(image),
+        );
         let is_dumpable = parent.is_dumpable.load(Ordering::Relaxed);
         process.is_dumpable.store(is_dumpable, Ordering::Relaxed);
         process.personality.store(
@@ -226,6 +247,7 @@ fn unregister(task: &Task, process: &Process, tid: u32) {
     table.remove(tid);
     drop(table);
     if tid == process.pid {
+        debug::note_exit(process, Signal::KILL.ending());
         let image = process.image.lock().take();
         drop(image);
         process.exit.announce();

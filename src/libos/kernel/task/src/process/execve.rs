@@ -13,7 +13,7 @@ use super::thread::padded_name;
 use super::{Image, exit, own_account};
 use crate::exec::Program;
 use crate::signal::Signal;
-use crate::{Task, signal};
+use crate::{Task, debug, signal};
 
 /// The part of `execve` that cannot fail. The caller is the only thread of its process.
 pub fn switch_program(task: &mut Task, (program, files): (Program, Arc<Files>)) -> Context {
@@ -55,5 +55,6 @@ pub fn switch_program(task: &mut Task, (program, files): (Program, Arc<Files>)) 
     task.files().close_on_exec(pid);
     process.departure.announce();
     task.turn.take();
+    debug::note_exec(task);
     program.begin()
 }

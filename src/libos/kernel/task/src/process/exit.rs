@@ -14,7 +14,7 @@ use super::table::Table;
 use super::wait::Change;
 use super::{FIRST_PID, INIT_PID, Image, Process};
 use crate::signal::{Event, JobChange, Signal, Target, Wakeups};
-use crate::{Kernel, Task, ending, futex, signal};
+use crate::{Kernel, Task, debug, ending, futex, signal};
 
 /// Releases the futexes of a thread that is done with its address space.
 pub(super) fn leave_memory(task: &Task) {
@@ -53,7 +53,8 @@ pub fn exit_thread(task: Task, ending: Ending) {
             }
         }
     });
-    let ends_run = heir.is_none() && !kernel.is_serving() && table.living() == 1;
+    let ends_run = heir.is_none() && !process.is_guest() && table.living() == 1;
+    table.is_closed |= ends_run;
     drop(table);
     drop(wakeups);
     if heir.is_some() {
@@ -62,6 +63,7 @@ pub fn exit_thread(task: Task, ending: Ending) {
 
     let ending = process.signals.ending().unwrap_or(ending);
     log::info!("process {} ends: {ending:?}", process.pid);
+    debug::note_exit(&process, ending);
     let timers = core::mem::take(&mut *process.timers.lock());
     drop(timers);
     let image = process.image.lock().take();
@@ -69,7 +71,7 @@ pub fn exit_thread(task: Task, ending: Ending) {
     if ends_run {
         end_run(kernel, &image, ending);
     }
-    if kernel.is_serving() && image.memory.is_out_of_memory() {
+    if process.is_guest() && image.memory.is_out_of_memory() {
         super::tell_owner(kernel, process.pid, format_args!("{LimitReached}"));
     }
     process.aio.lock().clear();
@@ -116,12 +118,15 @@ fn become_zombie(process: &Arc<Process>, ending: Ending) {
     for group in anchored {
         table.hang_up_if_stranded(group, &mut wakeups);
     }
+    if table.is_run_over() && !core::mem::replace(&mut table.is_closed, true) {
+        for guest in table.all() {
+            wakeups.notify(&guest.process, Event::from_kernel(Signal::KILL));
+        }
+    }
     // Two processes that end together may each have seen the other alive.
     let last_word = table.first_ending.filter(|_| table.living() == 0);
     drop(table);
-    if let Some(first) = last_word {
-        finish(process.kernel, first);
-    }
+
     process.exit.announce();
     drop(wakeups);
     for waiter in [parent, reaper].into_iter().flatten() {
@@ -131,6 +136,9 @@ fn become_zombie(process: &Arc<Process>, ending: Ending) {
         .kernel
         .supervisor
         .note_end(process.kernel, pid, is_hosted.then_some(ending));
+    if let Some(first) = last_word {
+        finish(process.kernel, first);
+    }
 }
 
 /// Tells a process's parent that it has stopped or continued.
@@ -185,7 +193,7 @@ impl Table {
         if let Some((signal, ending)) = child.exit_signal.zip(child.ending)
             && !(is_ordinary && parent.signals.ignores_children())
         {
-            wakeups.notify(&parent, Change::Ended(ending).event(signal, child));
+            wakeups.notify(&parent, Change::of_end(child, ending).event(signal, child));
         }
         if is_ordinary && !parent.signals.keeps_zombies() {
             self.remove(pid);

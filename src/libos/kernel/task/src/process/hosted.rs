@@ -1,5 +1,5 @@
-//! The processes that the host creates in a serving enclave. Like the first process of a run, each
-//! leads a group in a session of its own that it does not lead.
+//! The processes that the host creates by request. Like the first process of a run, each leads a
+//! group in a session of its own that it does not lead.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;

@@ -20,7 +20,7 @@ use crate::process::Process;
 use crate::signal::{Event, MAX_QUEUED, Signal};
 use crate::time::Clock;
 use crate::timer::Timer;
-use crate::{Task, signal};
+use crate::{Kernel, Task, signal};
 
 pub const UNLIMITED: u64 = u64::MAX;
 const DEFAULT_OPEN_FILES: u64 = 1024;
@@ -42,15 +42,15 @@ pub struct Limit {
 pub struct Limits(Mutex<[Limit; RLIM_NLIMITS as usize]>);
 
 impl Limits {
-    pub fn new(config: &Config) -> Self {
-        let stack = config.process_stack_size as u64;
+    pub fn new(kernel: &Kernel) -> Self {
+        let stack = kernel.config.process_stack_size as u64;
         let mut limits = [Limit {
             soft: UNLIMITED,
             hard: UNLIMITED,
         }; RLIM_NLIMITS as usize];
         for (resource, soft, hard) in [
             (RLIMIT_STACK, stack, stack),
-            (RLIMIT_CORE, 0, UNLIMITED),
+            (RLIMIT_CORE, kernel.debugging.core_limit, UNLIMITED),
             (RLIMIT_NOFILE, DEFAULT_OPEN_FILES, MAX_OPEN_FILES),
             (RLIMIT_SIGPENDING, MAX_QUEUED as u64, MAX_QUEUED as u64),
             (RLIMIT_MSGQUEUE, 819_200, 819_200),

@@ -21,6 +21,7 @@ use alloc::vec::Vec;
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering};
 use core::time::Duration;
 
+use bellows_abi::inspect::Registers;
 use bellows_base::wait::WaitQueue;
 use bellows_fs::Files;
 use bellows_mm::{AddressSpace, Turn};
@@ -37,6 +38,7 @@ pub use self::ids::Credentials;
 use self::limits::Limits;
 pub use self::table::{children_usage, credentials, find, owner, process_usage, thread_usage};
 pub use self::thread::{Thread, Usage};
+use crate::debug::Tracee;
 use crate::exec::{Layout, Program};
 use crate::signal::ProcessSignals;
 use crate::timer::process::Timers;
@@ -51,6 +53,8 @@ pub const FIRST_PID: u32 = 2;
 /// What the threads of a program share. Its place among other processes is in the table.
 pub struct Process {
     pub pid: u32,
+    /// The process that the host started, of which this one descends or which it is.
+    pub origin: u32,
     pub kernel: &'static Kernel,
     pub limits: Limits,
     pub signals: ProcessSignals,
@@ -60,6 +64,10 @@ pub struct Process {
     /// `None` once its last thread has ended.
     image: Mutex<Option<Image>>,
     pub is_dumpable: AtomicBool,
+    pub(crate) has_dumped_core: AtomicBool,
+    /// The registers of its threads, while they wait for a core file to be written.
+    pub(crate) last_registers: Mutex<Vec<(u32, Registers)>>,
+    pub(crate) tracee: Mutex<Option<Arc<Tracee>>>,
     /// Whether it has registered for `membarrier`.
     pub uses_barriers: AtomicBool,
     pub personality: AtomicU32,
@@ -107,8 +115,18 @@ impl ExitWatch {
 }
 
 impl Process {
+    /// Whether it came in by `occlum exec`, or in any other way than from the first process.
+    pub fn is_guest(&self) -> bool {
+        self.origin != FIRST_PID
+    }
+
+    /// `None` once its last thread has ended.
+    pub fn memory(&self) -> Option<Arc<AddressSpace>> {
+        self.image.lock().as_ref().map(|image| image.memory.clone())
+    }
+
     fn new(
-        pid: u32,
+        [pid, origin]: [u32; 2],
         kernel: &'static Kernel,
         limits: Limits,
         signals: ProcessSignals,
@@ -116,6 +134,10 @@ impl Process {
     ) -> Arc<Self> {
         Arc::new(Self {
             pid,
+            origin,
+            has_dumped_core: AtomicBool::new(false),
+            last_registers: Mutex::default(),
+            tracee: Mutex::default(),
             kernel,
             limits,
             signals,
@@ -153,8 +175,8 @@ fn assemble(
         layout: program.layout.clone(),
         account: own_account(),
     };
-    let (limits, signals) = (Limits::new(&kernel.config), ProcessSignals::default());
-    let process = Process::new(pid, kernel, limits, signals, Some(image));
+    let (limits, signals) = (Limits::new(kernel), ProcessSignals::default());
+    let process = Process::new([pid; 2], kernel, limits, signals, Some(image));
     let thread = Thread::new(thread::Attributes::first(&program.name, kernel));
     process.signals.add_thread(pid, &thread, Default::default());
     (process, thread)
@@ -174,9 +196,9 @@ pub use self::hosted::tell_owner;
 /// The entry that stands for the LibOS. It has no thread, so it takes no signal.
 pub(crate) fn add_init(kernel: &'static Kernel) {
     let process = Process::new(
-        INIT_PID,
+        [INIT_PID; 2],
         kernel,
-        Limits::new(&kernel.config),
+        Limits::new(kernel),
         ProcessSignals::default(),
         None,
     );

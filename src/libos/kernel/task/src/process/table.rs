@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 
 use bellows_abi::call::Ending;
 use bellows_base::errno::{Error, Result};
-use bellows_base::error;
+use bellows_base::{ensure, error};
 use linux_raw_sys::general::{CAP_SYS_ADMIN, CAP_SYS_RESOURCE};
 
 use super::thread::{Thread, Usage};
@@ -40,6 +40,10 @@ pub struct Table {
     pub hosted: BTreeSet<u32>,
     /// How many processes are not zombies.
     living: usize,
+    /// How many of those are guests.
+    living_guests: usize,
+    /// Set as a run ends. No process or thread is made afterwards.
+    pub(super) is_closed: bool,
     last_id: u32,
     pub first_ending: Option<Ending>,
 }
@@ -121,6 +125,7 @@ impl Table {
             ..
         } = entry;
         let pid = entry.process.pid;
+        self.living_guests += usize::from(entry.process.is_guest());
         self.processes.insert(pid, entry);
         self.living += 1;
         self.join(pid, group, session);
@@ -133,6 +138,7 @@ impl Table {
             return;
         };
         self.living -= usize::from(entry.is_alive());
+        self.living_guests -= usize::from(entry.is_alive() && entry.process.is_guest());
         self.leave(pid, entry.group, entry.session);
         if let Some(parent) = self.processes.get_mut(&entry.parent) {
             parent.children.remove(&pid);
@@ -192,6 +198,7 @@ impl Table {
     pub fn set_ending(&mut self, pid: u32, ending: Ending) {
         self.entry(pid).ending = Some(ending);
         self.living -= 1;
+        self.living_guests -= usize::from(self.entry(pid).process.is_guest());
     }
 
     /// Whether a user has as many threads as `limit` lets it have.
@@ -209,6 +216,11 @@ impl Table {
 
     pub fn living(&self) -> usize {
         self.living
+    }
+
+    /// Whether the first process and all its descendants have ended.
+    pub(super) fn is_run_over(&self) -> bool {
+        self.first_ending.is_some() && self.living == self.living_guests
     }
 
     pub fn get(&self, pid: u32) -> Option<&Entry> {
@@ -239,6 +251,7 @@ impl Table {
 
     /// An id that names no thread, process, group or session.
     pub fn free_id(&mut self) -> Result<u32> {
+        ensure!(!self.is_closed, EAGAIN, "the enclave is stopping");
         let last = self.last_id.max(FIRST_PID);
         let mut ids = (last + 1..ID_END).chain(FIRST_REUSED_ID..=last);
         let is_free = |id: &u32| {

@@ -1,12 +1,14 @@
 //! Waiting for children.
 
+use core::sync::atomic::Ordering;
+
 use bellows_abi::call::Ending;
 use bellows_base::ensure;
 use bellows_base::errno::{RESTART, Result};
 use bellows_base::wait::WaiterExt;
 use linux_raw_sys::general::{
-    __WALL, __WCLONE, __WNOTHREAD, CLD_CONTINUED, CLD_EXITED, CLD_KILLED, CLD_STOPPED, SIGCONT,
-    WCONTINUED, WEXITED, WNOHANG, WNOWAIT, WSTOPPED,
+    __WALL, __WCLONE, __WNOTHREAD, CLD_CONTINUED, CLD_DUMPED, CLD_EXITED, CLD_KILLED, CLD_STOPPED,
+    SIGCONT, WCONTINUED, WEXITED, WNOHANG, WNOWAIT, WSTOPPED,
 };
 
 use super::table::Entry;
@@ -18,15 +20,27 @@ use crate::signal::{Event, JobChange, Signal};
 #[derive(Clone, Copy)]
 pub enum Change {
     Ended(Ending),
+    /// This signal has killed it, and it has left a core file.
+    Dumped(u8),
     Job(JobChange),
 }
 
 impl Change {
+    pub(super) fn of_end(child: &Entry, ending: Ending) -> Self {
+        match ending {
+            Ending::Killed(signal) if child.process.has_dumped_core.load(Ordering::Relaxed) => {
+                Self::Dumped(signal)
+            }
+            _ => Self::Ended(ending),
+        }
+    }
+
     /// `si_code` and `si_status`.
     fn code_and_value(self) -> (u32, u32) {
         match self {
             Self::Ended(Ending::Exited(code)) => (CLD_EXITED, code.into()),
             Self::Ended(Ending::Killed(signal)) => (CLD_KILLED, signal.into()),
+            Self::Dumped(signal) => (CLD_DUMPED, signal.into()),
             Self::Ended(Ending::NotStarted) => unreachable!("a process has started"),
             Self::Job(JobChange::Stopped(signal)) => (CLD_STOPPED, signal.number()),
             Self::Job(JobChange::Continued) => (CLD_CONTINUED, SIGCONT),
@@ -39,6 +53,7 @@ impl Change {
             (CLD_EXITED, code) => code << 8,
             (CLD_STOPPED, signal) => signal << 8 | 0x7f,
             (CLD_CONTINUED, _) => 0xffff,
+            (CLD_DUMPED, signal) => signal | 0x80,
             (_, signal) => signal,
         }
     }
@@ -86,7 +101,7 @@ fn look(task: &Task, which: Which, options: u32) -> Result<Option<Report>> {
     ensure!(children.peek().is_some(), ECHILD, "no such child");
     let found = children.find_map(|child| {
         let change = match child.ending {
-            Some(ending) => Change::Ended(ending),
+            Some(ending) => Change::of_end(child, ending),
             None => Change::Job(child.process.signals.with_job_change(|slot| {
                 let change = slot.filter(|change| match change {
                     JobChange::Stopped(_) => has(WSTOPPED),
@@ -105,7 +120,7 @@ fn look(task: &Task, which: Which, options: u32) -> Result<Option<Report>> {
     });
     drop(children);
     if let Some(report) = &found
-        && matches!(report.change, Change::Ended(_))
+        && !matches!(report.change, Change::Job(_))
         && !has(WNOWAIT)
     {
         table.remove(report.pid);

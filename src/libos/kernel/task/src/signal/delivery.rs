@@ -4,6 +4,7 @@ use core::ops::ControlFlow;
 
 use bellows_abi::call::Ending;
 use bellows_base::errno::{Error, INTERRUPTED, RESTART, RESTART_ALWAYS};
+use bellows_base::user::address_in;
 use bellows_base::wait::WaiterExt;
 use bellows_rt::logging;
 use bellows_rt::user::Context;
@@ -13,12 +14,13 @@ use super::action::{Action, Effect};
 use super::alt_stack::AltStack;
 use super::frame;
 use super::frame::Saved;
-use super::lifetime::end_process;
+use super::lifetime::{decide_end, end_process};
 use super::number::Signal;
 use super::queue::Event;
 use super::state::{Job, JobChange, State, with_all, with_state};
+use super::tracing::Tracing;
 use crate::process::FIRST_PID;
-use crate::{Task, process};
+use crate::{Task, debug, process};
 
 /// What a thread has to do next.
 #[derive(Clone, Copy)]
@@ -29,13 +31,20 @@ enum Step {
     StayStopped,
     /// Take this signal, which kills or has a handler. No other thread can take it first.
     Take(Signal, Action),
+    /// Stop for a debugger, and show it this signal, which stays pending.
+    Pause(Option<Signal>),
+    AwaitDump,
 }
 
 fn next_step(state: &mut State<'_>) -> Step {
-    if let Some(ending) = state.ending() {
+    if state.shared.is_dumping {
+        return Step::AwaitDump;
+    } else if let Some(ending) = state.ending() {
         return Step::End(ending);
     } else if state.is_killed() {
         return Step::Take(Signal::KILL, Action::default());
+    } else if state.shared.tracing == Tracing::Halted {
+        return Step::Pause(None);
     } else if state.shared.job == Job::Stopped {
         return Step::StayStopped;
     }
@@ -50,7 +59,9 @@ fn next_step(state: &mut State<'_>) -> Step {
             return Step::Resume;
         };
         let action = state.action(signal);
+        let is_unseen = state.shared.tracing != Tracing::Off && state.own.passed != Some(signal);
         match action.effect(signal) {
+            Effect::Kill | Effect::Handle if is_unseen => return Step::Pause(Some(signal)),
             Effect::Kill | Effect::Handle => return Step::Take(signal, action),
             Effect::Ignore => _ = state.take(signal.into()),
             Effect::Stop => {
@@ -96,16 +107,26 @@ pub fn is_killed(task: &Task) -> bool {
     with_state(task, |state| state.is_killed())
 }
 
-/// Whether a call that failed with `error` is to be made again.
-pub fn restarts(task: &Task, error: Error) -> bool {
+/// Whether a call that failed with `error`, and would return to `resume`, is to be made again.
+pub fn restarts(task: &Task, error: Error, resume: u64) -> bool {
     // A mask may have been set aside, which delivery puts back.
     task.has_pending_work.set(true);
-    error == RESTART_ALWAYS
-        || (error == RESTART || error == INTERRUPTED)
-            && match settle(task) {
-                Step::Take(_, action) => error == RESTART && action.has(SA_RESTART),
-                _ => true,
-            }
+    if error != RESTART && error != INTERRUPTED {
+        task.cut_deadline.set(None);
+        return error == RESTART_ALWAYS;
+    }
+    match settle(task) {
+        Step::Take(_, action) => restarts_after(error, action),
+        Step::Pause(_) => {
+            task.rewound.set(Some((error, resume)));
+            true
+        }
+        _ => true,
+    }
+}
+
+fn restarts_after(error: Error, action: Action) -> bool {
+    error == RESTART && action.has(SA_RESTART)
 }
 
 /// Takes every signal that is not blocked, and breaks if the thread must end. Handlers nest, so
@@ -115,8 +136,13 @@ pub fn deliver(task: &Task, context: &mut Context) -> ControlFlow<Ending> {
         match settle(task) {
             Step::End(ending) => return ControlFlow::Break(ending),
             Step::Take(signal, _) => take(task, context, signal),
+            Step::Pause(signal) => debug::pause(task, context, signal),
+            Step::AwaitDump => debug::await_dump(task, context),
             _ if with_state(task, |state| state.restore_mask()) => {}
-            _ => return ControlFlow::Continue(()),
+            _ => {
+                task.rewound.set(None);
+                return ControlFlow::Continue(());
+            }
         }
     }
 }
@@ -124,6 +150,7 @@ pub fn deliver(task: &Task, context: &mut Context) -> ControlFlow<Ending> {
 fn take(task: &Task, context: &mut Context, signal: Signal) {
     let taken = with_state(task, |state| {
         let (event, action) = (state.take(signal.into())?, state.action(signal));
+        state.own.passed.take_if(|passed| *passed == signal);
         if action.has(SA_RESETHAND) && action.has_handler() {
             state.reset_action(signal);
         }
@@ -139,6 +166,13 @@ fn take(task: &Task, context: &mut Context, signal: Signal) {
 }
 
 fn enter_handler(task: &Task, context: &mut Context, event: Event, action: Action) {
+    task.cut_deadline.set(None);
+    if let Some((error, resume)) = task.rewound.take()
+        && !restarts_after(error, action)
+    {
+        context.registers.rip = resume;
+        context.registers.rax = u64::from(error.errno).wrapping_neg();
+    }
     let (saved, exception) = with_state(task, |state| {
         let mask = state.own.suspended_mask.unwrap_or(state.blocked());
         (
@@ -179,14 +213,18 @@ pub fn leave_handler(task: &Task, context: &mut Context) -> u64 {
         force_segv(task);
         return 0;
     };
-    with_state(task, |state| {
+    let tracing = with_state(task, |state| {
         state.set_blocked(saved.mask);
         // As on Linux, a stack that `sigaltstack` would refuse leaves the present one in place.
         _ = state
             .own
             .alt_stack
             .set(saved.alt_stack, context.registers.rsp);
+        state.shared.tracing
     });
+    if tracing != Tracing::Off {
+        debug::leave_unused_stub(task, context);
+    }
     context.registers.rax
 }
 
@@ -195,10 +233,18 @@ fn force_segv(task: &Task) {
 }
 
 fn die(task: &Task, context: &Context, event: Event) {
-    let (signal, rip) = (event.signal, context.registers.rip);
-    if !end_process(task, signal.ending()) {
-        return;
+    let dumps = debug::wants_core(task, event.signal);
+    if decide_end(task, event.signal.ending(), dumps) {
+        let rip = task
+            .memory()
+            .original_address(address_in(context.registers.rip).0);
+        tell_of_death(task, event, rip);
+        debug::report_crash(task, context, event, dumps);
     }
+}
+
+fn tell_of_death(task: &Task, event: Event, rip: usize) {
+    let signal = event.signal;
     // The host reads the line, and an address can give away a secret.
     match event
         .fault_address()

@@ -32,8 +32,8 @@ const RETURN_ADDRESS_SIZE: u64 = 8;
 const MAX_PADDING: usize = 104;
 /// `UC_FP_XSTATE`, `UC_SIGCONTEXT_SS` and `UC_STRICT_RESTORE_SS`.
 const CONTEXT_FLAGS: u64 = 0b111;
-/// CS, GS, FS and SS.
-const SELECTORS: [u16; 4] = [0x33, 0, 0, 0x2b];
+/// CS, GS, FS and SS. In a frame they follow RSP, RIP and RFLAGS.
+pub const SELECTORS: [u16; 4] = [0x33, 0, 0, 0x2b];
 const DIRECTION_FLAG: u64 = 0x400;
 
 /// The FXSAVE part of an XSAVE image. The next byte says which features are in use.

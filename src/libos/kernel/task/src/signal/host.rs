@@ -3,6 +3,7 @@
 use alloc::sync::Arc;
 use core::time::Duration;
 
+use bellows_abi::entry::REQUEST_SIGNAL;
 use bellows_base::errno::{Error, Result};
 use bellows_base::error;
 use bellows_rt::{executor, host_signals};
@@ -26,6 +27,10 @@ pub async fn forward_from_host(kernel: &'static Kernel) {
         };
         if signal == Signal::KILL {
             return end_run(kernel).await;
+        }
+        if signal.number() == REQUEST_SIGNAL {
+            kernel.supervisor.take_requests(kernel);
+            continue;
         }
         let signal = match signal {
             Signal::TERM => stop_signal(kernel),

@@ -38,6 +38,14 @@ impl Inherited {
 }
 
 impl ProcessSignals {
+    pub(crate) fn is_dumping(&self) -> bool {
+        self.0.lock().shared.is_dumping
+    }
+
+    pub(crate) fn end_dump(&self) {
+        self.0.lock().shared.is_dumping = false;
+    }
+
     pub fn add_thread(&self, tid: u32, thread: &Arc<Thread>, inherited: Inherited) {
         let own = Own {
             thread: thread.clone(),
@@ -47,6 +55,7 @@ impl ProcessSignals {
             alt_stack: inherited.alt_stack.unwrap_or(AltStack::DISABLED),
             last_exception: LastException::default(),
             pending: Queue::default(),
+            passed: None,
             ending: None,
         };
         let mut all = self.0.lock();
@@ -69,10 +78,16 @@ pub fn end_thread(task: &Task, ending: Ending) {
 
 /// Makes every thread end, or gives `false` if the caller's own end is already decided.
 pub fn end_process(task: &Task, ending: Ending) -> bool {
+    decide_end(task, ending, false)
+}
+
+/// The same. If it `dumps`, the others wait for [`ProcessSignals::end_dump`].
+pub(super) fn decide_end(task: &Task, ending: Ending, dumps: bool) -> bool {
     with_all(task, |all, wakeups| {
         let decides = all.state(task.tid).ending().is_none();
         if decides {
             all.shared.ending = Some(ending);
+            all.shared.is_dumping = dumps;
             all.alert_all(wakeups);
         }
         decides

@@ -16,10 +16,11 @@ pub mod number;
 pub mod queue;
 pub mod sending;
 pub mod state;
+pub(crate) mod tracing;
 
 pub use self::delivery::{deliver, is_interrupted, is_killed, restarts};
 pub use self::exception::{Miss, raise_exception, raise_page_fault};
-pub use self::frame::least_stack_size;
+pub use self::frame::{SELECTORS, least_stack_size};
 pub use self::host::{
     end_run, forward_from_host, is_listed, send_from_host, signal_terminal, stop_signal,
 };

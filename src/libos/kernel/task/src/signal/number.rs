@@ -65,7 +65,11 @@ impl Signal {
 
     /// Death by this signal.
     pub fn ending(self) -> Ending {
-        Ending::Killed(self.0.to_le_bytes()[0])
+        Ending::Killed(self.byte())
+    }
+
+    pub fn byte(self) -> u8 {
+        self.0.to_le_bytes()[0]
     }
 }
 
@@ -108,6 +112,12 @@ impl SignalSet {
         linux::SIGFPE,
         linux::SIGSYS,
     ]);
+
+    /// Those that tell of a fault in the program.
+    pub const CRASHES: Self = Self(Self::SYNCHRONOUS.0 | Self::of(&[linux::SIGABRT]).0);
+    /// Those that leave a core file.
+    pub const DUMPING: Self =
+        Self(Self::CRASHES.0 | Self::of(&[linux::SIGQUIT, linux::SIGXCPU, linux::SIGXFSZ]).0);
 
     const fn of(numbers: &[u32]) -> Self {
         match numbers {

@@ -13,6 +13,7 @@ use super::exception::LastException;
 use super::number::{SIGNAL_COUNT, Signal, SignalSet};
 use super::queue::{Event, Queue};
 use super::sending::Wakeups;
+use super::tracing::Tracing;
 use crate::Task;
 use crate::process::Thread;
 use crate::signal::queue::MAX_QUEUED;
@@ -32,6 +33,9 @@ pub struct Shared {
     /// How many real-time signals each queue takes.
     pub queue_limit: usize,
     pub job: Job,
+    pub tracing: Tracing,
+    /// Whether its threads must wait for a core file to be written before they end.
+    pub is_dumping: bool,
     /// What its parent has yet to wait for.
     pub job_change: Option<JobChange>,
     /// Once it is set, every thread ends.
@@ -69,6 +73,8 @@ pub struct Own {
     pub pending: Queue,
     /// Set by `exit`.
     pub ending: Option<Ending>,
+    /// One that a debugger has seen, and lets it take.
+    pub passed: Option<Signal>,
 }
 
 impl Default for ProcessSignals {
@@ -90,6 +96,8 @@ impl ProcessSignals {
                 pending: Queue::default(),
                 queue_limit: MAX_QUEUED,
                 job: Job::Running,
+                tracing: Tracing::Off,
+                is_dumping: false,
                 job_change: None,
                 ending: None,
                 survivor: None,
@@ -277,6 +285,7 @@ impl State<'_> {
     pub fn needs_attention(&self) -> bool {
         self.is_killed()
             || self.shared.job == Job::Stopped
+            || self.shared.tracing == Tracing::Halted
             || self.pending() & !self.blocked() != SignalSet::EMPTY
     }
 }
