@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use assert_cmd::Command;
 use bellows_pal::SignedEnclave;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -213,6 +214,12 @@ impl Instance {
     }
 
     pub(crate) fn command_of(&self, occlum: &Path, subcommand: &str) -> Command {
+        // A debuggable enclave inherits it, and tests crash on purpose.
+        let limit = Rlimit {
+            current: Some(0),
+            ..getrlimit(Resource::Core)
+        };
+        setrlimit(Resource::Core, limit).unwrap();
         let mut command = Command::new(occlum);
         command.current_dir(self.path("")).arg(subcommand);
         command.env("SGX_MODE", self.machine.sgx_mode());

@@ -59,6 +59,17 @@ impl Outcome {
         }
     }
 
+    /// The same without what a debuggable enclave prints of crashes, which Linux does not.
+    #[must_use]
+    pub fn without_backtraces(self) -> Self {
+        let is_own =
+            |line: &&str| !line.starts_with("backtrace of process ") && !line.starts_with("  #");
+        Self {
+            stderr: self.stderr.split_inclusive('\n').filter(is_own).collect(),
+            ..self
+        }
+    }
+
     /// Asserts that the status is 0.
     #[track_caller]
     pub fn success(self) -> Self {

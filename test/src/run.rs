@@ -108,7 +108,7 @@ impl<'a> Run<'a> {
 
         self.instance.forget_files();
         let (found, stats) = self.measure(&program.path, &["-C", folder]);
-        assert_eq!(found.success(), expected);
+        assert_eq!(found.success().without_backtraces(), expected);
         stats
     }
 }

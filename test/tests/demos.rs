@@ -109,6 +109,11 @@ fn postgresql_starts_from_an_image() {
 }
 
 #[test]
+fn the_guide_works_as_it_is_written() {
+    demo("guide", &[]);
+}
+
+#[test]
 fn mariadb_starts_from_an_image() {
     demo("mariadb", &[]);
 }

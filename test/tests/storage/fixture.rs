@@ -187,3 +187,13 @@ fn only_a_configuration_without_an_id_or_one_that_adopts_takes_an_unbound_store(
             .contains("application_id \"0123456789abcdef0123456789abcdef\"")
     );
 }
+
+/// `fixtures/backup-v1` is what `occlum backup` made of `store-v3`. It is never made again.
+#[test]
+fn a_backup_of_version_1_is_restored_whole() {
+    let (tree, backup) = (Tree::emulated(), fixture(3).with_file_name("backup-v1"));
+    tree.instance
+        .occlum("restore", &[backup.to_str().unwrap()])
+        .success();
+    tree.pass("finds");
+}

@@ -105,7 +105,7 @@ pub fn build(args: BuildArgs) -> Result<()> {
         warn(format_args!("{error:#}"));
     }
     reset.map_or(Ok(()), Reset::erase)?;
-    let sealer = stores::sealer(identity, &inputs.key);
+    let sealer = stores::sealer(identity, inputs.key.mrsigner());
     let mode_changes = last_mode.is_some_and(|last| last != mode);
     stores::warn_if_closed(instance.root(), &inputs.config, sealer, mode_changes);
 

@@ -8,30 +8,34 @@ use bellows_pal::HostRead;
 use clap::error::{ContextKind, ContextValue};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use crate::backup::BackupArgs;
 use crate::bom::BomArgs;
 use crate::completions::CompletionsArgs;
 use crate::config::{Edmm, Size};
+use crate::gdb::GdbArgs;
 use crate::image_key::KeyArg;
 use crate::import::ImportArgs;
 use crate::kss::KssArgs;
 use crate::mode::SgxMode;
+use crate::mount::MountArgs;
 use crate::package::PackageArgs;
 use crate::print::PrintArgs;
 use crate::sdk_patch::SdkPatchArgs;
 use crate::secrets::SecretsCommand;
 use crate::server::{ExecArgs, StartArgs, StatusArgs, StopArgs};
 use crate::sign_command::{SignCommandArgs, SignerArg};
+use crate::top::TopArgs;
 use crate::tune::TuneArgs;
+use crate::update::UpdateArgs;
 use crate::verify::VerifyArgs;
+use crate::watching::WatchingArgs;
 
 pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (Bellows)");
 
 const LEAST_EPC: Size = Size(1 << 20);
 
-/// Occlum's subcommands and flags that Bellows lacks, and what to do without them.
+/// Occlum's flags that Bellows lacks, and what to do without them.
 const UNSUPPORTED: &[(&[&str], &str)] = &[
-    (&["gdb"], "set OCCLUM_LOG_LEVEL=trace to follow a run"),
-    (&["mount"], "copy files out with `occlum export PATH DEST`"),
     (
         &["--init-ra"],
         "run `occlum secrets serve`, and name it under attestation.key_server in Occlum.json, as docs/attestation.md shows",
@@ -77,12 +81,32 @@ pub enum Command {
     Run(RunArgs),
     /// Start a server that keeps the enclave running, for `exec`
     Start(StartArgs),
-    /// Run a program in the server's enclave and exit with its status
+    /// Run a program in the running enclave and exit with its status
     Exec(ExecArgs),
     /// End the server's programs, commit the stores and end the server
     Stop(StopArgs),
     /// Print `initialized`, `built` or `running`
     Status(StatusArgs),
+    /// Show the running enclave's memory, exits and processes, live
+    Top(TopArgs),
+    /// Debug a program in a debuggable enclave, with gdb
+    Gdb(GdbArgs),
+    /// Print the backtrace of a crash report or a core file, by the files in image/
+    Backtrace {
+        /// A file from process.crash_folder, or a core file
+        file: PathBuf,
+    },
+    /// Show a debuggable instance's files in a folder, until Ctrl-C
+    Mount(MountArgs),
+    /// Replace image/ with a new version of a container image, and keep the settings and stores
+    Update(UpdateArgs),
+    /// Copy the stores as they are at one moment, even while the enclave runs
+    Backup(BackupArgs),
+    /// Put the stores of a backup in place, and set the present ones aside
+    Restore {
+        /// What `occlum backup` has made
+        folder: PathBuf,
+    },
     /// Copy a file or a tree out of a debuggable instance, as its programs see it
     Export(ExportArgs),
     /// Write the last build and the runtime as an archive or a container image
@@ -166,9 +190,8 @@ pub struct RunArgs {
     pub signer: SignerArg,
     #[command(flatten)]
     pub resctrl: ResctrlArg,
-    /// Write times, exits and EPC use to FILE, as JSON
-    #[arg(long, value_name = "FILE")]
-    pub stats: Option<PathBuf>,
+    #[command(flatten)]
+    pub watching: WatchingArgs,
     /// Add EPC use over time to the --stats file
     #[arg(long, requires = "stats")]
     pub timeline: bool,
@@ -256,10 +279,7 @@ pub enum ReadOutcome {
 
 /// The refusal, if parsing failed on something that only Occlum has.
 pub fn unsupported(error: &clap::Error) -> Option<String> {
-    let word = error
-        .get(ContextKind::InvalidSubcommand)
-        .or(error.get(ContextKind::InvalidArg));
-    let Some(ContextValue::String(word)) = word else {
+    let Some(ContextValue::String(word)) = error.get(ContextKind::InvalidArg) else {
         return None;
     };
     let (_, advice) = UNSUPPORTED

@@ -2,18 +2,23 @@
 
 mod add;
 mod attributes;
+mod backup;
 mod bom;
 mod build;
 mod cli;
 mod completions;
 mod config;
+mod crash;
 mod doctor;
 mod export;
+mod gdb;
 mod image_key;
 mod import;
+mod inspection;
 mod instance;
 mod key;
 mod kss;
+mod mount;
 mod package;
 mod print;
 mod run;
@@ -23,8 +28,11 @@ mod server;
 mod sign_command;
 mod stores;
 mod terminal;
+mod top;
 mod tune;
+mod update;
 mod verify;
+mod watching;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -71,6 +79,13 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Exec(args) => return server::exec(args),
         Command::Stop(args) => server::stop(&args)?,
         Command::Status(args) => server::status(&args)?,
+        Command::Top(args) => top::top(&args)?,
+        Command::Gdb(args) => return gdb::gdb(&args),
+        Command::Backtrace { file } => crash::backtrace(&file)?,
+        Command::Mount(args) => mount::mount(&args)?,
+        Command::Update(args) => update::update(&args)?,
+        Command::Backup(args) => backup::back_up(&args)?,
+        Command::Restore { folder } => backup::restore(&folder)?,
         Command::Export(args) => return export::export(args),
         Command::Package(args) => package::package(&args)?,
         Command::GenImageKey { file } => image_key::generate(&file)?,

@@ -3,16 +3,17 @@
 use std::env;
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::Write;
+
 use std::os::unix::ffi::OsStringExt;
-use std::path::Path;
+
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 use bellows_abi::call::{Ending, Job, Program};
+use bellows_exec::{Reachable, StatsFile};
+use bellows_instance::Built;
 use bellows_instance::commands::Terms;
 use bellows_instance::launch::passed_variables;
-use bellows_instance::{Built, Occupant};
 use bellows_pal::{Error, FatalSignals, StoreError, Watch};
 
 use crate::cli::RunArgs;
@@ -30,17 +31,16 @@ pub fn run(args: RunArgs) -> Result<ExitCode> {
         args.command,
         &built.enclave.manifest().config.default_command,
     )?;
-    let unwritable = |path: &Path| format!("cannot write the --stats file {}", path.display());
-    let stats_file = match &args.stats {
-        Some(path) => Some((File::create(path).with_context(|| unwritable(path))?, path)),
-        None => None,
-    };
+    args.watching.apply(&mut built)?;
+    let options = args.watching.options();
+    let stats_file = StatsFile::create(&options)?;
 
     let mut program = program(command);
     program.env = passed_variables(env::vars_os(), built.untrusted_variables());
     Terms::of(&built.enclave).endorse(&instance, args.signer.sign_key.as_deref(), &mut program)?;
     let launch = built.launch_for(Job::Run(program));
-    let watch = Watch {
+    let mut watch = Watch {
+        on_start: None,
         timeline: args.timeline,
         // Whoever waits for the file reports that it never came.
         on_listen: args
@@ -48,18 +48,15 @@ pub fn run(args: RunArgs) -> Result<ExitCode> {
             .map(|path| Box::new(move || drop(File::create(&path))) as _),
         fatal_signals: Some(FatalSignals::catch()),
     };
-    // Only `status` reads the mark, so a folder that takes no locks must not stop the run.
-    let _presence = Occupant::Run.enter(&instance);
+    let reachable = Reachable::new(&instance, &built, &options, &mut watch)?;
     let (root, image) = (instance.root(), &built.image_file);
     let outcome =
         bellows_pal::run_watched(&built.enclave, built.machine, root, image, launch, watch)
             .map_err(|error| explain(error, &instance))?;
 
     outcome.loss.into_iter().for_each(complain);
-    if let Some((mut file, path)) = stats_file {
-        let json = serde_json::to_string_pretty(&outcome.stats)?;
-        writeln!(file, "{json}").with_context(|| unwritable(path))?;
-    }
+    drop(reachable);
+    stats_file.write(&outcome.stats)?;
     FatalSignals::deliver();
     let least = u8::from(outcome.loss.is_some());
     Ok(exit_status(outcome.ending).max(least).into())

@@ -1,6 +1,7 @@
 //! `occlum start`, `exec`, `stop` and `status`.
 
 use crate::cli::ResctrlArg;
+use crate::watching::WatchingArgs;
 use std::env;
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -8,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bellows_abi::call::Ending;
-use bellows_exec::{DEFAULT_GRACE, Finish};
+use bellows_exec::{Client, DEFAULT_GRACE, Finish, Lifetime};
 use bellows_instance::{Built, Occupant};
 use bellows_pal::MemoryUse;
 use clap::Args;
@@ -33,10 +34,21 @@ pub struct StartArgs {
     kss: KssArgs,
     #[command(flatten)]
     resctrl: ResctrlArg,
+    #[command(flatten)]
+    watching: WatchingArgs,
+}
+
+#[derive(Args)]
+pub struct EnclaveArg {
+    /// Which of several enclaves of this instance: the process id of its `occlum run`
+    #[arg(long, value_name = "PID")]
+    pub host_pid: Option<u32>,
 }
 
 #[derive(Args)]
 pub struct ExecArgs {
+    #[command(flatten)]
+    enclave: EnclaveArg,
     #[command(flatten)]
     signer: SignerArg,
     /// The program's absolute path in the image, then its arguments
@@ -53,7 +65,9 @@ pub struct StopArgs {
 
 #[derive(Args)]
 pub struct StatusArgs {
-    /// Print JSON, with a server's processes and memory
+    #[command(flatten)]
+    enclave: EnclaveArg,
+    /// Print JSON, with the running enclave's processes and memory
     #[arg(long)]
     json: bool,
 }
@@ -83,10 +97,11 @@ fn seconds(text: &str) -> Result<Duration> {
 
 pub fn start(args: StartArgs) -> Result<()> {
     let instance = Instance::current()?;
-    bellows_exec::start(&instance, || {
+    bellows_exec::start(&instance, &args.watching.options(), Lifetime::Own, || {
         let mut built = Built::open(&instance, &args.emulator.into(), args.key.file())?;
         args.kss.apply(&mut built.enclave)?;
         args.resctrl.apply()?;
+        args.watching.apply(&mut built)?;
         Ok(built)
     })?;
     say("server is running.")
@@ -95,7 +110,7 @@ pub fn start(args: StartArgs) -> Result<()> {
 pub fn exec(args: ExecArgs) -> Result<ExitCode> {
     let instance = Instance::current()?;
 
-    let ending = match bellows_exec::exec(
+    let ending = match Client::connect(&instance, args.enclave.host_pid)?.exec(
         &instance,
         program(args.command),
         args.signer.sign_key.as_deref(),
@@ -119,8 +134,8 @@ pub fn stop(args: &StopArgs) -> Result<()> {
 
 pub fn status(args: &StatusArgs) -> Result<()> {
     let instance = Instance::current()?;
-    let has_server = Occupant::Server.is_in(&instance)?;
-    let status = if has_server || Occupant::Run.is_in(&instance)? {
+    let is_running = Client::is_running(&instance)?;
+    let status = if is_running {
         "running"
     } else if instance.output().is_ok() {
         "built"
@@ -130,7 +145,9 @@ pub fn status(args: &StatusArgs) -> Result<()> {
     if !args.json {
         return say(status);
     }
-    let server = has_server.then(|| server_status(&instance)).flatten();
+    let server = is_running
+        .then(|| server_status(&instance, &args.enclave))
+        .flatten();
     let version = 1;
     say_lines(serde_json::to_string_pretty(&Status {
         version,
@@ -139,8 +156,8 @@ pub fn status(args: &StatusArgs) -> Result<()> {
     })?)
 }
 
-fn server_status(instance: &Instance) -> Option<ServerStatus> {
-    let figures = bellows_exec::figures(instance)
+fn server_status(instance: &Instance, enclave: &EnclaveArg) -> Option<ServerStatus> {
+    let figures = Client::figures(instance, enclave.host_pid)
         .inspect_err(|error| warn(format_args!("{error:#}")))
         .ok()?;
     Some(ServerStatus {

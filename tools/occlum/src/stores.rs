@@ -10,7 +10,7 @@ use bellows_abi::config::{Config, MountKind};
 use bellows_abi::seal::{Label, Sealer};
 use bellows_abi::seal::{Opener, Place};
 use bellows_abi::store_call::BLOCK_LEN;
-use bellows_pal::{Identity, SigningKey, StoreFolder};
+use bellows_pal::{Identity, StoreFolder};
 
 use crate::files::if_present;
 use crate::terminal::{say, warn};
@@ -26,13 +26,16 @@ pub struct Heads(Vec<u8>);
 impl Heads {
     /// `None` if `folder` has no regular file by the store's name.
     pub fn read(folder: &Path) -> Result<Option<Self>> {
-        let path = folder.join(StoreFolder::FILE_NAME);
+        Self::of_file(&folder.join(StoreFolder::FILE_NAME))
+    }
+
+    pub fn of_file(path: &Path) -> Result<Option<Self>> {
         let read = || {
-            if !if_present(fs::symlink_metadata(&path))?.is_some_and(|found| found.is_file()) {
+            if !if_present(fs::symlink_metadata(path))?.is_some_and(|found| found.is_file()) {
                 return Ok(None);
             }
             let mut bytes = Vec::new();
-            File::open(&path)?
+            File::open(path)?
                 .take(2 * BLOCK_LEN as u64)
                 .read_to_end(&mut bytes)?;
             io::Result::Ok(Some(Self(bytes)))
@@ -68,25 +71,30 @@ pub fn kept(instance: &Path, stores: &[StoreConfig]) -> impl Iterator<Item = (us
 }
 
 /// What the processor will know of an enclave that is signed like this.
-pub fn sealer(identity: Identity, key: &SigningKey) -> Sealer {
+pub fn sealer(identity: Identity, signer: [u8; 32]) -> Sealer {
     Sealer {
-        signer: key.mrsigner(),
+        signer,
         product_id: identity.product_id,
         version: identity.version,
         debuggable: identity.debuggable,
     }
 }
 
-/// An enclave as it mounts the store with this index.
-pub fn opener(config: &Config, sealer: Sealer, index: usize) -> Opener {
+/// Where the store with this index appears.
+pub fn mount_point(config: &Config, index: usize) -> &str {
     let mount = config
         .mounts
         .iter()
         .find(|mount| mount.kind == MountKind::Store(index));
+    mount.map_or("/", |mount| &mount.target)
+}
+
+/// An enclave as it mounts that store.
+pub fn opener(config: &Config, sealer: Sealer, index: usize) -> Opener {
     Opener {
         sealer,
         application: config.application,
-        place: Place::new(mount.map_or("/", |mount| &mount.target)),
+        place: Place::new(mount_point(config, index)),
         is_served: config.fetches_store_keys(),
     }
 }

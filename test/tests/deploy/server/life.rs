@@ -26,7 +26,7 @@ fn status_follows_the_instance() {
         .start("/bin/sh", &["-c", ": /host/*; echo ready; read x"]);
     assert_eq!(run.line(), "ready");
     assert_eq!(app.status(), "running");
-    assert!(app.figures().is_null());
+    assert_eq!(app.figures()["processes"], 1);
     refused(&app.occlum("start", &[]), "in use by another enclave");
     run.kill();
     assert_eq!(app.status(), "built");

@@ -83,20 +83,20 @@ fn another_version_is_refused_at_either_end() {
     let app = Served::started();
     let (_socket, short) = pin(&app.path(SOCKET));
     for words in [
-        &b"BELLOWS-EXEC\x03\0\0\0"[..],
-        b"BELLOWS-EXEC\x02\0\0\0\xff\xff\xff\xff",
+        &b"BELLOWS-EXEC\x04\0\0\0"[..],
+        b"BELLOWS-EXEC\x03\0\0\0\xff\xff\xff\xff",
     ] {
         let mut client = UnixStream::connect(&short).unwrap();
         client.write_all(words).unwrap();
-        assert!(all_said(client).starts_with(b"BELLOWS-EXEC\x02\0\0\0"));
+        assert!(all_said(client).starts_with(b"BELLOWS-EXEC\x03\0\0\0"));
     }
     app.shell(":").success();
 
     let listener = stand_in(&app);
     let client = app.spawn("exec", &["/bin/true"]);
     let (mut server, _) = listener.accept().unwrap();
-    server.write_all(b"BELLOWS-EXEC\x03\0\0\0").unwrap();
-    refused(&client.finish(), "version 3");
+    server.write_all(b"BELLOWS-EXEC\x04\0\0\0").unwrap();
+    refused(&client.finish(), "version 4");
     assert_eq!(all_said(server), b"");
 }
 

@@ -144,6 +144,7 @@ impl Settings {
         let (mounts, stores) = mounts::resolve(&self.mount, instance, memory.heap_ceiling)?;
         let identity = identity::resolve(metadata)?;
         let mut config = Config {
+            crash_folder: self.crash_folder(&mounts)?,
             policy: memory.policy,
             tuning: memory.tuning,
             user_size: limits.user_space_size.0,

@@ -79,6 +79,7 @@ pub struct Process {
     #[serde(default)]
     pub groups: Vec<Number<0, { u32::MAX - 1 }>>,
     pub stop_signal: Option<String>,
+    pub crash_folder: Option<String>,
     #[serde(default)]
     pub commands: Vec<Vec<String>>,
     pub signed_commands: Option<bool>,

@@ -1,8 +1,8 @@
 //! The commands that any host may start, and where, as whom and under what signals programs run.
 
 use anyhow::Context;
-use bellows_abi::config::HostRights;
 use bellows_abi::config::User;
+use bellows_abi::config::{HostRights, Mount, MountKind};
 use std::collections::BTreeSet;
 use std::path::Path;
 
@@ -70,6 +70,21 @@ impl Settings {
         signal_number(text).with_context(|| {
             format!("process.stop_signal is {text:?}; it must name a signal, such as \"SIGQUIT\"")
         })
+    }
+
+    pub(super) fn crash_folder(&self, mounts: &[Mount]) -> Result<Option<String>> {
+        let Some(text) = &self.process.crash_folder else {
+            return Ok(None);
+        };
+        let path = enclave_path("process.crash_folder", text)?;
+        let mount = mounts
+            .iter()
+            .rfind(|it| Path::new(&path).starts_with(&it.target));
+        ensure!(
+            mount.is_none_or(|it| !matches!(it.kind, MountKind::Host { .. })),
+            "process.crash_folder is {text:?}, on a hostfs mount, but a report holds a program's stack; choose a folder in a store"
+        );
+        Ok(Some(path))
     }
 
     pub(super) fn working_directory(&self) -> Result<String> {

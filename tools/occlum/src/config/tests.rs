@@ -106,6 +106,7 @@ fn the_template_resolves() {
         ],
         env_untrusted: vec!["EXAMPLE".into()],
         log_allowed: true,
+        crash_folder: None,
         exitless: true,
         mounts: vec![Mount {
             target: "/host".into(),

@@ -39,7 +39,7 @@ use crate::terminal::say;
 
 #[derive(Args)]
 pub struct ImportArgs {
-    /// Fill it from a `docker save` or OCI archive; - is standard input
+    /// Take the image from a `docker save` or OCI archive; - is standard input
     #[arg(long, value_name = "FILE")]
     pub from_image: Option<PathBuf>,
     /// Which of several images in that archive: its name or its id
@@ -54,16 +54,44 @@ fn size(text: &str) -> serde_json::Result<Size> {
     serde_json::from_value(text.into())
 }
 
+/// A new instance, in a scratch folder that goes when this is dropped.
+pub struct Imported {
+    pub instance: Instance,
+    /// The image's name and size.
+    pub summary: String,
+    notes: Vec<String>,
+    _scratch: Scratch,
+}
+
+impl Imported {
+    /// It is made where it, or a part of it, can be renamed to `path`.
+    pub fn beside(path: &Path, file: &Path, args: &ImportArgs) -> Result<Self> {
+        let budget = Budget::new(args.size_limit)?;
+        let scratch =
+            Scratch::beside(path).with_context(|| format!("cannot make {}", path.display()))?;
+        let instance = Instance::bare(scratch.0.path().join("instance"));
+        let (summary, notes) = fill(&instance, file, args, scratch.0.path(), &budget)
+            .with_context(|| format!("cannot import {}", file.display()))?;
+        Ok(Self {
+            instance,
+            summary,
+            notes,
+            _scratch: scratch,
+        })
+    }
+}
+
 /// Makes the instance `folder` of the image in `file`. A failure leaves nothing behind.
 pub fn import(folder: &Path, file: &Path, args: &ImportArgs) -> Result<()> {
     Instance::check_absent(folder)?;
     let folder = path::absolute(folder)?;
     let unmade = || format!("cannot make {}", folder.display());
-    let budget = Budget::new(args.size_limit)?;
-    let scratch = Scratch::beside(&folder).with_context(unmade)?;
-    let instance = Instance::bare(scratch.0.path().join("instance"));
-    let (summary, notes) = fill(&instance, file, args, scratch.0.path(), &budget)
-        .with_context(|| format!("cannot import {}", file.display()))?;
+    let Imported {
+        instance,
+        summary,
+        notes,
+        _scratch,
+    } = Imported::beside(&folder, file, args)?;
     fs::create_dir_all(folder_of(&folder))
         .and_then(|()| fs::rename(instance.root(), &folder))
         .with_context(unmade)?;

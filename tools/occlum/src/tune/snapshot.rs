@@ -61,7 +61,7 @@ impl Snapshot {
             (None, Some(path)) => key::load(&path)?,
             (None, None) => return start_empty(other_signer),
         };
-        let sealer = stores::sealer(*identity, &key);
+        let sealer = stores::sealer(*identity, key.mrsigner());
         let mut labels = found
             .iter()
             .filter_map(|&(index, _, label)| Some((index, label?)));

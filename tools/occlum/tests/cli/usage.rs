@@ -31,7 +31,6 @@ fn wrong_usage_exits_1() {
 fn what_only_occlum_has_is_refused_by_name() {
     let sandbox = Sandbox::new();
     for (line, name) in [
-        ("mount dir", "mount"),
         ("new x --init-ra aecs", "--init-ra"),
         ("build --sign-tool t", "--sign-tool"),
     ] {

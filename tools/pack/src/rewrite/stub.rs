@@ -1,6 +1,6 @@
 //! Encodes the stub for a window. What a stub adds changes neither flags nor the stack.
 
-use bellows_abi::patch::{Fixup, JUMP_OPCODE, SegmentPatches, Site};
+use bellows_abi::patch::{Fixup, JUMP_OPCODE, MOVED_SYSCALL, SegmentPatches, Site};
 use iced_x86::{Code, ConditionCode, ConstantOffsets, Decoder, DecoderOptions, Instruction};
 
 use super::SYSCALL;
@@ -15,9 +15,6 @@ const ENTER_LIBOS: [u8; 8] = [0x65, 0xff, 0x24, 0x25, 0, 0, 0, 0];
 
 /// `jo rel32`, without its operand. The other conditions follow it in iced's order.
 const JUMP_IF_OVERFLOW: [u8; 2] = [0x0f, 0x80];
-
-/// The distance from the end of the `lea` to the resume point, over the jump and the `syscall`.
-const TO_RESUME_POINT: i32 = 10;
 
 /// Adds the site and the stub of `window`.
 pub fn emit(patches: &mut SegmentPatches, segment: &Segment, window: &Window) {
@@ -56,11 +53,7 @@ struct Stub<'a> {
 impl Stub<'_> {
     fn relocate(&mut self, instruction: &Instruction, bytes: &[u8], offsets: &ConstantOffsets) {
         if instruction.code() == Code::Syscall {
-            self.push(&LEA_RCX);
-            self.push(&TO_RESUME_POINT.to_le_bytes());
-            self.push(&ENTER_LIBOS);
-            // Runs only when the LibOS steps back two bytes to restart the call.
-            self.push(&SYSCALL);
+            self.push(&MOVED_SYSCALL);
         } else if instruction.is_jcc_short_or_near() {
             let mut opcode = JUMP_IF_OVERFLOW;
             opcode[1] += instruction.condition_code() as u8 - ConditionCode::o as u8;

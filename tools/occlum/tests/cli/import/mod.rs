@@ -6,3 +6,4 @@ mod formats;
 mod layers;
 mod limits;
 mod settings;
+mod update;
