@@ -83,15 +83,20 @@ compare_sessions() {
   echo "The output is the same."
 }
 
-# Saves image/ as a container image with this JSON for its settings, and enters an instance made of that.
-through_container_image() {
+# Prints the archive of a container image that has image/, and this JSON for its settings.
+container_image() (
   tar --directory image --create --file ../layer.tar --owner 0 --group 0 .
   cd ..
   jq --null-input --argjson config "$1" --arg layer "sha256:$(sha256sum layer.tar | cut -d ' ' -f 1)" \
     '{os: "linux", architecture: "amd64", $config, rootfs: {diff_ids: [$layer]}}' >config.json
   echo '[{"Config": "config.json", "RepoTags": ["demo:latest"], "Layers": ["layer.tar"]}]' >manifest.json
-  tar --create manifest.json config.json layer.tar | occlum new imported --from-image -
-  cd imported
+  tar --create manifest.json config.json layer.tar
+)
+
+# Enters an instance that is made of such an image.
+through_container_image() {
+  container_image "$1" | occlum new ../imported --from-image -
+  cd ../imported
 }
 
 # Fails if the last comparison held more than this many MiB of EPC.
