@@ -84,7 +84,7 @@ lint: linters
 	shellcheck --external-sources $$(git grep --untracked -lE '^#!.*\b(ba)?sh\b' -- ':!*.rs' ':!*.md')
 	clang-format --dry-run --Werror $(call sources,'*.c' '*.h')
 	printf '%s\n' $(call sources,'*.c') | xargs -P "$$(nproc)" -n 4 sh -c \
-	  'clang-tidy --quiet "$$@" -- -Isrc/pal/capi/include -Isrc/lib/suvm-c/include $$(cat test/programs/compile_flags.txt)' -
+	  'clang-tidy --quiet "$$@" -- -Isrc/pal/capi/include -Isrc/lib/suvm-c/include -Isrc/lib/regions-c/include $$(cat test/programs/compile_flags.txt)' -
 	$(LINTERS)/ruff check --no-cache $(call sources,'*.py')
 	$(LINTERS)/ruff format --no-cache --check $(call sources,'*.py')
 	$(LINTERS)/python -m mypy --strict --cache-dir $(TARGET)/mypy $(call sources,'*.py')

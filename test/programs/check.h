@@ -33,6 +33,11 @@
 #define AREA_MAP 0L
 #define AREA_UNMAP 1L
 #define AREA_ROOM 2L
+#define AREA_MAP_FILE 3L
+#define AREA_TAKE_SEAT 4L
+#define AREA_SEATS 5L
+#define AREA_WAIT 6L
+#define AREA_WAKE 7L
 
 #define CASE(name)                                                                                 \
     static void name(void);                                                                        \

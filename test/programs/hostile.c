@@ -236,6 +236,22 @@ static void use_host_area(void) {
     INTACT(syscall(SYS_host_area, AREA_UNMAP, area, MIB) == 0);
 }
 
+// The memory is not touched, since the host may have put none there.
+static void use_shared_area(void) {
+    int file = open("/host/shared/file", O_RDWR | O_CREAT, 0600);
+    long area = file < 0 ? -1 : syscall(SYS_host_area, AREA_MAP_FILE, PAGE, file);
+    if (area != -1) {
+        INTACT(area % PAGE == 0 && area >= 16 * GIB && area <= (1L << 47) - PAGE);
+        INTACT(syscall(SYS_host_area, AREA_TAKE_SEAT, area, 1L) == 0 || errno == EAGAIN);
+        long seats = syscall(SYS_host_area, AREA_SEATS, area, 6L);
+        INTACT((seats & ~6L) == 0 || (seats == -1 && errno == EIO));
+        INTACT(syscall(SYS_host_area, AREA_WAIT, area, 0L, 1000L) == 0);
+        INTACT(syscall(SYS_host_area, AREA_WAKE, area) == 0);
+        INTACT(syscall(SYS_host_area, AREA_UNMAP, area, PAGE) == 0);
+    }
+    close(file);
+}
+
 // The host chooses all of a quote but the report in it, and may give none.
 static void use_quote(void) {
     char bytes[432];
@@ -329,6 +345,7 @@ CASE(one_thread) {
         use_file("/tmp/\xd9\xd9\xd9\xd9\xd9", 100 * round);
         use_host();
         use_host_area();
+        use_shared_area();
         use_clocks();
         CHECK(raise(SIGUSR1) == 0);
         INTACT(signals_seen == round);

@@ -94,6 +94,11 @@ fn a_server_on_suvm_passes_memcached_clients_checks() {
 }
 
 #[test]
+fn three_instances_hand_a_region_round() {
+    demo("regions", &["10", "4096", "1048576"]);
+}
+
+#[test]
 fn nginx_serves_tls_reloads_and_stops() {
     demo("nginx", &[]);
 }

@@ -37,7 +37,8 @@ const CALLS: &str = "Launch MakeTcs StartThread JoinThread Interrupt CpuTime Soc
     Socket.Option Socket.SetOption Socket.TakeError Socket.Unread Socket.Unsent Store.Exists \
     Store.Create Store.Read Store.Write Store.Reserve Store.Publish Store.Room MapArea UnmapArea \
     Close Open Socket.Network Socket.ReceiveWithControl File.RootAt Store.Attach \
-    Attest.HasQuotes Attest.Target Attest.Quote";
+    Attest.HasQuotes Attest.Target Attest.Quote Area.MapFile Area.TakeSeat Area.Seats Area.Wait \
+    Area.Wake";
 /// The same for the ring, which needs a second processor.
 const RING_CALLS: [&str; 2] = ["WakeCallWorker", "Posted"];
 /// The policy and `commit_limit` of each instance. Seeds take them in turn, and their number has

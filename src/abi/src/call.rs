@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use crate::area_call::AreaCall;
 use crate::attest_call::AttestCall;
 use crate::command::Signature;
 use crate::file_call::FileCall;
@@ -130,13 +131,15 @@ pub enum HostCall {
         /// Its length, in bytes.
         len: usize,
     },
-    /// Unmaps all that one [`Self::MapArea`] gave.
+    /// Unmaps all that one [`Self::MapArea`] or [`AreaCall::MapFile`] gave.
     UnmapArea {
         /// What that call returned.
         address: usize,
     },
     /// A call for a quote, or to the key server.
     Attest(AttestCall),
+    /// A call on an area that shows a file.
+    Area(AreaCall),
 }
 
 /// Why the enclave stopped itself.

@@ -7,6 +7,7 @@
 extern crate alloc;
 
 pub use bellows_untrusted as untrusted;
+pub mod area_call;
 
 pub mod attest_call;
 pub mod call;

@@ -238,6 +238,7 @@ impl Host {
             HostCall::Store(call) => return Ok(Reply::Return(self.stores.serve(call, data))),
             HostCall::Attest(call) => return Ok(Reply::Return(self.attestation.serve(call, data))),
             HostCall::MapArea { len } => return Ok(Reply::Return(self.areas.map(len))),
+            HostCall::Area(call) => return Ok(Reply::Return(self.areas.serve(&self.files, call))),
             HostCall::UnmapArea { address } => result = self.areas.unmap(address),
             HostCall::WakeCallWorker { slot } => result = self.wake_call_worker(slot),
             HostCall::Exit { len } => {

@@ -315,6 +315,15 @@ impl Files {
         self.held(handle).map(|held| held.fd)
     }
 
+    /// Another open description of a file that is open for reading and writing.
+    pub(crate) fn reopen_writable(&self, handle: Handle) -> Result<OwnedFd, Errno> {
+        let fd = self.get(handle)?;
+        if !fs::fcntl_getfl(&fd)?.contains(OFlags::RDWR) {
+            return Err(Errno::ACCESS);
+        }
+        reopen(&fd, Access::Both)
+    }
+
     fn held(&self, handle: Handle) -> Result<Held, Errno> {
         self.handles.lock().get(&handle).cloned().ok_or(Errno::BADF)
     }

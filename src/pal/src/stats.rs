@@ -237,6 +237,7 @@ fn name(call: &HostCall) -> &'static str {
         HostCall::OpenForTrim(_) => "open_for_trim",
         HostCall::Attest(_) => "attest",
         HostCall::MapArea { .. } => "map_area",
+        HostCall::Area(_) => "area",
         HostCall::UnmapArea { .. } => "unmap_area",
         HostCall::File(_) => "file",
         HostCall::Store(_) => "store",

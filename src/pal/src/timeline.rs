@@ -161,6 +161,8 @@ mod tests {
         let gauges = Gauges::default();
         assert_eq!(PageUse::read(&gauges), None);
         gauges.held.store(3, Ordering::Relaxed);
+        assert_eq!(PageUse::read(&gauges), None);
+        gauges.in_use.store(2, Ordering::Relaxed);
         assert_eq!(PageUse::read(&gauges).unwrap().held_bytes, 3 * 4096);
     }
 }

@@ -40,6 +40,8 @@ fn the_archive_and_the_deb_work_away_from_the_checkout() {
             "lib/libbellows-sdk.so",
             "lib/libsuvm.so",
             "include/suvm.h",
+            "lib/libregions.so",
+            "include/regions.h",
             "share/bash-completion/completions/occlum",
             &format!("share/zsh/{zsh}/_copy_bom"),
             "share/fish/vendor_completions.d/occlum.fish",

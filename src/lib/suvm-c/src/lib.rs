@@ -35,7 +35,7 @@ fn buffer(start: *const u8, length: usize) -> Result<*mut u8, Error> {
 
 #[unsafe(no_mangle)]
 extern "C" fn suvm_last_error() -> *const c_char {
-    status::last_error()
+    bellows_guest::LastError::get()
 }
 
 #[unsafe(no_mangle)]

@@ -1,9 +1,8 @@
 //! Errors and panics, as C sees them.
 
-use std::cell::RefCell;
-use std::ffi::{CString, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use bellows_guest::LastError;
 use suvm::Error;
 
 /// `enum suvm_status`.
@@ -23,10 +22,6 @@ pub enum Status {
     Internal = 11,
 }
 
-thread_local! {
-    static LAST_ERROR: RefCell<CString> = RefCell::default();
-}
-
 /// Runs the body of a call, and lets no panic out.
 pub fn call(body: impl FnOnce() -> Result<(), Error>) -> Status {
     let (status, text) = match catch_unwind(AssertUnwindSafe(body)) {
@@ -37,17 +32,8 @@ pub fn call(body: impl FnOnce() -> Result<(), Error>) -> Status {
             "a fault in libsuvm: stop using this store".into(),
         ),
     };
-    // A thread that is ending has nowhere to keep the text.
-    LAST_ERROR
-        .try_with(|last| last.replace(CString::new(text).unwrap_or_default()))
-        .ok();
+    LastError::set(text);
     status
-}
-
-pub fn last_error() -> *const c_char {
-    LAST_ERROR
-        .try_with(|last| last.borrow().as_ptr())
-        .unwrap_or(c"".as_ptr())
 }
 
 fn status_of(error: &Error) -> Status {

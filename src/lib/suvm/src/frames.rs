@@ -9,8 +9,10 @@ use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
 use std::{ptr, slice};
 
+use bellows_guest::Mapping;
+
 use crate::shared::Shared;
-use crate::sys::Mapping;
+use crate::sys;
 use crate::{Addr, Error, PAGE_SIZE};
 
 /// Frames in one mapping: 2 MiB, which is one chunk of the memory manager.
@@ -50,7 +52,7 @@ impl Frames {
         }
         let chunk = &mut self.chunks[frame / CHUNK];
         if chunk.is_none() {
-            *chunk = Some(Mapping::new(CHUNK * PAGE_SIZE)?);
+            *chunk = Some(sys::map(CHUNK * PAGE_SIZE)?);
         }
         Ok(())
     }

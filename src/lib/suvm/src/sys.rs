@@ -4,51 +4,18 @@
 //! [`bellows_untrusted`], and no reference to it exists.
 #![allow(unsafe_code)]
 
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::{io, ptr};
+
+use bellows_guest::{HOST_MEMORY_CALL, Mapping};
 
 use crate::{Error, Store};
 
-const HOST_MEMORY_CALL: libc::c_long = 400;
 const OP_MAP: usize = 0;
 const OP_UNMAP: usize = 1;
 const OP_HEADROOM: usize = 2;
 
-/// Private, zeroed memory of this process.
-pub struct Mapping {
-    base: *mut u8,
-    len: usize,
-}
-
-// SAFETY: it owns its memory, which belongs to no thread.
-unsafe impl Send for Mapping {}
-
-impl Mapping {
-    pub fn new(len: usize) -> Result<Self, Error> {
-        let access = libc::PROT_READ | libc::PROT_WRITE;
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-        // SAFETY: without MAP_FIXED, no existing memory is affected.
-        let base = unsafe { libc::mmap(ptr::null_mut(), len, access, flags, -1, 0) };
-        if base == libc::MAP_FAILED {
-            return Err(Error::System("memory", io::Error::last_os_error()));
-        }
-        Ok(Self {
-            base: base.cast(),
-            len,
-        })
-    }
-
-    pub fn base(&self) -> *mut u8 {
-        self.base
-    }
-}
-
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        // SAFETY: this is the mapping made in `new`, and its users borrow its owner.
-        unsafe { libc::munmap(self.base.cast(), self.len) };
-    }
+pub fn map(len: usize) -> Result<Mapping, Error> {
+    Mapping::new(len).map_err(|error| Error::System("memory", error))
 }
 
 /// The untrusted bytes of a store.
@@ -66,9 +33,9 @@ unsafe impl Send for Area {}
 impl Area {
     pub fn new(store: Store, len: usize, origin: Origin) -> Result<Self, Error> {
         if store == Store::Process {
-            let mapping = Mapping::new(len)?;
+            let mapping = map(len)?;
             return Ok(Self {
-                base: mapping.base,
+                base: mapping.base(),
                 len,
                 origin,
                 mapping: Some(mapping),
@@ -120,35 +87,19 @@ pub fn headroom() -> Option<usize> {
     usize::try_from(result).ok().filter(|_| result != i64::MAX)
 }
 
-/// How many forks lie between the first process and this one.
-static FORKS: AtomicU64 = AtomicU64::new(0);
-
-/// Names the process that made a store. A child would repeat its parent's nonces.
+/// Names the process that made a store.
 #[derive(Clone, Copy)]
-pub struct Origin(u64);
+pub struct Origin(bellows_guest::Origin);
 
 impl Origin {
     pub fn here() -> Result<Self, Error> {
-        extern "C" fn in_child() {
-            FORKS.fetch_add(1, Ordering::Relaxed);
-        }
-        static STATUS: OnceLock<i32> = OnceLock::new();
-        // SAFETY: the handler only adds to an atomic, which is allowed in the child of a fork.
-        match *STATUS.get_or_init(|| unsafe { libc::pthread_atfork(None, None, Some(in_child)) }) {
-            0 => Ok(Self(FORKS.load(Ordering::Relaxed))),
-            code => Err(Error::System(
-                "a fork handler",
-                io::Error::from_raw_os_error(code),
-            )),
-        }
+        bellows_guest::Origin::here()
+            .map(Self)
+            .map_err(|error| Error::System("a fork handler", error))
     }
 
     pub fn check(self) -> Result<(), Error> {
-        if self.0 == FORKS.load(Ordering::Relaxed) {
-            Ok(())
-        } else {
-            Err(Error::Forked)
-        }
+        self.0.is_here().then_some(()).ok_or(Error::Forked)
     }
 }
 

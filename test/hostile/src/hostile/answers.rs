@@ -310,6 +310,7 @@ fn kind_of(call: HostCall) -> String {
         HostCall::Socket(SocketCall::On(_, operation)) => format!("Socket.{operation:?}"),
         HostCall::Socket(call) => format!("Socket.{call:?}"),
         HostCall::Serve(call) => format!("Serve.{call:?}"),
+        HostCall::Area(call) => format!("Area.{call:?}"),
         HostCall::Attest(call) => format!("Attest.{call:?}"),
         HostCall::Store(call) => format!("Store.{:?}", call.operation),
         call => format!("{call:?}"),

@@ -80,7 +80,7 @@ impl Drop for HostArea {
 }
 
 impl HostArea {
-    pub fn map(_: usize) -> Result<Self, HostError> {
+    pub fn map(_: usize, _: Option<u64>) -> Result<Self, HostError> {
         Err(HostError::of(ENOSYS))
     }
 

@@ -1,6 +1,8 @@
 //! Host memory for a program's own use. The LibOS never touches it.
 
+use bellows_abi::area_call::AreaCall;
 use bellows_abi::call::HostCall;
+use bellows_abi::file_call::Handle;
 use bellows_abi::page::PAGE_SIZE;
 
 use super::{HostBytes, HostError, call, hint};
@@ -15,9 +17,10 @@ pub struct HostArea {
 }
 
 impl HostArea {
-    /// Asks the host for `len` bytes.
-    pub fn map(len: usize) -> Result<Self, HostError> {
-        let answer = call(HostCall::MapArea { len }, &[])?;
+    /// Asks the host for `len` bytes: of a file, or else zeros.
+    pub fn map(len: usize, file: Option<Handle>) -> Result<Self, HostError> {
+        let of_file = |handle| HostCall::Area(AreaCall::MapFile { handle, len });
+        let answer = call(file.map_or(HostCall::MapArea { len }, of_file), &[])?;
         let address = usize::try_from(answer).unwrap_or(usize::MAX);
         if !address.is_multiple_of(PAGE_SIZE) || HostBytes::new(address, len).is_none() {
             fatal::violation(format_args!(

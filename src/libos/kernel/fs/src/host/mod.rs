@@ -8,4 +8,5 @@ mod stream;
 
 pub use self::directory::{root, root_at};
 pub(crate) use self::node::Nodes;
+pub use self::node::handle_of;
 pub use self::stream::{adopt_stream, open_stream};

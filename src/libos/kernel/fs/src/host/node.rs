@@ -6,7 +6,7 @@ use alloc::sync::{Arc, Weak};
 use core::any::Any;
 use core::ops::Range;
 
-use bellows_abi::file_call::{Access, Allocation, Change, FileCall, Seek, Status, Usage};
+use bellows_abi::file_call::{Access, Allocation, Change, FileCall, Handle, Seek, Status, Usage};
 use bellows_base::buffer::{at_most, zeroed};
 use bellows_base::errno::Result;
 use bellows_base::rt::{Mutex, violation};
@@ -21,7 +21,7 @@ use super::fd::HostFd;
 use crate::Vfs;
 use crate::inode::{
     Directory, Extent, Inode, Kind, LastName, Link, MAX_FILE_SIZE, MAX_PATH_LEN, NOT_A_DIRECTORY,
-    NOT_A_LINK, Node, Object, Place, Regular,
+    NOT_A_LINK, Node, Object, Place, Regular, downcast,
 };
 
 #[derive(Default)]
@@ -120,6 +120,12 @@ impl Drop for HostNode {
             nodes.remove(&self.identity);
         }
     }
+}
+
+/// The host's handle for a regular file of a `hostfs` mount. It is good for as long as the file is open.
+pub fn handle_of(node: Node) -> Option<Handle> {
+    let node = downcast::<HostNode>(node).ok()?;
+    (node.kind() == Kind::Regular).then_some(node.fd.0)
 }
 
 pub fn is_format(format: u32) -> bool {
