@@ -35,7 +35,7 @@ CASE(an_area_is_zero_and_writable_until_it_is_given_back) {
 }
 
 CASE(bad_arguments_are_refused) {
-    FAILS(syscall(SYS_host_area, 3L), EINVAL);
+    FAILS(syscall(SYS_host_area, 8L), EINVAL);
     FAILS(syscall(SYS_host_area, AREA_MAP, 0L), EINVAL);
     FAILS(syscall(SYS_host_area, AREA_MAP, -1L), ENOMEM);
     FAILS(syscall(SYS_host_area, AREA_MAP, -PAGE), ENOMEM);

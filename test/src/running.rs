@@ -18,7 +18,8 @@ pub struct Running {
 }
 
 impl Running {
-    pub(crate) fn start(prepared: &assert_cmd::Command) -> Self {
+    /// Starts a command that has a working folder.
+    pub fn start(prepared: &assert_cmd::Command) -> Self {
         let mut command = Command::new(prepared.get_program());
         command.args(prepared.get_args());
         command.current_dir(prepared.get_current_dir().unwrap());

@@ -63,7 +63,7 @@ pub const PROGRAM_THREAD: usize = 2;
 pub const HELPER_THREAD: usize = 3;
 
 /// Addresses of which some are added, unmeasured, before start.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Area {
     /// All of them.
     pub span: PageRange,
@@ -72,7 +72,7 @@ pub struct Area {
 }
 
 /// The pages of one thread. A hole lies below each stack.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ThreadLayout {
     /// The LibOS stack; unmeasured.
     pub stack: PageRange,
@@ -87,7 +87,7 @@ pub struct ThreadLayout {
 }
 
 /// Where everything lies.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Layout {
     /// SECS.SIZE.
     pub size: usize,

@@ -203,7 +203,7 @@ impl Part<'_> {
         }
     }
 
-    fn measured(range: PageRange, kind: Kind, bytes: &[u8]) -> Self {
+    pub(crate) fn measured(range: PageRange, kind: Kind, bytes: &[u8]) -> Self {
         let measured = Some(Page::padded(bytes, range.page_count()).into());
         Self {
             range,

@@ -2,6 +2,7 @@
 //!
 //! Lock order: `ioctl`, then `removing` or the page tables.
 
+mod bare;
 mod page_tables;
 
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -16,10 +17,11 @@ use parking_lot::{Mutex, MutexGuard, RwLock};
 use sgx_isa::{Attributes, AttributesFlags, PageType, Secs};
 use zerocopy::FromBytes;
 
+pub use self::bare::{BareBlueprint, BareEnclave};
 use self::page_tables::PageTables;
 use crate::blueprint::{Part, SSA_FRAME_SIZE, areas};
 use crate::cpu;
-use crate::driver::{Driver, Measure, Request};
+use crate::driver::{Driver, Measure, ProtectionKey, Request};
 use crate::elf::Page;
 use crate::error::Error;
 use crate::signed::SignedEnclave;
@@ -77,6 +79,24 @@ pub struct Contents<'a> {
 }
 
 impl Enclave {
+    fn new(
+        driver: Box<dyn Driver>,
+        layout: Layout,
+        notifies: bool,
+        key: Option<ProtectionKey>,
+    ) -> Self {
+        Self {
+            page_tables: PageTables::new(layout.user.added, key),
+            driver,
+            layout,
+            notifies,
+            ioctl: Mutex::default(),
+            removing: RwLock::default(),
+            removed_pages: AtomicU64::new(0),
+            exceptions: AtomicU64::new(0),
+        }
+    }
+
     /// Creates, fills, initialises and maps an enclave.
     pub(crate) fn load(driver: Box<dyn Driver>, signed: &SignedEnclave) -> Result<Self, Error> {
         let contents = Contents {
@@ -102,16 +122,8 @@ impl Enclave {
                 thread.tcs = PageRange::page_of(twin);
             }
         }
-        let enclave = Self {
-            page_tables: PageTables::new(layout.user.added, driver.protection_key()),
-            driver,
-            layout,
-            notifies,
-            ioctl: Mutex::default(),
-            removing: RwLock::default(),
-            removed_pages: AtomicU64::new(0),
-            exceptions: AtomicU64::new(0),
-        };
+        let key = driver.protection_key();
+        let enclave = Self::new(driver, layout, notifies, key);
         let turn = enclave.turn();
         let mut secs = Secs {
             size: enclave.layout.size as u64,

@@ -41,6 +41,18 @@ impl SigningKey {
         Self(key.expect("the primes suit the exponent"))
     }
 
+    /// The key for an enclave that protects nothing. Its primes are the first that suit after two round numbers.
+    pub(crate) fn known_to_all() -> Self {
+        let prime = |(top, rest): (u8, u32)| {
+            BoxedUint::from(U1536::from(top) << (U1536::BITS - 8) | U1536::from(rest))
+        };
+        let key = PrivateKey::from_primes(
+            [(0xff, 167), (0xfb, 915)].map(prime).into(),
+            EXPONENT.into(),
+        );
+        Self(key.expect("the primes suit the exponent"))
+    }
+
     /// Reads an unencrypted key in PKCS#8 or PKCS#1 form.
     pub fn from_pem(pem: &str) -> Result<Self, Error> {
         let key = PrivateKey::from_pkcs8_pem(pem.trim())

@@ -56,6 +56,7 @@ pub use bellows_emu::{Costs, HostRead, Options as EmulatorOptions};
 pub use crate::counts::Counts;
 pub use crate::doctor::Diagnosis;
 pub use crate::driver::{Machine, diagnose};
+pub use crate::enclave::{BareBlueprint, BareEnclave};
 pub use crate::error::{Error, Fault};
 pub use crate::fatal_signals::FatalSignals;
 pub use crate::files::{FilesError, MARKER_PREFIX, ORIGIN_LINK};

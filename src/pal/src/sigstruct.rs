@@ -9,7 +9,7 @@ use sgx_isa::{
 use sha2::{Digest, Sha256};
 use zerocopy::IntoBytes;
 
-use crate::blueprint::{Blueprint, SSA_FRAME_SIZE};
+use crate::blueprint::{Blueprint, Part, SSA_FRAME_SIZE};
 use crate::cpu::AEX_NOTIFY;
 use crate::error::Error;
 use crate::key::{EXPONENT, SigningKey};
@@ -40,12 +40,40 @@ pub(crate) fn sign(
     identity: Identity,
     key: &SigningKey,
 ) -> Result<Sigstruct, Error> {
+    let mut parts = blueprint.parts();
+    parts.retain(|part| !omitted.overlaps(part.range));
+    let measured = Measured {
+        size: blueprint.manifest.layout.size,
+        ssa_frame_size: SSA_FRAME_SIZE,
+        parts,
+    };
+    sign_measured(
+        &measured,
+        blueprint.manifest.config.tuning.aex_notify,
+        identity,
+        key,
+    )
+}
+
+/// What goes into MRENCLAVE.
+pub(crate) struct Measured<'a> {
+    pub(crate) size: usize,
+    pub(crate) ssa_frame_size: u32,
+    pub(crate) parts: Vec<Part<'a>>,
+}
+
+pub(crate) fn sign_measured(
+    measured: &Measured<'_>,
+    may_notify: bool,
+    identity: Identity,
+    key: &SigningKey,
+) -> Result<Sigstruct, Error> {
     let mut flags = AttributesFlags::MODE64BIT;
     flags.set(AttributesFlags::DEBUG, identity.debuggable);
     flags.set(AttributesFlags::KSS, identity.kss.is_some());
     let kss = identity.kss.unwrap_or_default();
     let mut optional = AttributesFlags::empty();
-    optional.set(AEX_NOTIFY, blueprint.manifest.config.tuning.aex_notify);
+    optional.set(AEX_NOTIFY, may_notify);
     let modulus = key.modulus();
     let mut sigstruct = Sigstruct {
         header: SIGSTRUCT_HEADER1,
@@ -60,7 +88,7 @@ pub(crate) fn sign(
         },
         // The loader chooses among the allowed features, so one signature serves every CPU.
         attributemask: [!optional.bits(), !XFRM_ALLOWED],
-        enclavehash: measure(blueprint, omitted),
+        enclavehash: measure(measured),
         isvfamilyid: kss.family.to_le_bytes(),
         isvextprodid: kss.extended_product.to_le_bytes(),
         isvprodid: identity.product_id,
@@ -84,20 +112,16 @@ pub(crate) fn little_endian(number: &BoxedUint) -> [u8; 384] {
     padded(&[&number.to_le_bytes_trimmed_vartime()])
 }
 
-fn measure(blueprint: &Blueprint, omitted: PageRange) -> [u8; 32] {
+fn measure(measured: &Measured<'_>) -> [u8; 32] {
     let record = padded::<64>;
-    let size = blueprint.manifest.layout.size;
+
     let mut hash = Sha256::new();
     hash.update(record(&[
         b"ECREATE\0",
-        SSA_FRAME_SIZE.as_bytes(),
-        size.as_bytes(),
+        measured.ssa_frame_size.as_bytes(),
+        measured.size.as_bytes(),
     ]));
-    for part in blueprint
-        .parts()
-        .iter()
-        .filter(|part| !omitted.overlaps(part.range))
-    {
+    for part in &measured.parts {
         let flags = part.kind.secinfo().flags.bits();
         for (index, address) in part.range.pages().enumerate() {
             hash.update(record(&[

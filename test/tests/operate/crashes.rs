@@ -40,7 +40,7 @@ fn a_crash_names_its_process_thread_functions_and_lines() {
         &[
             "#0 ",
             "libc.so.6",
-            " in abort ",
+            "abort at ",
             " in aborts at ",
             &aborts,
             " in main at ",

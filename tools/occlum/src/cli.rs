@@ -98,6 +98,8 @@ pub enum Command {
     },
     /// Show a debuggable instance's files in a folder, until Ctrl-C
     Mount(MountArgs),
+    /// Run an ordinary program, and lend it idle EPC when memory is short. This protects nothing
+    Lend(LendArgs),
     /// Replace image/ with a new version of a container image, and keep the settings and stores
     Update(UpdateArgs),
     /// Copy the stores as they are at one moment, even while the enclave runs
@@ -247,8 +249,40 @@ pub struct EmulatorArgs {
     pub noise: Option<u64>,
 }
 
+#[derive(Args)]
+#[command(
+    after_help = "The enclave is only a place for memory: the host can read and change all of it."
+)]
+pub struct LendArgs {
+    /// Lend once the program has this much ordinary memory, such as 2GB [default: when memory is 95% full]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    pub after: Option<Size>,
+    /// Lend at most this much EPC [default: all of it]
+    #[arg(long, value_name = "SIZE", value_parser = epc_size)]
+    pub limit: Option<Size>,
+    /// Write statistics to this file as JSON, when the program has ended
+    #[arg(long, value_name = "FILE")]
+    pub stats: Option<PathBuf>,
+    /// Pad each SGX event to its cost on hardware (emulator only)
+    #[arg(long)]
+    pub timed: bool,
+    /// Have a running program give back its EPC, and stay out until the pressure has passed
+    #[arg(long = "return", value_name = "PID", exclusive = true)]
+    pub recall: Option<u32>,
+    /// Have a running program move in now
+    #[arg(long, value_name = "PID", exclusive = true)]
+    pub borrow: Option<u32>,
+    /// A dynamically linked program, and its arguments
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}
+
+fn size(text: &str) -> anyhow::Result<Size> {
+    Ok(serde_json::from_value(text.into())?)
+}
+
 pub fn epc_size(text: &str) -> anyhow::Result<Size> {
-    let size = serde_json::from_value(text.into())?;
+    let size = size(text)?;
     anyhow::ensure!(size >= LEAST_EPC, "give at least {LEAST_EPC}");
     Ok(size)
 }

@@ -18,6 +18,7 @@ mod inspection;
 mod instance;
 mod key;
 mod kss;
+mod lend;
 mod mount;
 mod package;
 mod print;
@@ -90,6 +91,7 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Package(args) => package::package(&args)?,
         Command::GenImageKey { file } => image_key::generate(&file)?,
         Command::SdkPatch(args) => sdk_patch::patch(&args)?,
+        Command::Lend(args) => return lend::lend(&args),
         Command::Tune(args) => return tune::tune(&args),
         Command::Doctor { measure: false } => return doctor::check(),
         Command::Doctor { measure: true } => doctor::measure()?,

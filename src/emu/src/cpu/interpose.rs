@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 pub use super::actions::{blockable, sigaction};
 use super::thread::{self, Cpuid};
-pub use super::thread::{arm_thread, signal_stack};
+pub use super::thread::{arm_thread, release_thread, signal_stack};
 use super::{actions, xsave};
 use crate::Options;
 use crate::arch::field;

@@ -4,7 +4,7 @@
 //! signal handler only when that has interrupted something other than `dispatch`.
 #![allow(unsafe_code)]
 
-use std::cell::{Cell, OnceCell, UnsafeCell};
+use std::cell::{Cell, RefCell, UnsafeCell};
 use std::io;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::SeqCst;
@@ -59,7 +59,7 @@ pub struct Block {
 struct Owner(NonNull<Block>);
 
 thread_local! {
-    static OWNER: OnceCell<Owner> = const { OnceCell::new() };
+    static OWNER: RefCell<Option<Owner>> = const { RefCell::new(None) };
 }
 
 fn slot() -> &'static AtomicPtr<Block> {
@@ -68,7 +68,12 @@ fn slot() -> &'static AtomicPtr<Block> {
 
 /// The calling thread's block, made on first use.
 pub extern "C" fn current() -> *const Block {
-    OWNER.with(|owner| owner.get_or_init(Owner::new).0.as_ptr().cast_const())
+    let block = OWNER.with_borrow(|owner| owner.as_ref().map(|it| it.0));
+    let make = || {
+        let owner = Owner::new();
+        OWNER.with_borrow_mut(|slot| slot.insert(owner).0)
+    };
+    block.unwrap_or_else(make).as_ptr()
 }
 
 impl Owner {
@@ -202,6 +207,13 @@ pub extern "C" fn dispatch(block: &Block, from_thunk: bool) -> Destination {
 pub fn arm_thread() -> io::Result<()> {
     // SAFETY: the block lives as long as the thread.
     unsafe { &*current() }.prepare_entry(0)
+}
+
+/// Undoes all that entering has done to the calling thread, which must be outside and have signals blocked.
+pub fn release_thread() {
+    if OWNER.take().is_some() && cpuid_traps() {
+        _ = set_cpuid(Cpuid::Runs);
+    }
 }
 
 /// The signal stack that the emulator has for the calling thread.

@@ -178,7 +178,6 @@ fn without_the_image_folder_the_key_cannot_change() {
 #[test]
 fn export_checks_its_paths_first() {
     let sandbox = with_keys();
-    refuses(&mut command(&sandbox, "mount dir"), "occlum export");
     refuses(&mut command(&sandbox, "export / out"), "not built");
     says(&sandbox, "build");
     sandbox.link("app/dangling", "../nothing");

@@ -11,7 +11,10 @@ fn version(number: &str, own_file: &str) -> Vec<u8> {
         .file("version", number)
         .file(own_file, "x");
     Image::new([layer])
-        .with("Env", vec![format!("VERSION={number}")])
+        .with(
+            "config",
+            serde_json::json!({"Env": [format!("VERSION={number}")]}),
+        )
         .saved()
 }
 
