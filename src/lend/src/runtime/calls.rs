@@ -150,6 +150,7 @@ impl Thread {
 
     fn forward(&mut self, number: i64, mut arguments: [usize; 6]) -> Result<isize, Leave> {
         let (stay, given) = (self.stay.clone(), arguments);
+        arguments[1] = self.staged(number).unwrap_or(given[1]);
         let copies = Copies::new(
             &stay.memory,
             shapes::shapes(number, &given).ok_or(Leave::CALL)?,
@@ -191,7 +192,7 @@ impl Thread {
         control().counts.forwarded_calls.fetch_add(1, SeqCst);
         let result = signals::call(number, &arguments);
         self.call_mask = mask.filter(|_| result == EINTR);
-        copies.finish(result, |address, bytes| self.write(address, bytes));
+        copies.finish(result, |address, bytes| self.write_result(address, bytes));
         match number {
             libc::SYS_clock_gettime => clock::refresh(flag(int(given[0]))),
             libc::SYS_gettimeofday => clock::refresh(flag(libc::CLOCK_REALTIME)),

@@ -25,6 +25,7 @@ use crate::restart::Registers;
 
 /// Room for every feature up to PKRU.
 pub const XSAVE_LEN: usize = 3072;
+pub const STAGED_LEN: usize = 64 << 10;
 pub const SYSCALL_ENTRY: usize = offset_of!(Context, syscall_entry);
 pub const PAGE_FAULT: u16 = 14;
 pub const INVALID_OPCODE: u16 = 6;
@@ -50,6 +51,11 @@ pub struct Context {
     pub registers: Registers,
     /// The first bytes of the instruction that raised #UD.
     pub opcode: [u8; 8],
+    /// Page-aligned room for [`STAGED_LEN`] bytes and a page. On the way out for a `write` or a `sendto`, the gate puts
+    /// its bytes there, at their place in a page. That saves an entry.
+    pub staged: usize,
+    /// The source, target and length of a copy that it makes on the way in, for the same reason.
+    pub delivery: [usize; 3],
     attention: usize,
     xfrm: usize,
     syscall_entry: usize,
@@ -179,10 +185,10 @@ gate_label start
     cmp rax, 4096
     jae 2f
     mov edi, {in_gate}
-    lea rax, [rip + .Lgate_load]
+    lea rax, [rip + .Lgate_whole]
     cmp r8, rax
     jb .Lgate_exit
-    lea rax, [rip + .Lgate_syscall]
+    lea rax, [rip + .Lgate_leave]
     cmp r8, rax
     jae .Lgate_exit
     jmp 4f
@@ -215,8 +221,48 @@ gate_label start
     mov [rsi + {host} + 8], rbp
     mov [rsi + {host} + 16], rcx
     wrgsbase rsi
-// It only reads the context, so it can start over.
+    jmp .Lgate_load
+
+// RCX holds the address after the call.
+gate_label syscall
+    gate_each gate_store
+    lea rcx, [rcx - 2]
+    mov gs:[{rip}], rcx
+    rdgsbase rbx
+    lea rsp, [rbx + {rflags} + 8]
+    pushfq
+    rdfsbase rax
+    mov [rbx + {fs}], rax
+    mov eax, [rbx + {xfrm}]
+    mov rcx, rdx
+    xor edx, edx
+    xsave64 [rbx]
+// From here to `leave` the context is whole, so a thread can start over at `load`.
+.Lgate_whole:
+    mov rax, [rbx + {registers}]
+    cmp rax, {write}
+    je 2f
+    cmp rax, {sendto}
+    jne 3f
+2:  cmp rcx, {staged_len}
+    ja 3f
+    mov edi, esi
+    and edi, 4095
+    add rdi, [rbx + {staged}]
+    cld
+    rep movsb
+3:  mov edi, {called}
+    jmp .Lgate_leave
+
 .Lgate_load:
+    mov rcx, gs:[{delivery} + 16]
+    jrcxz 2f
+    mov rsi, gs:[{delivery}]
+    mov rdi, gs:[{delivery} + 8]
+    cld
+    rep movsb
+    mov gs:[{delivery} + 16], rcx
+2:
     mov rax, gs:[{attention}]
     mov edi, {attended}
     cmp qword ptr [rax], 0
@@ -232,20 +278,6 @@ gate_label start
     gate_each gate_load
     jmp gs:[{rip}]
 
-// RCX holds the address after the call.
-gate_label syscall
-.Lgate_syscall:
-    gate_each gate_store
-    mov gs:[{rip}], rcx
-    rdgsbase rbx
-    lea rsp, [rbx + {rflags} + 8]
-    pushfq
-    rdfsbase rax
-    mov [rbx + {fs}], rax
-    mov eax, [rbx + {xfrm}]
-    xor edx, edx
-    xsave64 [rbx]
-    mov edi, {called}
 .Lgate_leave:
     mov r15, gs:[{host}]
     mov rbp, gs:[{host} + 8]
@@ -273,6 +305,11 @@ gate_label end
     attention = const offset_of!(Context, attention),
     xfrm = const offset_of!(Context, xfrm),
     host = const offset_of!(Context, host),
+    staged = const offset_of!(Context, staged),
+    delivery = const offset_of!(Context, delivery),
+    staged_len = const STAGED_LEN,
+    write = const libc::SYS_write,
+    sendto = const libc::SYS_sendto,
     xsave_len = const XSAVE_LEN,
     save = const Order::Save as u32,
     copy = const Order::Copy as u32,
@@ -453,7 +490,7 @@ pub fn is_zero(page: usize) -> bool {
 
 /// Why the program has stopped. The context holds its state.
 pub enum Stop {
-    /// RIP is after the call.
+    /// RIP is at the call.
     Call,
     Exception(Fault),
     Signal,
@@ -466,6 +503,8 @@ impl Context {
             vectors,
             registers,
             opcode: [0; _],
+            staged: 0,
+            delivery: [0; _],
             attention: 0,
             xfrm: XFRM.load(SeqCst),
             syscall_entry,

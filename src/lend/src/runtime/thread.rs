@@ -4,18 +4,19 @@ use std::arch::x86_64::__cpuid_count;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use bellows_abi::page::Perms;
+use bellows_abi::page::{PAGE_SIZE, Perms};
 use bellows_pal::Fault;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::carrier::Carrier;
 use super::frame::{AltStack, Departure, RED_ZONE, State};
-use super::gate::{Context, DOOR, Door, INVALID_OPCODE, PAGE_FAULT, Stop, Xsave};
+use super::gate::{Context, DOOR, Door, INVALID_OPCODE, PAGE_FAULT, STAGED_LEN, Stop, Xsave};
 use super::signals::{self, Info, MAILBOX, RESERVED, UNBLOCKABLE, WITHHELD};
 use super::start::{control, program};
 use super::stay::{self, Stay};
 use super::{Leave, sys};
 use crate::control::{Cause, Stopped};
+use crate::layout::ENCLAVE;
 use crate::restart::{EINTR, Restart, SYSCALL};
 
 const CPUID: [u8; 2] = [0x0f, 0xa2];
@@ -48,6 +49,11 @@ pub struct Thread {
     pub interrupted: Option<Restart>,
     /// What could not be written inside. It is written once the program is out.
     owed: Vec<(usize, Vec<u8>)>,
+    /// The context's `staged` and `delivery`.
+    staging: Vec<u8>,
+    delivery: Vec<u8>,
+    /// Whether this call has come through the gate's own exit.
+    is_staged: bool,
     /// The `rseq` area, which is registered once the thread is out.
     pub rseq: [usize; 3],
     pub exit_status: Option<usize>,
@@ -65,6 +71,9 @@ impl Thread {
             call_mask: None,
             interrupted: None,
             owed: Vec::new(),
+            staging: Vec::with_capacity(STAGED_LEN + 2 * PAGE_SIZE),
+            delivery: Vec::new(),
+            is_staged: false,
             rseq: [0; _],
             exit_status: None,
         })
@@ -117,6 +126,29 @@ impl Thread {
             self.owed.push((address, bytes.to_vec()));
             self.stay.end(cause);
         }
+    }
+
+    /// The same, for a call's result. The thread makes one such write itself, as it goes back in.
+    pub fn write_result(&mut self, address: usize, bytes: &[u8]) {
+        if self.state.context.delivery[2] != 0
+            || bytes.len() > STAGED_LEN
+            || !ENCLAVE.contains(address)
+        {
+            return self.write(address, bytes);
+        }
+        bytes.clone_into(&mut self.delivery);
+        self.state.context.delivery = [sys::address(&*self.delivery), address, bytes.len()];
+    }
+
+    /// The bytes of this call, if the gate has copied them out.
+    pub fn staged(&self, number: i64) -> Option<usize> {
+        let Context {
+            registers, staged, ..
+        } = &self.state.context;
+        let is_copied = self.is_staged
+            && matches!(number, libc::SYS_write | libc::SYS_sendto)
+            && registers.rdx <= STAGED_LEN;
+        is_copied.then(|| staged + registers.rsi % PAGE_SIZE)
     }
 
     /// What the kernel is to block, if the program blocks this.
@@ -247,6 +279,11 @@ impl Thread {
     /// Runs the program until the thread ends or the stay does.
     pub fn run(mut self: Box<Self>) -> Departure {
         DOOR.set(self.door);
+        self.state.context.staged = self
+            .staging
+            .as_mut_ptr()
+            .expose_provenance()
+            .next_multiple_of(PAGE_SIZE);
         self.stay.join();
         sys::set_blocked(self.real_mask(self.state.blocked));
         while self.exit_status.is_none() {
@@ -273,7 +310,7 @@ impl Thread {
     }
 
     fn step(&mut self) -> Result<(), Leave> {
-        if self.interrupted.is_some() {
+        if self.interrupted.is_some() && self.state.context.delivery[2] == 0 {
             // It is made again from here, so that a signal before it still ends it.
             self.state.context.registers.rip += SYSCALL.len();
             return self.call();
@@ -299,6 +336,7 @@ impl Thread {
             context.run(&mut self.is_suspended);
         }
         engine.host().count_exit();
+        self.interrupted = None;
         drop(engine);
         context.registers.rflags &= !DEBUG_FLAGS;
         if !matches!(stop, Stop::Call) {
@@ -307,7 +345,13 @@ impl Thread {
         let opcode = std::mem::take(&mut context.opcode);
         match stop {
             Stop::Signal => Ok(()),
-            Stop::Call => self.call(),
+            Stop::Call => {
+                context.registers.rip += SYSCALL.len();
+                self.is_staged = true;
+                let outcome = self.call();
+                self.is_staged = false;
+                outcome
+            }
             Stop::Exception(Fault {
                 vector: INVALID_OPCODE,
                 ..
@@ -363,6 +407,12 @@ impl Thread {
 
     fn go_outside(mut self: Box<Self>) -> Departure {
         self.stay.park();
+        if let [_, address, len] = self.state.context.delivery
+            && len > 0
+        {
+            self.owed
+                .insert(0, (address, std::mem::take(&mut self.delivery)));
+        }
         self.deliver_all();
         // A signal that has come during the move ends the call that the move has interrupted.
         if self.interrupted.is_some() {
