@@ -33,6 +33,8 @@ bench bench-quick: all
 	  postgresql nginx-light gunicorn wrk memcached libmemcached-tools etcd-server apache2-utils \
 	  mariadb-server-core mariadb-client-core sysbench python3-sklearn python3-pip curl
 	/usr/bin/python3 -m bench $(if $(filter bench-quick,$@),--quick) --output $(TARGET)/$@ $(BENCH_FLAGS)
+	$(if $(BENCH_FLAGS),,/usr/bin/python3 -m bench.lend $(if $(filter bench-quick,$@),--rounds 1 --after 32 --data 100) \
+	  >$(TARGET)/$@/lend.md && cat $(TARGET)/$@/lend.md)
 
 test: test-product test-crates
 

@@ -299,9 +299,11 @@ CASE(unforwardable) {
     step();
     FAILS(write(1, page, 1), EFAULT);
     step();
+    FAILS(readv(0, (struct iovec *)(uintptr_t)(96L << 40), 1), EFAULT);
+    step();
     CHECK(system("exit 3") == 3 << 8);
     step();
-    execl("/bin/sh", "sh", "-c", "echo replaced; exit 7", NULL);
+    execl("/bin/sh", "sh", "-c", "echo replaced; read line; exit 7", NULL);
 }
 
 // What it finds inside is what it would have found.

@@ -99,6 +99,11 @@ fn three_instances_hand_a_region_round() {
 }
 
 #[test]
+fn redis_and_a_job_grow_on_lent_epc() {
+    demo("lend", &["--after", "24", "--data", "100"]);
+}
+
+#[test]
 fn nginx_serves_tls_reloads_and_stops() {
     demo("nginx", &[]);
 }

@@ -205,12 +205,13 @@ fn it_moves_out_when_the_pressure_has_passed() {
 #[test]
 fn it_moves_out_for_what_it_cannot_forward() {
     let mut lent = Lent::case(&["--after", "1KB"], Linking::Pie, "unforwardable");
-    for _ in 0..7 {
+    for _ in 0..8 {
         lent.expect("next");
         lent.ask("--borrow").success();
         lent.running.send("\n");
     }
     lent.expect("replaced");
+    lent.ask("--borrow").success();
     let (outcome, stats) = lent.finish();
     assert_eq!(outcome.status, 7);
     assert_eq!(
@@ -218,7 +219,7 @@ fn it_moves_out_for_what_it_cannot_forward() {
             &stats["moves_out"]["exception"],
             &stats["last_unforwarded_call"]
         ],
-        [2, 59]
+        [3, 59]
     );
 }
 

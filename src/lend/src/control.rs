@@ -137,6 +137,10 @@ pub struct Control {
     pub room: AtomicUsize,
     /// 1 more than the [`Cause`] for which the supervisor wants the program out.
     pub recall: AtomicUsize,
+    /// Whether the supervisor has seen the last move out, and watches for an `exec` again.
+    pub is_followed: AtomicUsize,
+    /// The threads that have yet to leave the runtime after it.
+    pub departing: AtomicUsize,
     /// Whether anything but `malloc` may move the break.
     pub needs_break: AtomicUsize,
     pub counts: Counts,

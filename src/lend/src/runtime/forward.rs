@@ -1,5 +1,8 @@
 //! Gives the kernel copies of the buffers that lie in the EPC, which it cannot reach.
 
+use std::cell::Cell;
+use std::ops::Range;
+
 use bellows_abi::page::PAGE_SIZE;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -13,6 +16,12 @@ const MAX_TEXT: usize = 2 * PAGE_SIZE;
 const MAX_VECTORS: usize = 1024;
 /// A buffer of this length may be for `O_DIRECT`, so its copy has its place in a page.
 const SECTOR: usize = 512;
+const MAX_SPARE: usize = 256 << 10;
+
+thread_local! {
+    /// Storage from the last call, which need not be zeroed again.
+    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -47,13 +56,13 @@ enum Back {
 struct Buffer {
     original: usize,
     storage: Vec<u8>,
-    start: usize,
+    place: Range<usize>,
     back: Back,
 }
 
 impl Buffer {
     fn bytes(&self) -> &[u8] {
-        &self.storage[self.start..]
+        &self.storage[self.place.clone()]
     }
 }
 
@@ -96,7 +105,11 @@ impl<'a> Copies<'a> {
                 _ if !ENCLAVE.contains(at) => at,
                 Shape::Value => at,
                 Shape::Kept => return Err(Leave::CALL),
-                Shape::Text => this.keep(at, text(memory, at)?, 0, Back::Nothing),
+                Shape::Text => {
+                    let text = text(memory, at)?;
+                    let place = 0..text.len();
+                    this.keep(at, text, place, Back::Nothing)
+                }
                 Shape::In(len) => this.input(at, len, false)?,
                 Shape::Both(len) => this.input(at, len, true)?,
                 Shape::InArray(count, size) => this.input(at, array(count, size), false)?,
@@ -121,45 +134,38 @@ impl<'a> Copies<'a> {
         Ok(this)
     }
 
-    fn keep(&mut self, original: usize, storage: Vec<u8>, start: usize, back: Back) -> usize {
+    fn keep(
+        &mut self,
+        original: usize,
+        mut storage: Vec<u8>,
+        place: Range<usize>,
+        back: Back,
+    ) -> usize {
+        let address = sys::address_mut(&mut storage[place.clone()]);
         self.buffers.push(Buffer {
             original,
             storage,
-            start,
+            place,
             back,
         });
-        self.buffers
-            .last_mut()
-            .map_or(0, |it| sys::address_mut(&mut it.storage[start..]))
-    }
-
-    fn storage(&self, at: usize, len: usize) -> Result<(Vec<u8>, usize), Leave> {
-        Leave::unless(len <= i32::MAX.unsigned_abs() as usize)?;
-        let slack = if len >= SECTOR { PAGE_SIZE } else { 0 };
-        let mut storage = vec![0; len + slack];
-        let start = at
-            .wrapping_sub(storage.as_ptr().addr())
-            .checked_rem(slack)
-            .unwrap_or(0);
-        storage.truncate(start + len);
-        Ok((storage, start))
+        address
     }
 
     fn input(&mut self, at: usize, len: usize, may_change: bool) -> Result<usize, Leave> {
         if !touches(ENCLAVE, at, len) {
             return Ok(at);
         }
-        let (mut storage, start) = self.storage(at, len)?;
+        let (mut storage, place) = storage(at, len)?;
         may_change
             .then(|| self.memory.check_writable(at, len))
             .transpose()?;
-        self.memory.read(at, &mut storage[start..])?;
+        self.memory.read(at, &mut storage[place.clone()])?;
         let back = if may_change {
-            Back::Changed(storage[start..].to_vec())
+            Back::Changed(storage[place.clone()].to_vec())
         } else {
             Back::Nothing
         };
-        Ok(self.keep(at, storage, start, back))
+        Ok(self.keep(at, storage, place, back))
     }
 
     fn output(&mut self, at: usize, len: usize, back: Back) -> Result<usize, Leave> {
@@ -167,8 +173,8 @@ impl<'a> Copies<'a> {
             return Ok(at);
         }
         self.memory.check_writable(at, len)?;
-        let (storage, start) = self.storage(at, len)?;
-        Ok(self.keep(at, storage, start, back))
+        let (storage, place) = storage(at, len)?;
+        Ok(self.keep(at, storage, place, back))
     }
 
     fn vectors(
@@ -259,6 +265,17 @@ impl<'a> Copies<'a> {
                 write(buffer.original, &buffer.bytes()[..len]);
             }
         }
+        let spare = self
+            .buffers
+            .into_iter()
+            .map(|it| it.storage)
+            .filter(|it| it.len() <= MAX_SPARE);
+        SPARE.set(
+            spare
+                .chain([SPARE.take()])
+                .max_by_key(Vec::len)
+                .unwrap_or_default(),
+        );
         if let Some((at, stride, own, copies)) = self.headers {
             for (index, (own, copy)) in own.into_iter().zip(copies).enumerate() {
                 let told = Header {
@@ -273,6 +290,20 @@ impl<'a> Copies<'a> {
             }
         }
     }
+}
+
+/// Room for a copy of the bytes at `at`.
+fn storage(at: usize, len: usize) -> Result<(Vec<u8>, Range<usize>), Leave> {
+    Leave::unless(len <= i32::MAX.unsigned_abs() as usize)?;
+    let slack = if len >= SECTOR { PAGE_SIZE } else { 0 };
+    let storage = Some(SPARE.take())
+        .filter(|it| it.len() >= len + slack)
+        .unwrap_or_else(|| vec![0; len + slack]);
+    let start = at
+        .wrapping_sub(storage.as_ptr().addr())
+        .checked_rem(slack)
+        .unwrap_or(0);
+    Ok((storage, start..start + len))
 }
 
 /// A string with its NUL.

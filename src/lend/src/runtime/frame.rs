@@ -14,7 +14,7 @@ use super::carrier::Carrier;
 use super::gate::{Context, XSAVE_LEN, Xsave};
 use super::memory::Memory;
 use super::signals::{Action, Info};
-use super::start::XFRM;
+use super::start::{XFRM, control};
 use super::sys::{self, flag};
 use crate::restart::Registers;
 
@@ -274,6 +274,7 @@ pub fn depart(departure: Departure) -> ! {
         Departure::Outside(state) => {
             let (mut context, vectors) = state.save(0);
             context.vectors = sys::address(&vectors);
+            control().departing.fetch_sub(1, SeqCst);
             // SAFETY: the kernel loads the rest of the program's state at once, and nothing returns here.
             unsafe {
                 asm!(

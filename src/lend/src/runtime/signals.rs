@@ -153,22 +153,15 @@ pub fn die(reason: &str) -> ! {
     std::process::abort()
 }
 
-/// Ends it as Linux does when a signal's frame cannot be written.
-pub fn crash() -> ! {
-    Action::new_zeroed().install(SIGSEGV);
-    sys::set_blocked(!set(&[SIGSEGV]));
-    sys::call(
-        libc::SYS_tgkill,
-        &[sys::process_id(), sys::thread_id(), flag(SIGSEGV)],
-    );
-    std::process::abort()
-}
-
 extern "C" fn handle(signal: i32, info: &libc::siginfo_t, context: &mut libc::ucontext_t) {
     let is_reserved = set(&[signal]) & RESERVED != 0;
     if is_reserved && info.si_code > 0 {
-        // A fault of the runtime's own, which now comes again.
-        return Action::new_zeroed().install(signal);
+        let rip = &mut context.uc_mcontext.gregs[flag(REG_RIP)];
+        return match sys::after_fault(usize::from_ne_bytes(rip.to_ne_bytes())) {
+            Some(next) => *rip = next.cast_signed() as i64,
+            // A fault of the runtime's own, which now comes again.
+            None => Action::new_zeroed().install(signal),
+        };
     }
     // SAFETY: a signal that a process has sent has its id.
     let is_kick = signal == KICK

@@ -5,7 +5,7 @@ use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bellows_pal::{BareEnclave, EmulatorOptions, Machine};
@@ -27,6 +27,8 @@ use crate::layout::{ENCLAVE, USER};
 
 /// The device's descriptor is at least this, so that the program's next ones are what they would have been.
 const LOWEST_DESCRIPTOR: i32 = 60;
+/// How long a program that has moved out waits for its supervisor.
+const PATIENCE: Duration = Duration::from_secs(1);
 const ARCH_GET_XCOMP_PERM: usize = 0x1022;
 const AMX: u64 = 1 << 18;
 
@@ -159,12 +161,10 @@ fn furnish(areas: &Areas, actions: &Actions) -> Result<(Arc<Engine>, Background,
         !actions.handle_the_interrupt(),
         "it handles signal 62, which the emulator needs"
     );
-    let mut pending = 0_u64;
-    sys::call(
-        libc::SYS_rt_sigpending,
-        &[sys::address_mut(&mut pending), 8],
+    ensure!(
+        sys::pending() & RESERVED == 0,
+        "a signal of a fault is pending"
     );
-    ensure!(pending & RESERVED == 0, "a signal of a fault is pending");
     Carrier::free_all();
     let arrivals = &control().arrivals[..control().arrival_count.load(SeqCst)];
     let carriers: Vec<_> = arrivals
@@ -205,8 +205,7 @@ fn furnish(areas: &Areas, actions: &Actions) -> Result<(Arc<Engine>, Background,
     }
     *SEATS.lock() = seats;
     if let Some(stats) = inside.engine.host().enclave.driver().stats() {
-        let modelled =
-            std::time::Duration::from_secs_f64(stats.load_seconds + stats.app_stall_seconds);
+        let modelled = Duration::from_secs_f64(stats.load_seconds + stats.app_stall_seconds);
         control()
             .counts
             .modelled_pause_ns
@@ -289,6 +288,7 @@ impl Stay {
                 && let Some(background) = roll.background.take()
             {
                 let cause = roll.cause.unwrap_or(Cause::Request);
+                control().departing.store(roll.count, SeqCst);
                 MutexGuard::unlocked(&mut roll, || self.move_out(background, cause));
                 roll.is_over = true;
                 self.changed.notify_all();
@@ -320,6 +320,18 @@ impl Stay {
             began.elapsed().as_nanos().try_into().unwrap_or(usize::MAX),
             SeqCst,
         );
+        control().is_followed.store(0, SeqCst);
         control().set_place(Place::Outside);
+        sys::call(
+            libc::SYS_kill,
+            &[
+                sys::call(libc::SYS_getppid, &[]).cast_unsigned(),
+                sys::flag(libc::SIGCHLD),
+            ],
+        );
+        let deadline = Instant::now() + PATIENCE;
+        while control().is_followed.load(SeqCst) == 0 && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_micros(50));
+        }
     }
 }

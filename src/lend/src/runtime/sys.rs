@@ -32,7 +32,13 @@ global_asm!(
     "mov rax, {not_started}",
     "jrcxz 2f",
     "mov rax, {restarted}",
-    "2: ret",
+        "2: ret",
+    ".globl bellows_lend_copy, bellows_lend_copied",
+    ".hidden bellows_lend_copy, bellows_lend_copied",
+    "bellows_lend_copy:",
+    "rep movsb",
+    "bellows_lend_copied:",
+    "ret",
     not_started = const NOT_STARTED,
     restarted = const RESTARTED,
 );
@@ -41,6 +47,8 @@ unsafe extern "C" {
     safe static bellows_lend_call: u8;
     safe static bellows_lend_called: u8;
     safe static bellows_lend_abort: u8;
+    safe static bellows_lend_copy: u8;
+    safe static bellows_lend_copied: u8;
 }
 
 /// A handler that interrupts these instructions must send the thread to the address beside them.
@@ -108,32 +116,28 @@ pub fn process_id() -> usize {
     call(libc::SYS_getpid, &[]).cast_unsigned()
 }
 
-fn transfer(number: i64, local: usize, remote: usize, len: usize) -> bool {
-    len == 0
-        || call(
-            number,
-            &[
-                thread_id(),
-                address(&[local, len]),
-                1,
-                address(&[remote, len]),
-                1,
-            ],
-        ) == len.cast_signed()
+/// Where a thread goes on after a fault at `rip`, if that is in a copy.
+pub fn after_fault(rip: usize) -> Option<usize> {
+    (rip == (&raw const bellows_lend_copy).addr())
+        .then_some((&raw const bellows_lend_copied).addr())
 }
 
-/// Reads ordinary memory, and says whether it could.
+fn transfer(from: usize, to: usize, len: usize) -> bool {
+    let left: usize;
+    // SAFETY: one side is a slice of the caller's, and the other is the program's.
+    unsafe {
+        asm!("call bellows_lend_copy", inout("rsi") from => _, inout("rdi") to => _, inout("rcx") len => left)
+    };
+    left == 0
+}
+
+/// Reads ordinary memory, and says whether it could. Outside a stay a fault ends the process.
 pub fn peek(at: usize, into: &mut [u8]) -> bool {
-    transfer(
-        libc::SYS_process_vm_readv,
-        address_mut(into),
-        at,
-        into.len(),
-    )
+    transfer(at, address_mut(into), into.len())
 }
 
 pub fn poke(at: usize, bytes: &[u8]) -> bool {
-    transfer(libc::SYS_process_vm_writev, address(bytes), at, bytes.len())
+    transfer(address(bytes), at, bytes.len())
 }
 
 pub fn load<T: FromBytes + IntoBytes>(at: usize) -> io::Result<T> {
@@ -147,7 +151,7 @@ pub fn load_all(range: PageRange) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; range.len()];
     peek(range.start(), &mut bytes)
         .then_some(bytes)
-        .ok_or_else(io::Error::last_os_error)
+        .ok_or_else(|| io::Error::from_raw_os_error(libc::EFAULT))
 }
 
 pub fn store<T: IntoBytes + Immutable + ?Sized>(at: usize, value: &T) -> io::Result<()> {
@@ -240,6 +244,13 @@ pub fn set_blocked(mask: u64) -> u64 {
         ],
     );
     before
+}
+
+/// The signals that wait, and that the calling thread blocks.
+pub fn pending() -> u64 {
+    let mut set = 0_u64;
+    call(libc::SYS_rt_sigpending, &[address_mut(&mut set), 8]);
+    set
 }
 
 pub fn ticks() -> u64 {

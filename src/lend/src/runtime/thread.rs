@@ -103,6 +103,10 @@ impl Thread {
         if area != 0 && sys::call(libc::SYS_rseq, &[area, len, RSEQ_UNREGISTER, signature]) == 0 {
             thread.rseq = stopped.rseq;
         }
+        // Another thread may be waiting for its handler to run.
+        if sys::pending() & WITHHELD & !stopped.blocked != 0 {
+            thread.stay.end(Cause::Signal);
+        }
         DOOR.set(door);
         sys::set_blocked(!RESERVED);
         if stopped.call >= 0 {
@@ -434,10 +438,9 @@ impl Thread {
             }
         }
         self.queue.iter().for_each(Info::requeue);
+        // A fault here ends the process, as does a signal's frame that Linux cannot write.
         for (address, bytes) in &self.owed {
-            if !sys::poke(*address, bytes) {
-                signals::crash();
-            }
+            sys::poke(*address, bytes);
         }
         let [area, len, signature] = self.rseq;
         if area != 0 {

@@ -70,7 +70,7 @@ struct Supervisor {
     program: Thread,
     control: &'static Control,
     control_file: File,
-    /// Until its first move the program's first thread is traced, so that an `exec` is seen.
+    /// While the program is outside its first thread is traced, so that an `exec` is seen.
     is_traced: bool,
     /// Threads that were asked to stop, and have yet to.
     stragglers: Vec<Thread>,
@@ -165,6 +165,11 @@ impl Supervisor {
                     .set(&BareEnclave::sign(&runtime::blueprint())?);
                 self.is_signed = true;
             }
+            if self.control.place() == Place::Outside && self.control.is_followed.load(SeqCst) == 0
+            {
+                self.is_traced = self.is_traced || self.program.seize().is_ok();
+                self.control.is_followed.store(1, SeqCst);
+            }
             desk.accept()
                 .into_iter()
                 .for_each(|request| policy.obey(request));
@@ -172,7 +177,10 @@ impl Supervisor {
             match policy.decide(self.control, &reading, Instant::now()) {
                 Wish::Stay => {}
                 Wish::Leave(cause) => self.control.recall.store(cause as usize + 1, SeqCst),
-                Wish::Enter if self.is_stopped || !self.stragglers.is_empty() => {}
+                Wish::Enter
+                    if self.is_stopped
+                        || !self.stragglers.is_empty()
+                        || self.control.departing.load(SeqCst) != 0 => {}
                 Wish::Enter => {
                     self.control.recall.store(0, SeqCst);
                     let outcome = self.move_in().map_err(|error| format!("{error:#}"));
@@ -206,6 +214,7 @@ impl Supervisor {
             Event::Ended(status) => self.ending = self.ending.or(is_program.then_some(status)),
             Event::Exec => {
                 self.control.set_place(Place::Fixed);
+                self.control.departing.store(0, SeqCst);
                 self.control.set_obstacle("it has not started");
                 if let Err(error) = self.inject() {
                     self.control.set_obstacle(&format!("{error:#}"));

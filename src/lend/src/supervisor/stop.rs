@@ -123,6 +123,7 @@ impl Supervisor {
             "{}",
             self.control.obstacle()
         );
+
         self.check_program()?;
         let began = Instant::now();
         let mut held = Vec::new();
@@ -173,7 +174,7 @@ impl Supervisor {
         self.memory
             .as_ref()
             .filter(is_there)
-            .context("it has started another program since its first move")
+            .context("one of its later threads has started another program")
     }
 
     /// Looks for what would go wrong inside, while the program still runs.
@@ -198,6 +199,10 @@ impl Supervisor {
             ensure!(
                 !vma.name.contains("[aio]") && !vma.name.contains("[io_uring]"),
                 "it uses asynchronous I/O"
+            );
+            ensure!(
+                !vma.perms.contains(Perms::EXEC) || !vma.name.is_empty() || USER.covers(vma.range),
+                "it has made code in ordinary memory"
             );
             if USER.overlaps(vma.range) && vma.perms.contains(Perms::EXEC) && !vma.is_anonymous {
                 let Ok(file) = File::open(format!("{folder}/root{}", vma.name)).map(ReadCache::new)

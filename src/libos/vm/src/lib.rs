@@ -4,8 +4,8 @@
 //! state of each page, moves pages between states, and does the background [`Job`]s. Policies are
 //! values of [`bellows_abi::policy::Tuning`], and hardware is behind [`Machine`].
 //!
-//! It runs in fault handlers and beneath the LibOS heap, so it never allocates. It serves two
-//! runtimes: the LibOS, and through `bellows-sgx-mm` the Intel SGX SDK's.
+//! It runs in fault handlers and beneath the LibOS heap, so it never allocates. It serves three
+//! runtimes: the LibOS, the Intel SGX SDK's through `bellows-sgx-mm`, and `bellows-lend`.
 //!
 //! Locks, outermost first:
 //!
