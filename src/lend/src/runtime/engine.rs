@@ -26,6 +26,8 @@ use crate::layout::{POOL, THREAD_LEN, THREADS, USER};
 
 /// The gate, the first thread's pages and the SECS.
 const FIXED_PAGES: usize = 6;
+/// An entry costs as much as accepting two pages.
+const ACCEPT_BATCH: usize = 64;
 /// An entry counts 1 in the upper half of [`Host::visits`], and 1 in the lower until it ends.
 const VISIT: u64 = 1 << 32;
 
@@ -208,6 +210,10 @@ fn require<E: std::fmt::Display>(result: Result<(), E>) {
 impl Machine for Host {
     fn accept(&self, range: PageRange) {
         gate::accept(range, &Change::Added);
+    }
+
+    fn accept_batch(&self) -> usize {
+        ACCEPT_BATCH
     }
 
     fn accept_copy(&self, page: usize, content: &Page, perms: Perms) {

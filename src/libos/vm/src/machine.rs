@@ -9,6 +9,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::Job;
 use crate::RingState;
+use crate::engine::BATCH_PAGES;
 
 /// The content of a page.
 #[derive(Clone, FromBytes, Immutable, IntoBytes)]
@@ -32,6 +33,10 @@ pub struct RecordPage {
 pub trait Machine: Sync {
     /// EACCEPTs new pages, which are then zero and RW. Absent ones are added by the leaf's fault.
     fn accept(&self, range: PageRange);
+    /// How many pages to accept at once, which a chunk stays locked for. More suit a machine on which each call is dear.
+    fn accept_batch(&self) -> usize {
+        BATCH_PAGES
+    }
     /// Likewise, but the page gets its content and permissions in the same step.
     fn accept_copy(&self, page: usize, content: &Page, perms: Perms);
     /// Adds permissions, with no exit.

@@ -9,7 +9,7 @@ use crate::pages::{CACHED, Chunk, LIVE, State, WAITING, chunk_pieces};
 use crate::{Error, Owner, Page, Source};
 
 /// Pages accepted under one hold of a chunk's lock, and staged on the stack for a [`Source`].
-pub(super) const BATCH_PAGES: usize = 8;
+pub const BATCH_PAGES: usize = 8;
 /// Pages of a batch that are copied in as soon as the worker has added them.
 const COPY_PAGES: usize = 2;
 /// Speculation grows with the program, as this share of the memory in use.
@@ -132,7 +132,10 @@ impl Manager {
         };
 
         let mut arrival = ask(run);
-        for batch in run.pieces(BATCH_PAGES) {
+        let batch_pages = fill
+            .source
+            .map_or_else(|| self.machine.accept_batch(), |_| BATCH_PAGES);
+        for batch in run.pieces(batch_pages) {
             let mut arrive = |part: PageRange| {
                 let rest = PageRange::new(part.start(), run.end());
                 if !self

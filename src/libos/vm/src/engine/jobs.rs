@@ -7,7 +7,7 @@ use bellows_abi::page::{PAGE_SIZE, PageRange, Perms};
 use bellows_abi::policy::Zeroing;
 
 use super::Manager;
-use super::commit::BATCH_PAGES;
+
 use super::locked::Locked;
 use crate::pages::{List, State};
 
@@ -127,7 +127,9 @@ impl Manager {
         };
         let mut locked = Locked::new(self, chunk);
         let arriving = List::Arriving.pages(&locked);
-        let arrived = self.supply.arrived(chunk, arriving, BATCH_PAGES);
+        let arrived = self
+            .supply
+            .arrived(chunk, arriving, self.machine.accept_batch());
         if arrived.is_empty() && !arriving.is_empty() {
             drop(locked);
             self.supply.kick();

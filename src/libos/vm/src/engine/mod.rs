@@ -19,7 +19,7 @@ use bellows_abi::policy::Tuning;
 
 use self::budget::Budget;
 pub use self::budget::Usage;
-pub(crate) use self::commit::Fill;
+pub(crate) use self::commit::{BATCH_PAGES, Fill};
 use self::jobs::Pacing;
 pub use self::jobs::{Job, Next};
 use self::locked::Locked;
