@@ -81,7 +81,9 @@ def redis(prefix: list[str], folder: Path, after: int, *, piped: bool) -> Run:
     run = partial(subprocess.run, capture_output=True, check=True)
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as server:
         try:
-            while run([*client, "ping"], check=False).returncode and server.poll() is None:
+            while (
+                run([*client, "ping"], check=False).returncode and server.poll() is None
+            ):
                 time.sleep(0.01)
             quarters = []
             for quarter in range(4):
@@ -107,7 +109,9 @@ def spread(values: list[float], form: str) -> str:
     return f"{middle} ({low} to {high})" if len(values) > 1 else middle
 
 
-def growth(name: str, workload: Workload, folder: Path, after: int, rounds: int) -> list[str]:
+def growth(
+    name: str, workload: Workload, folder: Path, after: int, rounds: int
+) -> list[str]:
     variants = [[], lend(folder, "--"), lend(folder, "--after", f"{after}MB", "--")]
     native, unmoved, moved, stats = [], [], [], []
     for turn in range(rounds):
@@ -138,21 +142,30 @@ def pause(folder: Path, data: int, rounds: int) -> list[str]:
     for _ in range(rounds):
         command = [*lend(folder, "--"), str(folder / "lend"), "hold", str(data)]
         pipe = subprocess.PIPE
-        with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True) as program:
+        with subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=pipe, text=True
+        ) as program:
             assert program.stdout is not None
             program.stdout.readline()
             subprocess.run([OCCLUM, "lend", "--borrow", str(program.pid)], check=True)
             later.append(float(program.communicate()[1]) * 1000)
         real.append(stats_in(folder)["pause_seconds"] * 1000)
         modelled.append(stats_in(folder)["modelled_pause_seconds"] * 1000)
-    return [str(data), spread(modelled, ".2f"), spread(real, ".1f"), spread(later, ".0f")]
+    return [
+        str(data),
+        spread(modelled, ".2f"),
+        spread(real, ".1f"),
+        spread(later, ".0f"),
+    ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python3 -m bench.lend", description=__doc__)
     parser.add_argument("--after", type=positive, default=128, help="in MiB")
     parser.add_argument("--rounds", type=positive, default=7)
-    parser.add_argument("--data", type=positive, nargs="+", default=[100, 1024, 4096], help="in MiB")
+    parser.add_argument(
+        "--data", type=positive, nargs="+", default=[100, 1024, 4096], help="in MiB"
+    )
     options = parser.parse_args()
     workloads: dict[str, Workload] = {
         "Matrix powers, 2 threads": compute,
@@ -161,13 +174,34 @@ def main() -> None:
     }
     with TemporaryDirectory(prefix="bellows-lend-") as name:
         folder, source = Path(name), Path(__file__).with_name("programs") / "lend.c"
-        subprocess.run(["cc", "-O3", "-pthread", "-o", folder / "lend", source], check=True)
+        subprocess.run(
+            ["cc", "-O3", "-pthread", "-o", folder / "lend", source], check=True
+        )
         write_commands(folder, options.after)
-        rows = [growth(*it, folder, options.after, options.rounds) for it in workloads.items()]
-        head = ["Program", "Native, s", "Unmoved, x native", "Moved, x native", "Ordinary, MiB", "EPC, MiB"]
-        print(table(f"Growing to 4 times --after {options.after}MB (emulated)", head, rows))
+        rows = [
+            growth(*it, folder, options.after, options.rounds)
+            for it in workloads.items()
+        ]
+        head = [
+            "Program",
+            "Native, s",
+            "Unmoved, x native",
+            "Moved, x native",
+            "Ordinary, MiB",
+            "EPC, MiB",
+        ]
+        print(
+            table(
+                f"Growing to 4 times --after {options.after}MB (emulated)", head, rows
+            )
+        )
         rows = [pause(folder, data, options.rounds) for data in options.data]
-        head = ["Data, MiB", "Modelled pause, ms", "Real pause, ms", "Running all the code afterwards, ms"]
+        head = [
+            "Data, MiB",
+            "Modelled pause, ms",
+            "Real pause, ms",
+            "Running all the code afterwards, ms",
+        ]
         print(table("Moving in with 16 MiB of code (emulated)", head, rows))
 
 

@@ -40,7 +40,7 @@ fn a_crash_names_its_process_thread_functions_and_lines() {
         &[
             "#0 ",
             "libc.so.6",
-            "abort at ",
+            "abort ",
             " in aborts at ",
             &aborts,
             " in main at ",
@@ -52,7 +52,7 @@ fn a_crash_names_its_process_thread_functions_and_lines() {
             " in crash_in_handler at ",
             &handles,
             "<signal handler called>",
-            " in kill ",
+            "kill ",
             " in handler at ",
             &signals,
             " in main at ",

@@ -93,10 +93,10 @@ impl Child {
         // Others must see the end of a pipe when the program closes it.
         let null = File::options().read(true).write(true).open("/dev/null")?;
         rustix::stdio::dup2_stdin(&null).and(rustix::stdio::dup2_stdout(&null))?;
-        // SAFETY: Rust opens its own descriptors with FD_CLOEXEC, so nothing here owns these.
-        inherited
-            .into_iter()
-            .for_each(|fd| _ = unsafe { libc::close(fd) });
+        for fd in inherited {
+            // SAFETY: Rust opens its own descriptors with FD_CLOEXEC, so nothing here owns this.
+            unsafe { libc::close(fd) };
+        }
         Ok(Self {
             thread: Thread(pid),
             is_traced,
