@@ -78,7 +78,7 @@ def redis(prefix: list[str], folder: Path, after: int, *, piped: bool) -> Run:
         port = str(probe.getsockname()[1])
     client, count = ["redis-cli", "-p", port], keys_in_a_quarter(after)
     command = [*prefix, "redis-server", "--bind", "127.0.0.1", "--port", port]
-    run = partial(subprocess.run, capture_output=True, check=True)
+    run = partial(subprocess.run, capture_output=True, text=True, check=True)
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as server:
         try:
             while (
@@ -101,7 +101,7 @@ def redis(prefix: list[str], folder: Path, after: int, *, piped: bool) -> Run:
         except BaseException:
             server.kill()
             raise
-    return Run(output.decode(), quarters)
+    return Run(output, quarters)
 
 
 def spread(values: list[float], form: str) -> str:
