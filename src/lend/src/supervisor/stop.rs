@@ -19,7 +19,7 @@ use crate::proc;
 use crate::restart::{EINTR, ERESTART_RESTARTBLOCK, ERESTARTNOHAND, Registers, Restart};
 
 /// How long the threads may take to stop. One in `vfork`, or waiting for a disk, stops only after that.
-const PATIENCE: Duration = Duration::from_millis(200);
+const PATIENCE: Duration = Duration::from_secs(1);
 /// How often a thread is stopped in the hope of finding it in the program's code, and not in the vDSO.
 const TRIES: usize = 200;
 
