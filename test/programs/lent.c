@@ -105,12 +105,25 @@ static void *churn(void *seed) {
 static int ends[2];
 static uint64_t sent[32768], received[32768];
 
+static struct msghdr in_parts(void *start, size_t length, struct iovec parts[3]) {
+    size_t cuts[] = {0, 1001, length - 5000, length};
+    for (int i = 0; i < 3; i++) {
+        parts[i] = (struct iovec){(char *)start + cuts[i], cuts[i + 1] - cuts[i]};
+    }
+    return (struct msghdr){.msg_iov = parts, .msg_iovlen = 3};
+}
+
 // Neither end takes signals, so no call of theirs may fail or fall short.
 static void *send_all(void *seed) {
     block_all();
     for (uint64_t round = (uintptr_t)seed; !is_over; round++) {
         stamp(sent, sizeof sent, round);
-        CHECK(write(ends[0], sent, sizeof sent) == sizeof sent);
+        struct iovec parts[3];
+        struct msghdr message = in_parts(sent, sizeof sent, parts);
+        ssize_t count = round % 3 == 0   ? write(ends[0], sent, sizeof sent)
+                        : round % 3 == 1 ? writev(ends[0], parts, COUNT(parts))
+                                         : sendmsg(ends[0], &message, 0);
+        CHECK(count == sizeof sent);
     }
     CHECK(close(ends[0]) == 0);
     return NULL;
@@ -121,7 +134,10 @@ static void *receive_all(void *seed) {
     for (uint64_t round = (uintptr_t)seed;; round++) {
         struct pollfd readable = {.fd = ends[1], .events = POLLIN};
         CHECK(poll(&readable, 1, -1) == 1 && usleep(300) == 0);
-        ssize_t count = recv(ends[1], received, sizeof received, MSG_WAITALL);
+        struct iovec parts[3];
+        struct msghdr message = in_parts(received, sizeof received, parts);
+        ssize_t count = round % 2 == 0 ? recv(ends[1], received, sizeof received, MSG_WAITALL)
+                                       : recvmsg(ends[1], &message, MSG_WAITALL);
         if (count == 0) {
             return NULL;
         }
@@ -287,6 +303,7 @@ static void step(void) {
 // It is moved in before each of these, and must move out for it.
 CASE(unforwardable) {
     char *page = map_code("\xc3", 1);
+    char *stack = mmap(NULL, PAGE, RW, ANON | MAP_STACK, -1, 0);
     step();
     kept = 2;
     CHECK(succeeds(start_child(child_has_the_memory)));
@@ -300,6 +317,9 @@ CASE(unforwardable) {
     FAILS(write(1, page, 1), EFAULT);
     step();
     FAILS(readv(0, (struct iovec *)(uintptr_t)(96L << 40), 1), EFAULT);
+    step();
+    // A stack is ordinary memory, which cannot hold code inside.
+    CHECK(mprotect(stack, PAGE, RX) == 0 && munmap(stack, PAGE) == 0);
     step();
     CHECK(system("exit 3") == 3 << 8);
     step();

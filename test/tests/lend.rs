@@ -205,7 +205,7 @@ fn it_moves_out_when_the_pressure_has_passed() {
 #[test]
 fn it_moves_out_for_what_it_cannot_forward() {
     let mut lent = Lent::case(&["--after", "1KB"], Linking::Pie, "unforwardable");
-    for _ in 0..8 {
+    for _ in 0..9 {
         lent.expect("next");
         lent.ask("--borrow").success();
         lent.running.send("\n");
@@ -218,6 +218,7 @@ fn it_moves_out_for_what_it_cannot_forward() {
         stats["moves_out"]["exception"].as_u64() >= Some(3),
         "{stats}"
     );
+    assert!(stats["moves_out"]["call"].as_u64() >= Some(6), "{stats}");
     assert_eq!(stats["last_unforwarded_call"], 59);
 }
 
@@ -243,7 +244,7 @@ fn it_follows_a_wrapper_and_passes_on_signals() {
     );
     lent.expect("499999500000");
     lent.ask("--borrow").success();
-    Outcome::of(Command::new("kill").arg(lent.running.id().to_string())).success();
+    Outcome::of(Command::new("sh").args(["-c", &format!("kill {}", lent.running.id())])).success();
     assert_eq!(lent.finish().0.status, 9);
 }
 

@@ -15,7 +15,7 @@ use super::frame::{self, AltStack, State};
 use super::memory::Inside;
 use super::signals::{self, Action, Info, MAILBOX, RESERVED, UNBLOCKABLE, WITHHELD};
 use super::start::control;
-use super::sys::{self, NOT_STARTED, errno, flag};
+use super::sys::{self, NOT_STARTED, errno, flag, int};
 use super::thread::Thread;
 use super::{Leave, background, clock, shapes};
 use crate::control::Cause;
@@ -37,10 +37,6 @@ extern "C" fn start(thread: Box<Thread>) -> ! {
     frame::depart(thread.run())
 }
 
-fn int(argument: usize) -> i32 {
-    i32::from_le_bytes(argument.to_le_bytes().as_chunks().0[0])
-}
-
 impl Thread {
     /// RIP is after the call.
     pub fn serve(&mut self, number: i64) -> Result<(), Leave> {
@@ -58,6 +54,17 @@ impl Thread {
         };
         let allow = |condition| Leave::unless(condition).map(|()| None);
         let served = match number {
+            // Code in ordinary memory cannot run inside.
+            libc::SYS_mmap | libc::SYS_mprotect if third & flag(libc::PROT_EXEC) != 0 => {
+                let make = |it: &mut Inside| {
+                    if number == libc::SYS_mmap {
+                        it.mmap(arguments)
+                    } else {
+                        it.mprotect(first, second, third)
+                    }
+                };
+                Some(change(&make)?.ok_or(Leave::CALL)?)
+            }
             libc::SYS_mmap => change(&|it| it.mmap(arguments))?,
             libc::SYS_munmap => change(&|it| it.munmap(first, second))?,
             libc::SYS_mprotect => change(&|it| it.mprotect(first, second, third))?,
@@ -322,14 +329,7 @@ impl Thread {
         if request[0] & flag(CLONE_SETTLS) != 0 {
             context.registers.fs = tls;
         }
-        let engine = self
-            .stay
-            .memory
-            .0
-            .read()
-            .as_ref()
-            .map(|it| it.engine.clone())
-            .ok_or(Leave::CALL)?;
+        let engine = self.stay.memory.engine();
         let door = engine.new_door().ok_or(Leave(Cause::NoEpc))?;
         let mask = sys::set_blocked(u64::MAX);
         let outcome = Carrier::take().map_err(|_| Leave::CALL).map(|carrier| {

@@ -13,7 +13,7 @@ use crate::layout::{ENCLAVE, touches};
 
 /// Linux refuses longer ones.
 const MAX_TEXT: usize = 2 * PAGE_SIZE;
-const MAX_VECTORS: usize = 1024;
+pub const MAX_VECTORS: usize = 1024;
 /// A buffer of this length may be for `O_DIRECT`, so its copy has its place in a page.
 const SECTOR: usize = 512;
 const MAX_SPARE: usize = 256 << 10;

@@ -189,7 +189,7 @@ hook_label libc
     mov eax, {mmap}
     jmp r11
 
-// The stack holds a `Rest`, and then the red zone.
+// The stack holds a `Rest`. RCX is free, since `syscall` changes it.
 hook_label resume
     syscall
     pop rcx
@@ -201,7 +201,9 @@ hook_label resume
 3:  pop rdi
     pop rsi
     pop rdx
-    ret 128
+        pop rcx
+    pop rsp
+    jmp rcx
 hook_label end
     .purgem hook_label
     .purgem hook_call

@@ -269,6 +269,16 @@ impl Inside {
 pub struct Memory(pub RwLock<Option<Inside>>);
 
 impl Memory {
+    /// For a thread that has not parked, which the stay waits for.
+    pub fn engine(&self) -> Arc<Engine> {
+        self.0
+            .read()
+            .as_ref()
+            .expect("the program is inside")
+            .engine
+            .clone()
+    }
+
     pub fn fault(&self, address: usize, access: Perms) -> Result<(), Leave> {
         let inside = self.0.read();
         let found = inside

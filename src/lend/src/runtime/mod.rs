@@ -19,6 +19,7 @@ mod gate;
 mod hooks;
 mod mapping;
 mod memory;
+mod rest;
 mod shapes;
 mod signals;
 mod sites;

@@ -43,7 +43,7 @@ const EPOLL_EVENT: usize = 12;
 /// `None` for a call that must be made outside.
 #[expect(non_upper_case_globals, reason = "the calls have Linux's names")]
 pub fn shapes(number: i64, arguments: &[usize; 6]) -> Option<&'static [Shape]> {
-    let int = |index: usize| i32::from_le_bytes(arguments[index].to_le_bytes().as_chunks().0[0]);
+    let int = |index: usize| super::sys::int(arguments[index]);
     let is_plain_send = |index| int(index) & MSG_ZEROCOPY == 0;
     let is_plain_option = || match (int(1), int(2)) {
         (SOL_SOCKET, SO_ATTACH_FILTER | SO_ATTACH_REUSEPORT_CBPF)

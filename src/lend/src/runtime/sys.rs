@@ -95,6 +95,11 @@ pub const fn flag(constant: i32) -> usize {
     constant.cast_unsigned() as usize
 }
 
+/// An argument that the kernel takes as an `int`.
+pub fn int(argument: usize) -> i32 {
+    i32::from_le_bytes(argument.to_le_bytes().as_chunks().0[0])
+}
+
 pub const fn errno(constant: i32) -> isize {
     -(constant as isize)
 }

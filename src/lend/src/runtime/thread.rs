@@ -6,10 +6,10 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use bellows_abi::page::{PAGE_SIZE, Perms};
 use bellows_pal::Fault;
-use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+use zerocopy::FromZeros;
 
 use super::carrier::Carrier;
-use super::frame::{AltStack, Departure, RED_ZONE, State};
+use super::frame::{AltStack, Departure, State};
 use super::gate::{Context, DOOR, Door, INVALID_OPCODE, PAGE_FAULT, STAGED_LEN, Stop, Xsave};
 use super::signals::{self, Info, MAILBOX, RESERVED, UNBLOCKABLE, WITHHELD};
 use super::start::{control, program};
@@ -23,16 +23,6 @@ const CPUID: [u8; 2] = [0x0f, 0xa2];
 const RSEQ_UNREGISTER: usize = 1;
 /// RF and TF, which an asynchronous exit may leave in the flags.
 const DEBUG_FLAGS: usize = 0x1_0100;
-
-/// What the hooks' `resume` finds on the stack.
-#[derive(FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-struct Rest {
-    done: usize,
-    /// RDI, RSI and RDX.
-    arguments: [usize; 3],
-    rip: usize,
-}
 
 pub struct Thread {
     pub stay: Arc<Stay>,
@@ -168,18 +158,8 @@ impl Thread {
         let restart = Restart::of(isize::try_from(number).unwrap_or(-1), result);
         let Some(restart) = restart.filter(|_| is_disturbed || result != EINTR) else {
             registers.rax = result.cast_unsigned();
-            let waits_for_all = number == libc::SYS_recvfrom
-                && registers.r10 & sys::flag(libc::MSG_WAITALL | libc::MSG_PEEK)
-                    == sys::flag(libc::MSG_WAITALL);
-            let goes_on = waits_for_all || matches!(number, libc::SYS_write | libc::SYS_sendto);
-            let [fd, buffer, len, ..] = registers.arguments();
-            if is_disturbed
-                && goes_on
-                && (1..len).contains(&registers.rax)
-                && (!waits_for_all || is_stream(fd))
-            {
-                let done = registers.rax;
-                self.resume_with(number, done, [fd, buffer + done, len - done]);
+            if is_disturbed && result > 0 {
+                self.complete_transfer(number, result.cast_unsigned());
             }
             return;
         };
@@ -201,32 +181,6 @@ impl Thread {
         let registers = &mut self.state.context.registers;
         registers.rax = usize::from_ne_bytes(number.to_ne_bytes());
         registers.rip -= SYSCALL.len();
-    }
-
-    /// Has the thread make a call with other arguments, and then go on as after the one that it made.
-    fn resume_with(&mut self, number: i64, done: usize, arguments: [usize; 3]) {
-        let (resume, old) = (program().hooks.resume(), self.state.context.registers);
-        let mut rsp = old.rsp;
-        if old.rip != resume + SYSCALL.len() {
-            rsp = rsp.wrapping_sub(RED_ZONE + size_of::<Rest>());
-            self.write(
-                rsp,
-                Rest {
-                    done,
-                    arguments: [old.rdi, old.rsi, old.rdx],
-                    rip: old.rip,
-                }
-                .as_bytes(),
-            );
-        } else if let Ok(before) = self.stay.memory.load::<usize>(rsp) {
-            self.write(rsp, (before + done).as_bytes());
-        } else if done > 0 {
-            return;
-        }
-        let registers = &mut self.state.context.registers;
-        [registers.rdi, registers.rsi, registers.rdx] = arguments;
-        (registers.rsp, registers.rip) = (rsp, resume + SYSCALL.len());
-        self.rewind(number);
     }
 
     /// Starts the handler of a signal, or leaves it to the kernel if it has none any more.
@@ -322,14 +276,7 @@ impl Thread {
         let settle = |rip| program().sites.get().map_or(rip, |it| it.settle(rip));
         let context = &mut self.state.context;
         context.registers.rip = settle(context.registers.rip);
-        let engine = self
-            .stay
-            .memory
-            .0
-            .read()
-            .as_ref()
-            .map(|it| it.engine.clone())
-            .expect("the stay waits for this thread");
+        let engine = self.stay.memory.engine();
         engine.host().count_entry();
         let stop = context.run(&mut self.is_suspended);
         // A thread that ends must leave no frame in its TCS. While there is attention, the gate runs nothing.
@@ -368,8 +315,7 @@ impl Thread {
                 ..
             }) if opcode.starts_with(&CPUID) => {
                 let it = &mut context.registers;
-                let [leaf, subleaf] = [it.rax, it.rcx]
-                    .map(|it| u32::from_le_bytes(it.to_le_bytes().as_chunks().0[0]));
+                let [leaf, subleaf] = [it.rax, it.rcx].map(|it| sys::int(it).cast_unsigned());
                 let out = __cpuid_count(leaf, subleaf);
                 [it.rax, it.rbx, it.rcx, it.rdx] =
                     [out.eax, out.ebx, out.ecx, out.edx].map(|it| it as usize);
@@ -448,16 +394,4 @@ impl Thread {
         }
         Departure::Outside(self.state)
     }
-}
-
-fn is_stream(socket: usize) -> bool {
-    let (mut kind, mut len) = (0_i32, 4_u32);
-    let option = [
-        socket,
-        sys::flag(libc::SOL_SOCKET),
-        sys::flag(libc::SO_TYPE),
-        sys::address_mut(&mut kind),
-        sys::address_mut(&mut len),
-    ];
-    sys::call(libc::SYS_getsockopt, &option) == 0 && kind == libc::SOCK_STREAM
 }
