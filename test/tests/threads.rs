@@ -65,7 +65,7 @@ fn reading_the_clock_takes_no_system_call() {
 #[test]
 fn a_thread_that_wakes_another_and_blocks_hands_over_with_no_exit() {
     count("scheduling", "ring", None).expect("host_calls/wake", ..WAKE_UPS / 10);
-    count("scheduling", "starts", None).expect("host_calls/wake", ..STARTS / 2);
+    count("scheduling", "starts", None).expect("host_calls/wake", ..STARTS / 5);
 }
 
 #[test]

@@ -22,16 +22,16 @@ impl Tree {
         let program = Program::compile("stored_tree");
         let instance = Instance::new([&program]).on(machine);
         for path in [
-            "kept",
-            "changed",
-            "deleted",
-            "moved/inner",
-            "remade/inner",
-            "../shared/owned",
-            "../shared/moved",
+            "data/kept",
+            "data/changed",
+            "data/deleted",
+            "data/moved/inner",
+            "data/remade/inner",
+            "shared/owned",
+            "shared/moved",
         ] {
             let name = path.rsplit('/').next().unwrap();
-            instance.write(&format!("image/data/{path}"), name);
+            instance.write(&format!("image/{path}"), name);
         }
         instance
             .set("metadata.application_id", "f1".repeat(16))

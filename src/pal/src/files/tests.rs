@@ -190,7 +190,7 @@ fn a_handle_outlives_its_name_until_it_is_closed() {
 #[test]
 fn only_single_components_are_names() {
     let mut host = Host::new();
-    for name in ["", ".", "..", "../shared", "a/b", "a\0b"] {
+    for name in ["", ".", "..", "../beside", "a/b", "a\0b"] {
         assert_eq!(host.lookup(name).unwrap_err(), Errno::INVAL, "{name:?}");
     }
     assert_eq!(

@@ -25,12 +25,18 @@ const MAC: std::ops::Range<usize> = 400..432;
 pub struct Memory {
     words: Vec<AtomicU64>,
     seats: AtomicU32,
+    /// The calls that would have left the enclave to wake a sleeper.
+    pub wakes: AtomicU32,
     sleep: (Mutex<()>, Condvar),
     /// Keeps its inode from going to another file.
     _file: File,
 }
 
 impl Memory {
+    pub fn area(self: &Arc<Self>) -> impl Area {
+        Mapped(self.clone(), AtomicU32::new(0))
+    }
+
     pub fn get(&self, offset: usize, len: usize) -> Vec<u8> {
         let words = &self.words[offset / 8..(offset + len).div_ceil(8)];
         words
@@ -93,6 +99,7 @@ impl Area for Mapped {
     }
 
     fn wake(&self, _: usize) {
+        self.0.wakes.fetch_add(1, SeqCst);
         let _sleeping = self.0.sleep.0.lock();
         self.0.sleep.1.notify_all();
     }
@@ -136,6 +143,7 @@ impl Platform for Enclave {
                 Arc::new(Memory {
                     words,
                     seats: AtomicU32::new(0),
+                    wakes: AtomicU32::new(0),
                     sleep: Default::default(),
                     _file: file.try_clone().unwrap(),
                 })

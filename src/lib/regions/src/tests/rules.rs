@@ -1,9 +1,12 @@
 //! What honest accessors see.
 
+use std::sync::atomic::Ordering::SeqCst;
 use std::{fs, thread};
 
 use super::machine::{Enclave, Machine, NOW, SOON, fails, name};
-use crate::{AccessorId, Error, Name, PAGE_SIZE, Permissions as P, Region, Stats};
+use crate::bell::{Bell, Patience};
+use crate::platform::Area;
+use crate::{AccessorId, Error, Name, PAGE_SIZE, Permissions as P, Region, Stats, layout};
 
 #[test]
 fn a_hand_over_costs_what_was_touched() {
@@ -242,4 +245,27 @@ fn an_end_is_an_error_for_all_who_wait() {
             }
         });
     }
+}
+
+#[test]
+fn a_ring_takes_no_exit_while_a_waiter_spins() {
+    let machine = Machine::new();
+    let _owner = machine.create(PAGE_SIZE).unwrap();
+    let (memory, place) = (machine.memory(), layout::bell(1));
+    let area = memory.area();
+    let (bell, wakes) = (Bell(&area, place), || memory.wakes.load(SeqCst));
+    // Another thread sleeps on it, as the monitor's does beside the owner's accessor.
+    area.word(place + 16).store(1, SeqCst);
+    let mut rings = 0;
+    let look = || {
+        bell.ring();
+        rings += 1;
+        (rings == 100).then_some(())
+    };
+    assert_eq!(
+        (bell.spin(&Patience::default(), look), wakes()),
+        (Some(()), 0)
+    );
+    bell.ring();
+    assert_eq!(wakes(), 1);
 }
